@@ -1,0 +1,56 @@
+# Every target installs what it needs under .venv. Paths stay relative, so that the checkout's
+# own path may hold spaces.
+PYTHON ?= python3
+CDK_VERSION := 2.1149.0
+BIN := .venv/bin
+SERVERS := .venv/rehearsal/ministack/.installed .venv/rehearsal/agent/.installed
+OFFLINE := $(BIN)/python -m tests.rehearsal.offline
+
+.PHONY: setup demo lint test test-slow test-gpu generate benchmark
+
+setup: .venv/.installed $(BIN)/cdk $(SERVERS)
+
+demo: setup
+	@$(OFFLINE) $(BIN)/python -m tests.rehearsal.demo
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(OFFLINE) $(BIN)/python -m pytest -n 2 --dist loadfile
+
+test-slow: setup
+	$(BIN)/python -m pytest -m slow
+
+test-gpu: setup
+	$(OFFLINE) $(BIN)/python -m pytest -m gpu
+
+generate: setup
+	$(BIN)/cuda-farm export --config /dev/null -o console/cuda-farm.yaml
+
+benchmark: setup
+	$(BIN)/python -m benchmarks.synthesis
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("cuda-farm needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	@touch $@
+
+# The launcher puts .venv/bin first, so that cdk finds this Python without activation.
+$(BIN)/cdk: Makefile | $(BIN)/python
+	@node -e 'process.exit(+(parseInt(process.versions.node) < 20))' || { echo 'cuda-farm needs Node.js 20 or later.' >&2; exit 1; }
+	npm install --silent --no-audit --no-fund --no-package-lock --prefix .venv/node aws-cdk@$(CDK_VERSION)
+	@printf '%s\n' '#!/bin/sh' 'bin=$$(cd "$$(dirname "$$0")" && pwd)' \
+	  'PATH="$$bin:$$PATH" exec "$$bin/../node/node_modules/.bin/cdk" "$$@"' > $@
+	@chmod +x $@
+
+# The rehearsal's servers pin libraries that conflict with the clients' and with each other's.
+.venv/rehearsal/%/.installed: tests/rehearsal/requirements/%.txt | $(BIN)/python
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet -r $<
+	@touch $@

@@ -1,0 +1,45 @@
+"""The CDK app: farm.yaml in, one stack out.
+
+`-c config=FILE` chooses another file, and `-c console=true` gives the console's template.
+"""
+
+import os
+import sys
+
+# The project supports Node 20, and jsii would otherwise open every command with a banner about it.
+os.environ.setdefault("JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION", "20")
+
+try:
+    from aws_cdk import App
+
+    from cuda_farm.config import check_region, config_warnings, load_config
+except ModuleNotFoundError as missing:
+    sys.exit(
+        f"{sys.executable} has no {missing.name}. Activate the environment that holds cuda-farm "
+        "(in a checkout: make setup && . .venv/bin/activate)."
+    )
+
+from cuda_farm.errors import FarmError
+from stacks.console_stack import ConsoleStack
+from stacks.farm_stack import FarmStack
+
+
+def main() -> None:
+    app = App()
+    config_path = app.node.try_get_context("config")
+    config = load_config(config_path)
+    if app.node.try_get_context("console") in (True, "true"):
+        ConsoleStack(app, config=config)
+    else:
+        region = config.region or os.environ.get("CDK_DEFAULT_REGION")
+        if region:
+            check_region(region, config_path=config_path)
+        FarmStack(app, config=config).warn(config_warnings(config, region=region))
+    app.synth()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except FarmError as error:
+        sys.exit(str(error))

@@ -1,0 +1,1 @@
+"""A GPU farm in your own AWS account, on AWS Deadline Cloud."""

@@ -1,0 +1,89 @@
+"""The user's AWS credentials and region, and plain words for what goes wrong with them."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+
+CDK_FALLBACK_REGION = "us-east-1"
+
+_EXPIRED_CODES = ("ExpiredToken", "ExpiredTokenException", "RequestExpired")
+_INVALID_CODES = (
+    "InvalidAccessKeyId",
+    "InvalidClientTokenId",
+    "InvalidToken",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+)
+_DENIED_CODES = ("AccessDenied", "AccessDeniedException", "403")
+_SIGN_IN = "Sign in again (`aws sso login` or `aws configure`), or choose another --profile."
+
+AWS_ERRORS = (exceptions.BotoCoreError, exceptions.ClientError)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Account:
+    """Chooses the profile and region as the cdk command does, so that both find one stack."""
+
+    profile: str | None = None
+    chosen_region: str | None = None
+
+    @cached_property
+    def session(self) -> boto3.Session:
+        return boto3.Session(profile_name=self.profile)
+
+    @property
+    def region(self) -> str:
+        from_settings = os.environ.get("AWS_REGION") or self.session.region_name
+        return self.chosen_region or from_settings or CDK_FALLBACK_REGION
+
+    @property
+    def profile_in_use(self) -> str | None:
+        """Keys in the environment win over AWS_PROFILE, but not over --profile."""
+        if self.profile or "AWS_ACCESS_KEY_ID" in os.environ:
+            return self.profile
+        return os.environ.get("AWS_PROFILE")
+
+    def client(self, service: str, *, region: str | None = None) -> Any:
+        config = Config(retries={"mode": "standard", "max_attempts": 5}, connect_timeout=10)
+        return self.session.client(service, region_name=region or self.region, config=config)
+
+
+def error_code(error: BaseException) -> str:
+    is_reply = isinstance(error, exceptions.ClientError)
+    return str(error.response["Error"].get("Code", "")) if is_reply else ""  # type: ignore[attr-defined]
+
+
+def is_denied(error: BaseException) -> bool:
+    return error_code(error) in _DENIED_CODES
+
+
+def explain(error: Exception) -> str:
+    """One of AWS_ERRORS, with what to do about it."""
+    code = error_code(error)
+    if code in _EXPIRED_CODES or isinstance(
+        error, exceptions.SSOError | exceptions.TokenRetrievalError
+    ):
+        return f"Your AWS credentials have expired. {_SIGN_IN}"
+    if code in _INVALID_CODES:
+        return f"AWS doesn't recognize your credentials. {_SIGN_IN}"
+    if isinstance(error, exceptions.NoCredentialsError):
+        return "No AWS credentials were found. Run `aws configure`, or choose a --profile."
+    if isinstance(error, exceptions.ProfileNotFound):
+        return f"{error}. `aws configure list-profiles` shows the ones that you have."
+    if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
+        return f"AWS can't be reached. Check your network, and try again. ({error})"
+    if isinstance(error, exceptions.ClientError):
+        detail = re.sub(r"\s+", " ", error.response["Error"].get("Message", code)).rstrip(".")
+        if is_denied(error):
+            return (
+                f"AWS denied {error.operation_name}: {detail}. Ask your administrator for that "
+                "permission, or choose another --profile."
+            )
+        return f"AWS refused {error.operation_name}: {detail}."
+    return str(error)

@@ -1,0 +1,47 @@
+"""farm.yaml as typed, checked configuration."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from cuda_farm.config.advice import config_warnings
+from cuda_farm.config.budget import BudgetConfig
+from cuda_farm.config.farm import FarmConfig, MonitorConfig
+from cuda_farm.config.fleet import FleetConfig
+from cuda_farm.config.problems import describe_problems
+from cuda_farm.errors import FarmError
+from cuda_farm.regions import REGIONS
+from cuda_farm.yaml_file import read_yaml
+
+__all__ = [
+    "DEFAULT_FILE",
+    "BudgetConfig",
+    "FarmConfig",
+    "FleetConfig",
+    "MonitorConfig",
+    "check_region",
+    "config_warnings",
+    "load_config",
+]
+
+DEFAULT_FILE = Path("farm.yaml")
+
+
+def load_config(path: str | Path | None = None) -> FarmConfig:
+    """Reads `path`. Without one it reads ./farm.yaml, and gives the defaults if that is absent."""
+    if path is None and not DEFAULT_FILE.exists():
+        return FarmConfig()
+    file = read_yaml(Path(path or DEFAULT_FILE).expanduser())
+    try:
+        return FarmConfig.model_validate(file.data, context={"folder": file.path.parent})
+    except ValidationError as error:
+        raise FarmError(describe_problems(file, error)) from None
+
+
+def check_region(region: str, *, config_path: str | Path | None = None) -> None:
+    """Refuses a region that came from the user's AWS settings, if Deadline Cloud isn't in it."""
+    if region not in REGIONS:
+        raise FarmError(
+            f"Your AWS settings give region = {region}, which has no Deadline Cloud. Set `region` "
+            f"in {config_path or DEFAULT_FILE}, or AWS_REGION, to one of: {', '.join(REGIONS)}."
+        )

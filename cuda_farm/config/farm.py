@@ -1,0 +1,215 @@
+"""The top level of farm.yaml."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from cuda_farm.config.budget import BudgetConfig
+from cuda_farm.config.fleet import QUEUES, FleetConfig
+from cuda_farm.config.values import (
+    Count,
+    Label,
+    Listed,
+    Section,
+    SettingError,
+    Text,
+    Unique,
+    matching,
+    one_of,
+    tidied,
+)
+from cuda_farm.names import BUILD_ATTACHMENTS_PREFIX, fleet_key
+from cuda_farm.regions import REGIONS
+
+DEFAULT_FLEET = "cuda"
+MAX_FLEETS = 20
+MAX_TAGS = 40  # of a resource's 50; CloudFormation and the account may add their own
+
+BUCKET_PATTERN = r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]"
+# A channel goes inside a quoted YAML string, in a list that spaces separate.
+CHANNEL_CHARACTERS = r"A-Za-z0-9_.:/@%+=~-"
+# A job parameter holds 1,024 characters, and the farm's own channel comes first.
+MAX_CHANNELS_CHARACTERS = 900
+# Of the 10,240 characters that IAM allows in a role's inline policies, what the farm leaves free.
+_POLICY_ROOM = 7500
+_TAG_CHARACTERS = r"[\w .:/=+@-]"
+
+
+def _without_scheme(address: str) -> str:
+    return re.sub(r"(?i)^(s3://|arn:aws:s3:::)", "", address).rstrip("/")
+
+
+BucketName = Annotated[
+    str,
+    tidied(lambda text: _without_scheme(text).lower()),
+    matching(
+        BUCKET_PATTERN,
+        "not a bucket name. Give the bucket alone, with no folder, such as my-bucket.",
+    ),
+]
+S3Path = Annotated[
+    str,
+    tidied(lambda text: _without_scheme(text.removesuffix("/*"))),
+    # IAM would read `*`, `?` and `${` as patterns, and grant more than was named.
+    matching(
+        BUCKET_PATTERN + r"(/[^*?${\x00-\x1f\u0100-\U0010ffff]+)?",
+        "not an S3 address that a policy can name. Write s3://bucket or s3://bucket/folder, in "
+        "Latin-1 letters and with none of * ? $ {.",
+    ),
+]
+SecretName = Annotated[
+    Text,
+    matching(
+        r"(?a)(arn:aws:secretsmanager:[a-z0-9-]+:\d{12}:secret:)?[\w/+=.@-]{1,512}",
+        "not a secret's name or ARN. Give its name in Secrets Manager, never its value.",
+    ),
+]
+Channel = Annotated[
+    Text,
+    matching(f"[{CHANNEL_CHARACTERS}]+", "not a channel. Give a name or a URL, with no spaces."),
+]
+FleetName = Annotated[
+    str,
+    matching(
+        r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}",
+        "name a fleet with up to 40 letters, digits, - and _. Its `name` key takes free text.",
+    ),
+]
+TagKey = Annotated[
+    str,
+    matching(
+        rf"(?!(?i:aws):){_TAG_CHARACTERS}{{1,127}}",
+        "a tag's name takes up to 127 letters, digits, spaces and _.:/=+-@, and can't start "
+        "with aws:.",
+    ),
+]
+TagValue = Annotated[
+    str,
+    matching(
+        f"{_TAG_CHARACTERS}{{1,255}}",
+        "a tag's value takes 1 to 255 letters, digits, spaces and _.:/=+-@.",
+    ),
+]
+StackName = Annotated[
+    Text,
+    matching(
+        r"[A-Za-z][A-Za-z0-9-]{0,127}",
+        "start with a letter, and use up to 128 letters, digits and hyphens.",
+    ),
+]
+
+
+class MonitorConfig(Section):
+    """The web monitor, which signs users in through IAM Identity Center."""
+
+    subdomain: Annotated[
+        str,
+        tidied(str.lower),
+        matching(r"[a-z0-9-]{1,100}", "use only letters, digits and hyphens, such as my-team."),
+    ]
+    identity_center_arn: Annotated[
+        Text,
+        matching(
+            r"arn:aws:sso:::instance/(sso)?ins-[a-zA-Z0-9.-]{16}",
+            "not an Identity Center instance's ARN. `aws sso-admin list-instances` prints it.",
+        ),
+    ]
+    identity_center_region: (
+        Annotated[
+            str,
+            tidied(str.lower),
+            matching(r"[a-z]+(-[a-z]+)+-\d", "not a region. Write it like us-east-1."),
+        ]
+        | None
+    ) = None
+    name: Label = "CUDA Farm Monitor"
+
+
+class FarmConfig(Section):
+    """All of farm.yaml. docs/configuration.md describes each key."""
+
+    name: Label = "CUDA Deadline Cloud Farm"
+    description: Label = "A GPU farm deployed by cuda-farm."
+    stack_name: StackName = "CudaFarm"
+    region: Annotated[str, one_of(REGIONS, what="a region with Deadline Cloud")] | None = None
+    bucket: BucketName | None = None
+    expire_job_files_days: Annotated[Count, Field(ge=1, le=36_500)] | None = None
+    conda_channels: Annotated[tuple[Channel, ...], Listed, Unique] = (
+        "deadline-cloud",
+        "conda-forge",
+    )
+    fleets: Annotated[dict[FleetName, FleetConfig], Field(max_length=MAX_FLEETS)] = Field(
+        default={DEFAULT_FLEET: {}}, validate_default=True
+    )
+    budget: BudgetConfig | None = None
+    # A lone address isn't split, since a key may hold spaces.
+    data: Annotated[tuple[S3Path, ...], tidied(lambda text: [text]), Unique] = ()
+    secrets: Annotated[tuple[SecretName, ...], Listed, Unique] = ()
+    monitor: MonitorConfig | None = None
+    tags: Annotated[dict[TagKey, TagValue], Field(max_length=MAX_TAGS)] = Field(default={})
+
+    @property
+    def fleets_differ(self) -> bool:
+        """Whether it matters to a job's GPU memory which fleet runs it."""
+        return len({fleet.size.gpu_memory_gib for fleet in self.fleets.values()}) > 1
+
+    def fleet_display_name(self, name: str) -> str:
+        return self.fleets[name].name or ("CUDA Linux Fleet" if name == DEFAULT_FLEET else name)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._check_fleets()
+        self._check_access()
+        if len(" ".join(self.conda_channels)) > MAX_CHANNELS_CHARACTERS:
+            raise SettingError(
+                "conda_channels",
+                problem=f"longer than {MAX_CHANNELS_CHARACTERS} characters in all. List fewer.",
+            )
+        if len({key.lower() for key in self.tags}) < len(self.tags):
+            raise SettingError(
+                "tags", problem="two names differ only in case, which IAM refuses. Keep one."
+            )
+        if self.bucket and self.expire_job_files_days:
+            raise SettingError(
+                "expire_job_files_days",
+                problem="applies only to a bucket that the farm creates. Remove it, and add a "
+                f"lifecycle rule to {self.bucket} yourself.",
+            )
+        return self
+
+    def _check_fleets(self) -> None:
+        for queue in QUEUES:
+            if not any(queue in fleet.queues for fleet in self.fleets.values()):
+                raise SettingError(
+                    "fleets",
+                    problem=f"the {queue} queue has no fleet, so its jobs would never run. Add "
+                    f"{queue} to the `queues` of a fleet, or add a fleet for it.",
+                )
+        seen: dict[str, str] = {}
+        for name in self.fleets:
+            if (other := seen.setdefault(fleet_key(name), name)) != name:
+                raise SettingError(
+                    "fleets",
+                    name,
+                    problem=f"differs from {other} only in case or punctuation. Rename one.",
+                )
+
+    def _check_access(self) -> None:
+        build_files = f"{self.bucket}/{BUILD_ATTACHMENTS_PREFIX}/"
+        for path in self.data if self.bucket else ():
+            if build_files.startswith(f"{path}/") or path.startswith(build_files):
+                raise SettingError(
+                    "data",
+                    problem=f"s3://{path} would let jobs read the build queue's files. Name the "
+                    f"folder that holds the data, such as s3://{self.bucket}/datasets.",
+                )
+        # Upper bounds on what each entry adds to the policy.
+        policy_size = sum(4 * len(path) + 180 for path in self.data)
+        policy_size += sum(len(secret) + 70 for secret in self.secrets)
+        if policy_size > _POLICY_ROOM:
+            raise SettingError(
+                "data" if self.data else "secrets",
+                problem="`data` and `secrets` list more than fits in an IAM role. Name a folder "
+                "that holds several of the data sets, or list fewer secrets.",
+            )

@@ -1,0 +1,203 @@
+"""One entry under `fleets` in farm.yaml."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+
+from cuda_farm.config.sizing import (
+    Bounds,
+    WorkerSize,
+    fitting_instances,
+    size_cpu_workers,
+    size_gpu_workers,
+)
+from cuda_farm.config.values import (
+    Amount,
+    Count,
+    Label,
+    Listed,
+    Section,
+    SettingError,
+    Unique,
+    one_of,
+    require_literal,
+    tidied,
+)
+from cuda_farm.hardware import CHIPS, Chip, chips_with_memory
+
+QUEUES = ("cuda", "build")
+MARKETS = ("on-demand", "spot", "wait-and-save")
+DRIVERS = ("latest", "grid:r595", "grid:r580")
+DEFAULT_CHIPS = ("a10g", "l4")
+MAX_HOST_SCRIPT_CHARACTERS = 15_000
+MAX_WORKERS = 10_000
+
+
+def _script_text(value: str, info: ValidationInfo) -> str:
+    """Several lines are the script itself; one line is its path, from the folder of farm.yaml."""
+    if "\n" not in value:
+        path = Path((info.context or {}).get("folder", ".")) / Path(value).expanduser()
+        try:
+            with path.open(encoding="utf-8-sig") as file:
+                value = file.read(MAX_HOST_SCRIPT_CHARACTERS + 1)
+        except OSError as error:
+            raise ValueError(
+                f"can't read {path} ({error.strerror}). Give the script's path, or write "
+                "`host_script: |` with the script indented below it."
+            ) from None
+        except UnicodeDecodeError:
+            raise ValueError(f"{path} isn't UTF-8 text. Save it as UTF-8.") from None
+    if len(value) > MAX_HOST_SCRIPT_CHARACTERS:
+        raise ValueError(
+            f"longer than the service's {MAX_HOST_SCRIPT_CHARACTERS:,} characters. Shorten it, or "
+            "have it download the rest."
+        )
+    return require_literal(value)
+
+
+ChipName = Annotated[str, one_of(CHIPS, what="a chip of Deadline Cloud", ignoring="nvidia|tesla")]
+# Split at commas only, since people write `RTX PRO 4500`.
+ChipNames = Annotated[
+    tuple[ChipName, ...],
+    tidied(lambda text: [] if text.lower() == "none" else text.split(",")),
+    Unique,
+]
+QueueNames = Annotated[tuple[Annotated[str, one_of(QUEUES, what="a queue")], ...], Listed, Unique]
+Workers = Annotated[Count, Field(ge=0, le=MAX_WORKERS)]
+Vcpus = Annotated[Count, Field(ge=1, le=10_000)]
+RamGib = Annotated[Amount, Field(ge=0.5, le=100_000)]
+VolumeGib = Annotated[Count, Field(ge=1, le=65_536)]
+
+
+class FleetConfig(Section):
+    """A group of like workers. docs/configuration.md describes each key."""
+
+    name: Label | None = None
+    gpus: ChipNames | None = None
+    gpu_memory_gib: Annotated[Amount, Field(gt=0)] | None = None
+    gpus_per_worker: Annotated[Count, Field(ge=0)] | None = None
+    driver: Annotated[str, one_of(DRIVERS, what="a driver", ignoring="grid|r")] = "latest"
+    market: Annotated[str, one_of(MARKETS, what="a market")] = "on-demand"
+    min_workers: Workers = 0
+    max_workers: Workers = 1
+    standby_workers: Workers = 0
+    idle_minutes: Annotated[Amount, Field(ge=0, le=1440)] | None = None
+    min_vcpus: Vcpus | None = None
+    max_vcpus: Vcpus | None = None
+    min_ram_gib: RamGib | None = None
+    max_ram_gib: RamGib | None = None
+    disk_gib: VolumeGib = 300
+    disk_iops: Annotated[Count, Field(ge=3000, le=16_000)] = 3000
+    disk_throughput_mib: Annotated[Count, Field(ge=125, le=1000)] = 125
+    cache_volume_gib: VolumeGib | None = None
+    cache_volume_idle_hours: Annotated[Count, Field(ge=1, le=8760)] = 168
+    host_script: Annotated[str, AfterValidator(_script_text)] | None = None
+    host_script_timeout_seconds: Annotated[Count, Field(ge=300, le=3600)] = 300
+    queues: QueueNames = QUEUES
+
+    @cached_property
+    def size(self) -> WorkerSize:
+        """The chips, vCPUs and RAM of a worker, with the defaults filled in."""
+        bounds = Bounds(
+            min_vcpus=self.min_vcpus,
+            max_vcpus=self.max_vcpus,
+            min_ram_gib=self.min_ram_gib,
+            max_ram_gib=self.max_ram_gib,
+        )
+        if not self.has_gpus:
+            return size_cpu_workers(bounds)
+        gpus = self.gpus_per_worker or 1
+        return size_gpu_workers(self._chips(gpus, bounds), gpus=gpus, bounds=bounds)
+
+    @property
+    def has_gpus(self) -> bool:
+        return self.gpus != ()
+
+    def _chips(self, gpus: int, bounds: Bounds) -> list[Chip]:
+        if self.gpu_memory_gib is None:
+            return [CHIPS[name] for name in self.gpus or DEFAULT_CHIPS]
+        large_enough = chips_with_memory(self.gpu_memory_gib)
+        if not large_enough:
+            largest = max(chip.memory_gib for chip in CHIPS.values())
+            raise SettingError(
+                "gpu_memory_gib",
+                problem=f"the largest chip has {largest} GiB. This is the memory of one GPU; for "
+                "several, set `gpus_per_worker`.",
+            )
+        # The user named no chip, so one that doesn't suit the other settings just drops out.
+        driven = [chip for chip in large_enough if self._driver_suits(chip)]
+        return [c for c in driven if fitting_instances(c, gpus=gpus, bounds=bounds)] or driven
+
+    def _driver_suits(self, chip: Chip) -> bool:
+        return self.driver == "latest" or not chip.latest_driver_only
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._check_ranges()
+        self._check_companions()
+        if self.has_gpus:
+            self._check_gpus()
+        for chip in self.size.chips:
+            if not self._driver_suits(chip):
+                raise SettingError(
+                    "driver", problem=f"{chip.name} takes only `latest`. Remove this key."
+                )
+        return self
+
+    def _check_ranges(self) -> None:
+        for low_key, high_key in (
+            ("min_workers", "max_workers"),
+            ("standby_workers", "max_workers"),
+            ("min_vcpus", "max_vcpus"),
+            ("min_ram_gib", "max_ram_gib"),
+        ):
+            low, high = getattr(self, low_key), getattr(self, high_key)
+            if low is not None and high is not None and low > high:
+                raise SettingError(
+                    low_key,
+                    problem=f"above {high_key}, which is {high:g}. Lower it, or raise {high_key}.",
+                )
+        # gp3 gives 0.25 MiB/s for each IOPS, and 500 IOPS for each GiB beyond its baseline.
+        if self.disk_throughput_mib * 4 > self.disk_iops:
+            raise SettingError(
+                "disk_throughput_mib",
+                problem=f"needs disk_iops of at least {self.disk_throughput_mib * 4}. Raise that.",
+            )
+        if self.disk_iops > max(3000, self.disk_gib * 500):
+            raise SettingError(
+                "disk_iops", problem="above 500 for each GiB of disk. Lower it, or raise disk_gib."
+            )
+
+    def _check_companions(self) -> None:
+        """Refuses a key that would silently do nothing."""
+        needs: dict[str, tuple[Any, str]] = {
+            "cache_volume_idle_hours": (self.cache_volume_gib, "cache_volume_gib"),
+            "host_script_timeout_seconds": (self.host_script, "host_script"),
+            "driver": (self.has_gpus, "a chip under `gpus`"),
+            "gpus_per_worker": (self.has_gpus or not self.gpus_per_worker, "a chip under `gpus`"),
+        }
+        for key, (present, companion) in needs.items():
+            if key in self.model_fields_set and not present:
+                raise SettingError(
+                    key, problem=f"has no effect without {companion}. Add that, or remove this."
+                )
+        if self.gpus is not None and self.gpu_memory_gib is not None:
+            raise SettingError(
+                "gpu_memory_gib", problem="`gpus` already chooses the chips. Keep one of the two."
+            )
+        if not self.queues:
+            raise SettingError(
+                "queues", problem="this fleet would serve no queue. Use cuda, build or both."
+            )
+
+    def _check_gpus(self) -> None:
+        if self.gpus_per_worker == 0:
+            raise SettingError("gpus_per_worker", problem="for a CPU fleet, write `gpus: []`.")
+        if self.market == "wait-and-save":
+            raise SettingError(
+                "market",
+                problem="this market has no GPUs. Use spot or on-demand, or make this a CPU fleet "
+                "with `gpus: []`.",
+            )

@@ -1,0 +1,22 @@
+"""Names that the stack, the command and the jobs agree on. Deployed farms depend on them."""
+
+import re
+
+CUDA_ATTACHMENTS_PREFIX = "DeadlineCloud"
+BUILD_ATTACHMENTS_PREFIX = "DeadlineCloudPkgBld"
+CHECKPOINTS_PREFIX = f"{CUDA_ATTACHMENTS_PREFIX}/Checkpoints"
+CHANNELS_PREFIX = "Conda"
+CHANNEL_PREFIX = f"{CHANNELS_PREFIX}/Default"
+
+# A service-managed fleet declares no GPU memory, and a step can't ask for "no GPU" with the
+# standard capabilities. Where a farm's fleets differ, they declare these instead.
+GPU_MEMORY_AMOUNT = "amount.cudafarm.gpu.gib"
+GPU_ATTRIBUTE = "attr.cudafarm.gpu"
+NO_GPU = "none"
+
+FLEET_OUTPUT_PREFIX = "FleetId"
+
+
+def fleet_key(name: str) -> str:
+    """A fleet's name as it appears in logical IDs and outputs: `big-spot` gives `Bigspot`."""
+    return re.sub("[^a-z0-9]", "", name.lower()).capitalize()

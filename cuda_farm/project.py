@@ -1,0 +1,18 @@
+"""Finds the CDK app and the job bundles: those in the current folder, or else the shipped ones."""
+
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent
+
+
+def shipped_project() -> Path:
+    """A wheel carries the project inside the package; in a checkout it surrounds the package."""
+    packed = PACKAGE / "shipped"
+    return packed if packed.is_dir() else PACKAGE.parent
+
+
+def find_project() -> Path:
+    # Many folders have an app.py of their own, which we must not run.
+    here = Path.cwd()
+    is_ours = all((here / name).is_file() for name in ("app.py", "stacks/farm_stack.py"))
+    return here if is_ours else shipped_project()

@@ -1,0 +1,135 @@
+"""A queue, and the role that its jobs run under."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from aws_cdk import Aws
+from aws_cdk import aws_deadline as deadline
+from aws_cdk import aws_iam as iam
+from constructs import Construct
+
+from cuda_farm.names import CHECKPOINTS_PREFIX
+from stacks.bucket import FarmBucket, s3_arn
+from stacks.roles import CREDENTIALS_SERVICE, SERVICE, farm_logs_arn, trust
+
+CONDA_ENVIRONMENT = Path(__file__).with_name("conda_environment.yaml")
+SOFTWARE_ACCESS_POINTS = "arn:aws:s3:*:*:accesspoint/deadline-software-*"
+
+
+class Queue(Construct):
+    """Every job on the queue, and everyone who may submit to it, gets all of `policy`."""
+
+    def __init__(
+        self,
+        scope: Construct,
+        id: str,
+        *,
+        farm: deadline.CfnFarm,
+        name: str,
+        description: str,
+        bucket: FarmBucket,
+        attachments_prefix: str,
+    ) -> None:
+        super().__init__(scope, id)
+        self._bucket = bucket
+        self.policy = iam.PolicyDocument(
+            statements=[
+                # Listing covers the whole bucket: without it, S3 reports a missing file as denied.
+                bucket.allow(
+                    "JobAttachments",
+                    ["s3:GetObject", "s3:PutObject", "s3:ListBucket", "s3:GetBucketLocation"],
+                    keys=f"{attachments_prefix}/*",
+                    on_bucket=True,
+                ),
+                iam.PolicyStatement(
+                    sid="ReadJobLogs",
+                    actions=["logs:GetLogEvents"],
+                    resources=[farm_logs_arn(farm)],
+                ),
+                # The `deadline-cloud` channel lies behind access points in accounts of AWS's own,
+                # so only the conditions can narrow this.
+                iam.PolicyStatement(
+                    sid="ReadDeadlineCloudChannel",
+                    actions=["s3:GetObject", "s3:ListBucket"],
+                    resources=["*"],
+                    conditions={
+                        "ArnLike": {"s3:DataAccessPointArn": SOFTWARE_ACCESS_POINTS},
+                        "StringEquals": {"s3:AccessPointNetworkOrigin": "VPC"},
+                    },
+                ),
+            ]
+        )
+        self.role = iam.Role(
+            self,
+            "Role",
+            assumed_by=trust(SERVICE, CREDENTIALS_SERVICE, farm=farm),
+            inline_policies={"Queue": self.policy},
+        )
+        self.resource = deadline.CfnQueue(
+            self,
+            "Resource",
+            farm_id=farm.attr_farm_id,
+            display_name=name,
+            description=description,
+            role_arn=self.role.role_arn,
+            job_attachment_settings=deadline.CfnQueue.JobAttachmentSettingsProperty(
+                s3_bucket_name=bucket.name, root_prefix=attachments_prefix
+            ),
+        )
+
+    def add_conda_environment(self, *, channels: str) -> deadline.CfnQueueEnvironment:
+        """`channels` is separated by spaces, and holds no quote or backslash."""
+        return deadline.CfnQueueEnvironment(
+            self,
+            "CondaEnvironment",
+            farm_id=self.resource.farm_id,
+            queue_id=self.resource.attr_queue_id,
+            priority=1,
+            template_type="YAML",
+            template=CONDA_ENVIRONMENT.read_text("utf-8").replace("CHANNELS", f'"{channels}"'),
+        )
+
+    def grant_prune_checkpoints(self) -> None:
+        self.policy.add_statements(
+            self._bucket.allow(
+                "PruneCheckpoints",
+                ["s3:DeleteObject", "s3:AbortMultipartUpload"],
+                keys=f"{CHECKPOINTS_PREFIX}/*",
+            )
+        )
+
+    def grant_read_data(self, paths: Sequence[str]) -> None:
+        """Each path is `bucket`, `bucket/folder` or `bucket/file`, in any account."""
+        prefixes_by_bucket: dict[str, list[str]] = defaultdict(list)
+        for path in paths:
+            bucket, _, key = path.partition("/")
+            prefixes_by_bucket[bucket] += [key, f"{key}/*"] if key else [""]
+        for bucket, prefixes in prefixes_by_bucket.items():
+            whole_bucket = "" in prefixes
+            self.policy.add_statements(
+                iam.PolicyStatement(
+                    actions=["s3:GetObject"],
+                    resources=[s3_arn(f"{bucket}/{prefix or '*'}") for prefix in prefixes],
+                ),
+                iam.PolicyStatement(
+                    actions=["s3:ListBucket"],
+                    resources=[s3_arn(bucket)],
+                    conditions=None if whole_bucket else {"StringLike": {"s3:prefix": prefixes}},
+                ),
+            )
+
+    def grant_read_secrets(self, secrets: Sequence[str]) -> None:
+        """Each secret is an ARN, or a name in the farm's account and region."""
+        here = f"arn:{Aws.PARTITION}:secretsmanager:{Aws.REGION}:{Aws.ACCOUNT_ID}:secret"
+        if secrets:
+            self.policy.add_statements(
+                iam.PolicyStatement(
+                    sid="ReadSecrets",
+                    actions=["secretsmanager:GetSecretValue"],
+                    # Secrets Manager ends each ARN with six random characters.
+                    resources=[
+                        s if s.startswith("arn:") else f"{here}:{s}-??????" for s in secrets
+                    ],
+                )
+            )
