@@ -1,0 +1,82 @@
+"""Starts the parts of the rehearsal cloud, connects them and stops them."""
+
+from contextlib import ExitStack, closing
+
+from tests.rehearsal.aws import ADMIN, Aws
+from tests.rehearsal.loopback import LoopbackServer
+from tests.rehearsal.model_api import ModelApi
+from tests.rehearsal.processes import QUIET, REGION
+from tests.rehearsal.service.farm_api import FarmApi
+from tests.rehearsal.service.job_api import JobApi
+from tests.rehearsal.service.resource_types import REPLACING_PROPERTIES, ResourceTypes
+from tests.rehearsal.service.scheduler import Scheduler
+from tests.rehearsal.service.state import State, arn
+from tests.rehearsal.service.worker_api import WorkerApi
+from tests.rehearsal.worker.autoscaler import Autoscaler
+
+HOST_ACTIONS = ["deadline:CreateWorker", "deadline:AssumeFleetRoleForWorker"]
+
+
+class Cloud:
+    """A context manager. With `real_gpu`, GPU fleets use this machine's nvidia-smi."""
+
+    def __init__(self, folder, *, real_gpu=False):
+        self.folder, self._real_gpu = folder, real_gpu
+        self.state = State()
+        self.scheduler = Scheduler(self.state)
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            resources = stack.enter_context(LoopbackServer(lambda http: types.respond(http)))
+            self.aws = Aws(
+                self.folder / "aws",
+                resources_url=resources.url,
+                replacing_properties=REPLACING_PROPERTIES,
+            )
+            stack.callback(self.aws.close)
+            handlers = [
+                FarmApi(self.state, self.aws),
+                JobApi(self.state, self.scheduler),
+                WorkerApi(self.state, self.scheduler, self.aws),
+            ]
+            self.api = ModelApi(
+                "deadline", handlers, authorize=self._authorize, lock=self.state.lock
+            )
+            types = ResourceTypes(self.api)
+            self._urls = {"deadline": stack.enter_context(LoopbackServer(self.api.respond)).url}
+            autoscaler = Autoscaler(
+                self.folder / "hosts",
+                self.state,
+                self.scheduler,
+                environment=self.environment,
+                credentials=self.aws.create_user("worker-host", allow=HOST_ACTIONS),
+                real_gpu=self._real_gpu,
+            )
+            self.autoscaler = stack.enter_context(closing(autoscaler))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception):
+        self._stack.close()
+        if faults := self.api.crashes + self.autoscaler.failed_starts:
+            raise RuntimeError(f"The rehearsal itself failed:\n{faults[0]}")
+
+    @property
+    def environment(self):
+        """The variables that point an AWS client here. They hold no credentials."""
+        endpoints = {
+            f"AWS_ENDPOINT_URL_{service.upper().replace('-', '_')}": url
+            for service, url in self._urls.items()
+        }
+        return QUIET | endpoints | {"AWS_ENDPOINT_URL": self.aws.url, "AWS_DEFAULT_REGION": REGION}
+
+    def client(self, service, *, credentials=ADMIN, **config):
+        return self.aws.client(
+            service,
+            credentials=credentials,
+            url=self._urls.get(service),
+            **config,
+        )
+
+    def _authorize(self, access_key, operation, request):
+        self.aws.authorize(access_key, f"deadline:{operation}", arn(request))

@@ -1,0 +1,71 @@
+"""The rehearsal's child processes, and their environments."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+HERE = Path(__file__).parent
+REGION = "us-west-2"
+ACCOUNT = "000000000000"
+
+# Nothing here may look for credentials, send telemetry or check for updates.
+QUIET = {
+    "AWS_DISABLE_HOST_PREFIX_INJECTION": "true",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "CDK_DISABLE_CLI_TELEMETRY": "true",
+    "CDK_DISABLE_VERSION_CHECK": "true",
+    "DEADLINE_CLOUD_TELEMETRY_OPT_OUT": "true",
+    "LANG": "C.UTF-8",
+}
+
+
+def server_python(name):
+    python = Path(sys.prefix, "rehearsal", name, "bin", "python")
+    if not python.exists():
+        raise RuntimeError(f"{python} is missing. Run `make setup`.")
+    return python
+
+
+def start(command, *, env, log, **options):
+    """Starts a server. It exits when its stdin closes, so it can't outlive a killed test run."""
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            command,
+            env={name: str(value) for name, value in env.items()},
+            cwd=log.parent,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            **options,
+        )
+
+
+def kill_marked(name, value):
+    """Kills the processes that inherited this variable, orphans included."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.pid != os.getpid() and process.environ().get(name) == str(value):
+                process.kill()
+
+
+def stop(process, *, marker):
+    process.kill()
+    process.wait()
+    process.stdin.close()
+    kill_marked(*marker)
+
+
+def wait_for(condition, *, what, seconds=90):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {seconds} s for {what}.")
+        time.sleep(0.1)
+    return value

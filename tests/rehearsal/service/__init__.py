@@ -1,0 +1,1 @@
+"""The stand-in for the Deadline Cloud API and its scheduler."""

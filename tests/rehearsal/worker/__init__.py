@@ -1,0 +1,1 @@
+"""The hosts of a service-managed fleet, as processes on this machine."""

@@ -1,0 +1,93 @@
+"""One worker host: a folder, a PATH and the real worker agent."""
+
+import json
+import os
+import shlex
+import sys
+import time
+from pathlib import Path
+
+from tests.rehearsal import processes
+from tests.rehearsal.service import fleets
+from tests.rehearsal.worker.metadata import MetadataProxy
+
+HERE = Path(__file__).parent
+# The Python behind the project's environment, so that jobs see none of the project's packages.
+BARE_PYTHON = Path(sys.executable).resolve()
+# What package downloads need, in the tests that make any.
+_INHERITED = ("SSL_CERT_FILE", "SSL_CERT_DIR", "https_proxy", "REHEARSAL_CONDA_FORGE")
+
+
+def write_command(path, *words):
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
+    path.chmod(0o755)
+
+
+class Host:
+    def __init__(self, folder, fleet, *, environment, credentials, real_gpu):
+        self.folder, self.fleet_id = folder, fleet["fleetId"]
+        self.busy_at = time.monotonic()
+        self._marker = ("REHEARSAL_HOST", folder)
+        for name in ("bin", "home", "logs", "state", "sessions", "tmp"):
+            (folder / name).mkdir(parents=True)
+        chips = fleets.accelerators(fleet)
+        self._install_commands(simulate_gpu=not (real_gpu and chips))
+        # In a file: keys in the agent's environment would reach jobs and override the queue role.
+        (folder / "credentials").write_text(
+            f"[default]\naws_access_key_id = {credentials['accessKeyId']}\n"
+            f"aws_secret_access_key = {credentials['secretAccessKey']}\n"
+        )
+        self.metadata = MetadataProxy()
+        gpus = [chips["selections"][0]["name"]] * chips["count"]["min"] if chips else []
+        self.process = processes.start(
+            [
+                *(processes.server_python("agent"), "-P", HERE / "agent.py"),
+                *("--farm-id", fleet["farmId"], "--fleet-id", self.fleet_id),
+                *("--logs-dir", folder / "logs", "--persistence-dir", folder / "state"),
+                *("--session-root-dir", folder / "sessions"),
+                "--run-jobs-as-agent-user",
+                "--no-shutdown",
+                "--no-cleanup-session-user-processes",
+                "--no-host-metrics-logging",
+            ],
+            env=environment
+            | {name: os.environ[name] for name in _INHERITED if name in os.environ}
+            | dict([self._marker])
+            | {
+                "AWS_SHARED_CREDENTIALS_FILE": folder / "credentials",
+                "HOME": folder / "home",
+                "PATH": f"{folder / 'bin'}:/usr/local/bin:/usr/bin:/bin",
+                "REHEARSAL_GPUS": ",".join(gpus),
+                "TMPDIR": folder / "tmp",
+                "http_proxy": self.metadata.url,
+                "no_proxy": "127.0.0.1,localhost",
+            },
+            log=folder / "agent.log",
+        )
+
+    @property
+    def worker_id(self):
+        try:
+            return json.loads((self.folder / "state" / "worker.json").read_text())["worker_id"]
+        except (FileNotFoundError, json.JSONDecodeError):  # the agent hasn't registered yet
+            return None
+
+    def give_spot_notice(self, seconds=120):
+        self.metadata.give_spot_notice(seconds)
+
+    def power_off(self):
+        """SIGKILL for the agent and all that it started."""
+        processes.stop(self.process, marker=self._marker)
+
+    def close(self):
+        self.power_off()
+        self.metadata.close()
+
+    def _install_commands(self, *, simulate_gpu):
+        commands = self.folder / "bin"
+        (commands / "python3").symlink_to(BARE_PYTHON)
+        for action in ("enter", "exit"):
+            script = (sys.executable, "-P", HERE / "conda_queue_env.py", action)
+            write_command(commands / f"conda-queue-env-{action}", *script)
+        if simulate_gpu:
+            write_command(commands / "nvidia-smi", BARE_PYTHON, "-I", HERE / "nvidia_smi.py")

@@ -1,0 +1,70 @@
+"""A user's machine: a copy of the project, a home folder of its own, and the real clients."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.rehearsal.aws import ADMIN
+from tests.rehearsal.processes import QUIET
+
+REPOSITORY = Path(__file__).parents[2]
+
+
+class Workstation:
+    """With no `cloud`, it has no credentials. The user's own are never in reach."""
+
+    def __init__(self, folder, cloud=None):
+        self.home, self.project = folder / "home", folder / "my farm"
+        self.home.mkdir(parents=True)
+        for name in ("stacks", "job_bundles"):
+            shutil.copytree(REPOSITORY / name, self.project / name)
+        shutil.copy(REPOSITORY / "app.py", self.project)
+        settings = json.loads((REPOSITORY / "cdk.json").read_text())
+        (self.project / "cdk.json").write_text(json.dumps(settings | {"notices": False}))
+        self.environment = QUIET | {
+            "CDK_VALIDATION": "false",  # slow, and the template tests run it
+            "HOME": str(self.home),
+            "JSII_RUNTIME_PACKAGE_CACHE_ROOT": str(Path(sys.prefix, "jsii-cache")),
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        }
+        if cloud:
+            self.environment |= cloud.environment | credential_variables(ADMIN)
+
+    def configure(self, text):
+        (self.project / "farm.yaml").write_text(text)
+
+    def start(self, *command, env=None, **options):
+        """Variables in `env` are added, or removed if they are None."""
+        variables = {k: v for k, v in (self.environment | (env or {})).items() if v is not None}
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+        defaults = streams | {"stderr": subprocess.STDOUT, "cwd": self.project, "text": True}
+        return subprocess.Popen(list(map(str, command)), env=variables, **defaults | options)
+
+    def run(self, *command, expect=0, input=None, **options):
+        """Returns all that the command printed."""
+        with self.start(*command, stdin=subprocess.PIPE, **options) as process:
+            try:
+                output, _ = process.communicate(input, timeout=240)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                raise
+        if process.returncode != expect:
+            raise AssertionError(f"{command} exited with {process.returncode}:\n{output}")
+        return output
+
+    def deploy(self, *arguments, **options):
+        return self.run("cdk", "deploy", "--require-approval", "never", *arguments, **options)
+
+    def destroy(self, *arguments):
+        return self.run("cdk", "destroy", "--force", *arguments)
+
+
+def credential_variables(credentials):
+    return {
+        "AWS_ACCESS_KEY_ID": credentials["accessKeyId"],
+        "AWS_SECRET_ACCESS_KEY": credentials["secretAccessKey"],
+        "AWS_SESSION_TOKEN": credentials.get("sessionToken"),
+    }
