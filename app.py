@@ -25,7 +25,9 @@ from stacks.farm_stack import FarmStack
 
 
 def main() -> None:
-    app = App()
+    # CDK's validator would triple the time of each command, to warn of what the settings' own
+    # checks refuse. It is worth having after a change to stacks/: set CDK_VALIDATION=true.
+    app = App(builtin_cloud_formation_validation=os.environ.get("CDK_VALIDATION") == "true")
     config_path = app.node.try_get_context("config")
     config = load_config(config_path)
     if app.node.try_get_context("console") in (True, "true"):

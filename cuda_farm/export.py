@@ -47,11 +47,7 @@ def _synthesize(stack_name: str, config_path: Path | None) -> Any:
     context = {"console": True} | ({"config": str(config_path)} if config_path else {})
     with tempfile.TemporaryDirectory() as folder:
         # The variables through which the cdk command drives an app.
-        variables = {
-            "CDK_OUTDIR": folder,
-            "CDK_CONTEXT_JSON": json.dumps(context),
-            "CDK_VALIDATION": "false",  # cfn-lint follows, and does it sooner
-        }
+        variables = {"CDK_OUTDIR": folder, "CDK_CONTEXT_JSON": json.dumps(context)}
         app = subprocess.run(
             [sys.executable, find_project() / "app.py"],
             env=os.environ | variables,

@@ -78,11 +78,12 @@ def _check_depth(path: Path, content: bytes) -> None:
 def _syntax_message(path: Path, error: yaml.MarkedYAMLError) -> str:
     mark = error.problem_mark or error.context_mark
     where = f"{path}, line {mark.line + 1}" if mark else str(path)
-    fix = (
-        "Use spaces, not tabs."
-        if r"'\t'" in str(error.problem)
-        else "Check the indentation and brackets up to here, and quote text that holds `: ` or `#`."
-    )
+    if r"'\t'" in str(error.problem):
+        fix = "Use spaces, not tabs."
+    elif mark and "\N{NO-BREAK SPACE}" in (mark.buffer or ""):
+        fix = "The file holds no-break spaces, as text from a web page does. Retype them."
+    else:
+        fix = "Check the indentation and brackets up to here, and quote text with `: ` or `#`."
     return f"{where}: not valid YAML ({error.problem}). {fix}"
 
 

@@ -101,21 +101,23 @@ class Queue(Construct):
 
     def grant_read_data(self, paths: Sequence[str]) -> None:
         """Each path is `bucket`, `bucket/folder` or `bucket/file`, in any account."""
-        prefixes_by_bucket: dict[str, list[str]] = defaultdict(list)
+        keys_by_bucket: dict[str, list[str]] = defaultdict(list)
         for path in paths:
             bucket, _, key = path.partition("/")
-            prefixes_by_bucket[bucket] += [key, f"{key}/*"] if key else [""]
-        for bucket, prefixes in prefixes_by_bucket.items():
-            whole_bucket = "" in prefixes
+            keys_by_bucket[bucket].append(key)
+        for bucket, keys in keys_by_bucket.items():
+            # With the slash, or `scans` would also open `scans-private`.
+            folders = [f"{key}/*" for key in keys]
+            readable = [*keys, *folders] if all(keys) else ["*"]
             self.policy.add_statements(
                 iam.PolicyStatement(
                     actions=["s3:GetObject"],
-                    resources=[s3_arn(f"{bucket}/{prefix or '*'}") for prefix in prefixes],
+                    resources=[s3_arn(f"{bucket}/{pattern}") for pattern in readable],
                 ),
                 iam.PolicyStatement(
                     actions=["s3:ListBucket"],
                     resources=[s3_arn(bucket)],
-                    conditions=None if whole_bucket else {"StringLike": {"s3:prefix": prefixes}},
+                    conditions={"StringLike": {"s3:prefix": folders}} if all(keys) else None,
                 ),
             )
 

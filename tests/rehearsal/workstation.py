@@ -25,7 +25,6 @@ class Workstation:
         settings = json.loads((REPOSITORY / "cdk.json").read_text())
         (self.project / "cdk.json").write_text(json.dumps(settings | {"notices": False}))
         self.environment = QUIET | {
-            "CDK_VALIDATION": "false",  # slow, and the template tests run it
             "HOME": str(self.home),
             "JSII_RUNTIME_PACKAGE_CACHE_ROOT": str(Path(sys.prefix, "jsii-cache")),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",

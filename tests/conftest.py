@@ -1,0 +1,41 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.rehearsal.cloud import Cloud
+from tests.rehearsal.processes import QUIET
+from tests.rehearsal.workstation import Workstation
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """Puts the developer's own AWS account out of reach."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "CDK_"))]:
+        del os.environ[name]
+    os.environ.update(
+        QUIET,
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION="20",
+    )
+
+
+@pytest.fixture(scope="module")
+def cloud(tmp_path_factory):
+    with Cloud(tmp_path_factory.mktemp("cloud")) as cloud:
+        cloud.state.quotas["farms"] = 50  # the tests of a module share the account
+        yield cloud
+
+
+@pytest.fixture
+def user(cloud, tmp_path):
+    return Workstation(tmp_path / "user", cloud)
+
+
+@pytest.fixture
+def laptop(tmp_path):
+    """A workstation with no AWS credentials."""
+    return Workstation(tmp_path / "laptop")

@@ -1,0 +1,163 @@
+"""Deploys farms in the rehearsal cloud and runs jobs on them, sooner than the clients would."""
+
+import json
+from dataclasses import dataclass
+from datetime import timedelta
+
+from tests.rehearsal.cloud import Cloud
+from tests.rehearsal.processes import wait_for
+from tests.rehearsal.service.jobs import ENDED
+from tests.templates import config_from, synthesize
+
+
+def settle(cloud, stack_name):
+    def finished():
+        stack = cloud.client("cloudformation").describe_stacks(StackName=stack_name)["Stacks"][0]
+        return None if stack["StackStatus"].endswith("IN_PROGRESS") else stack
+
+    return wait_for(finished, what=f"the stack {stack_name}")
+
+
+def apply_template(cloud, name, body, parameters=None, *, update=False):
+    client = cloud.client("cloudformation")
+    (client.update_stack if update else client.create_stack)(
+        StackName=name,
+        TemplateBody=body,
+        Parameters=[
+            {"ParameterKey": key, "ParameterValue": str(value)}
+            for key, value in (parameters or {}).items()
+        ],
+        Capabilities=["CAPABILITY_IAM"],
+    )
+    return settle(cloud, name)
+
+
+def failures(cloud, stack_name):
+    events = cloud.client("cloudformation").describe_stack_events(StackName=stack_name)
+    failed = [e for e in events["StackEvents"] if e["ResourceStatus"].endswith("FAILED")]
+    return "\n".join(event.get("ResourceStatusReason", "") for event in failed)
+
+
+def deploy(cloud, text="", *, update=False):
+    name = config_from(text).stack_name
+    stack = apply_template(cloud, name, json.dumps(synthesize(text)), update=update)
+    assert stack["StackStatus"] in ("CREATE_COMPLETE", "UPDATE_COMPLETE"), failures(cloud, name)
+    return Farm.of(cloud, name)
+
+
+def step(name, script, **fields):
+    action = {"command": "bash", "args": ["-c", script]} | fields.pop("action", {})
+    return {"name": name, "script": {"actions": {"onRun": action}}} | fields
+
+
+def job_template(*steps, **fields):
+    return {"specificationVersion": "jobtemplate-2023-09", "name": "Test", "steps": steps} | fields
+
+
+@dataclass
+class Farm:
+    cloud: Cloud
+    outputs: dict
+
+    @classmethod
+    def of(cls, cloud, stack_name):
+        outputs = settle(cloud, stack_name)["Outputs"]
+        return cls(cloud, {output["OutputKey"]: output["OutputValue"] for output in outputs})
+
+    @property
+    def bucket(self):
+        return self.outputs["BucketName"]
+
+    def ids(self, queue="Cuda"):
+        return {"farmId": self.outputs["FarmId"], "queueId": self.outputs[f"{queue}QueueId"]}
+
+    def fleet(self, key="Cuda"):
+        return self.cloud.client("deadline").get_fleet(
+            farmId=self.outputs["FarmId"], fleetId=self.outputs[f"FleetId{key}"]
+        )
+
+    def as_queue(self, queue, service):
+        """A client with the credentials that the queue's jobs get."""
+        role = self.cloud.client("deadline").assume_queue_role_for_user(**self.ids(queue))
+        return self.cloud.client(service, credentials=role["credentials"])
+
+    def spend(self, usd, queue="Cuda"):
+        budget = self.cloud.state.records["budget"][self.outputs[f"{queue}BudgetId"]]
+        budget["usages"]["approximateDollarUsage"] = usd
+
+    def submit(self, *steps, queue="Cuda", parameters=None, **options):
+        reply = self.cloud.client("deadline").create_job(
+            **self.ids(queue),
+            template=json.dumps(job_template(*steps)),
+            templateType="JSON",
+            priority=50,
+            parameters=parameters or {},
+            **{"maxRetriesPerTask": 0} | options,
+        )
+        return Job(self.cloud, self.ids(queue) | {"jobId": reply["jobId"]})
+
+    def latest_job(self):
+        return Job(self.cloud, self.ids() | {"jobId": list(self.cloud.state.jobs)[-1]})
+
+
+@dataclass
+class Job:
+    cloud: Cloud
+    ids: dict
+
+    def listing(self, operation, key, **request):
+        pages = self.cloud.client("deadline").get_paginator(operation)
+        return pages.paginate(**self.ids, **request).build_full_result()[key]
+
+    @property
+    def status(self):
+        return self.cloud.client("deadline").get_job(**self.ids)["taskRunStatus"]
+
+    @property
+    def sessions(self):
+        return self.listing("list_sessions", "sessions")
+
+    @property
+    def steps(self):
+        return {s["name"]: s["taskRunStatus"] for s in self.listing("list_steps", "steps")}
+
+    @property
+    def attempts(self):
+        """The status of each run of a task."""
+        return [
+            action["status"]
+            for session in self.sessions
+            for action in self.listing(
+                "list_session_actions", "sessionActions", sessionId=session["sessionId"]
+            )
+            if "taskRun" in action["definition"]
+        ]
+
+    @property
+    def host(self):
+        return self.cloud.autoscaler.host_of(self.sessions[-1]["workerId"])
+
+    def log(self):
+        group = f"/aws/deadline/{self.ids['farmId']}/{self.ids['queueId']}"
+        return [
+            event["message"]
+            for session in self.sessions
+            for event in self.cloud.aws.logs.get_log_events(
+                logGroupName=group, logStreamName=session["sessionId"], startFromHead=True
+            )["events"]
+        ]
+
+    def wait_for_line(self, line):
+        wait_for(lambda: line in self.log(), what=f"{line!r} in the log")
+
+    def wait(self):
+        """Returns the job's status once it has ended and its log is whole."""
+        wait_for(
+            lambda: self.status in ENDED and all("endedAt" in s for s in self.sessions),
+            what="the job to end",
+        )
+        if sessions := self.sessions:
+            # The agent sends a session's last lines after the service has ended it.
+            whole_at = max(session["endedAt"] for session in sessions) + timedelta(seconds=1.5)
+            wait_for(lambda: whole_at.now(whole_at.tzinfo) > whole_at, what="the log")
+        return self.status

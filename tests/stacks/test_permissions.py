@@ -1,0 +1,125 @@
+"""What the deployed roles may do, as judged by the emulator's IAM."""
+
+import json
+import sys
+
+import pytest
+from botocore.exceptions import ClientError
+
+from tests.farms import deploy, step
+from tests.rehearsal.service.state import arn
+from tests.rehearsal.shapes import ServiceError
+
+KEYS = {
+    "channel": "Conda/Default/noarch/x.conda",
+    "cuda files": "DeadlineCloud/Data/x",
+    "checkpoints": "DeadlineCloud/Checkpoints/job/x",
+    "build files": "DeadlineCloudPkgBld/Data/x",
+    "elsewhere": "private/x",
+}
+
+
+@pytest.fixture(scope="module")
+def farm(cloud):
+    return deploy(cloud, "data: [s3://datasets/scans]\nsecrets: [wandb]")
+
+
+def allowed(call, **request):
+    try:
+        call(**request)
+    except ClientError as error:
+        if not error.response["Error"]["Code"].startswith("AccessDenied"):
+            raise
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("queue", "expected"),
+    [
+        ("Cuda", {"channel": "r", "cuda files": "rw", "checkpoints": "rwd"}),
+        ("Build", {"channel": "rwd", "build files": "rw"}),
+    ],
+)
+def test_each_queue_reads_writes_and_deletes_only_its_own(cloud, farm, queue, expected):
+    s3 = farm.as_queue(queue, "s3")
+    calls = {"r": s3.get_object, "w": s3.put_object, "d": s3.delete_object}
+    for place, key in KEYS.items():
+        cloud.client("s3").put_object(Bucket=farm.bucket, Key=key)
+        rights = [
+            right for right, call in calls.items() if allowed(call, Bucket=farm.bucket, Key=key)
+        ]
+        assert "".join(rights) == expected.get(place, ""), place
+
+
+def test_a_job_on_the_cuda_queue_is_denied_a_write_to_the_channel(cloud, farm):
+    program = (
+        "import boto3, os, sys; boto3.client('s3').put_object("
+        "Bucket=os.environ['DEADLINE_JA_S3_BUCKET'], Key='Conda/Default/noarch/new.conda')"
+    )
+    publish = step("Publish", "", action={"command": sys.executable, "args": ["-c", program]})
+    job = farm.submit(publish)
+    assert job.wait() == "FAILED"
+    assert any("AccessDenied" in line and "PutObject" in line for line in job.log())
+    assert farm.submit(publish, queue="Build").wait() == "SUCCEEDED"
+
+
+def test_jobs_read_the_listed_data_and_nothing_beside_it(cloud, farm):
+    admin = cloud.client("s3")
+    admin.create_bucket(
+        Bucket="datasets", CreateBucketConfiguration={"LocationConstraint": "us-west-2"}
+    )
+    for key in ("scans/a", "scans-private/a"):
+        admin.put_object(Bucket="datasets", Key=key)
+    s3 = farm.as_queue("Cuda", "s3")
+    assert allowed(s3.get_object, Bucket="datasets", Key="scans/a")
+    assert allowed(s3.list_objects_v2, Bucket="datasets", Prefix="scans/")
+    assert not allowed(s3.get_object, Bucket="datasets", Key="scans-private/a")
+    assert not allowed(s3.list_objects_v2, Bucket="datasets", Prefix="scans")
+    assert not allowed(s3.put_object, Bucket="datasets", Key="scans/b")
+    assert not allowed(farm.as_queue("Build", "s3").get_object, Bucket="datasets", Key="scans/a")
+
+
+def test_jobs_read_the_listed_secrets_only(cloud, farm):
+    for name in ("wandb", "wandb-admin"):
+        cloud.client("secretsmanager").create_secret(Name=name, SecretString="x")
+    read = farm.as_queue("Cuda", "secretsmanager").get_secret_value
+    assert allowed(read, SecretId="wandb")
+    assert not allowed(read, SecretId="wandb-admin")
+    assert not allowed(farm.as_queue("Build", "secretsmanager").get_secret_value, SecretId="wandb")
+
+
+def test_the_bucket_refuses_plain_http(farm):
+    s3 = farm.as_queue("Cuda", "s3")
+    assert allowed(s3.list_objects_v2, Bucket=farm.bucket)
+    s3.meta.events.register(
+        "before-sign", lambda request, **_: request.headers.add_header("X-Forwarded-Proto", "http")
+    )
+    assert not allowed(s3.list_objects_v2, Bucket=farm.bucket)
+
+
+def test_roles_trust_only_their_own_farm(cloud, farm):
+    queue_role = cloud.client("deadline").get_queue(**farm.ids())["roleArn"]
+    for role in (queue_role, farm.fleet()["roleArn"]):
+        with pytest.raises(ServiceError, match="can't assume"):
+            cloud.aws.assume(role, source_arn=arn({"farmId": f"farm-{'0' * 32}"}))
+
+
+@pytest.mark.parametrize(
+    "access",
+    [
+        f"data: {[f's3://bucket-{n:02}/folder' for n in range(30)]}",
+        f"data: {[f's3://bucket-{n}/' + 'x' * 400 for n in range(4)]}",
+        f"secrets: {[f'secret-{n:02}' for n in range(94)]}",
+    ],
+    ids=["many", "long", "secrets"],
+)
+def test_the_most_access_that_is_accepted_fits_in_a_role(cloud, access):
+    name = f"Limits{len(cloud.state.find('farm'))}"
+    farm = deploy(cloud, f"stack_name: {name}\n{access}")
+    role = cloud.client("deadline").get_queue(**farm.ids())["roleArn"].split("/")[-1]
+    policy = cloud.client("iam").get_role_policy(RoleName=role, PolicyName="Queue")
+    longest_bucket = json.dumps(policy["PolicyDocument"], separators=(",", ":")).replace(
+        farm.bucket, "b" * 63
+    )
+    assert len(longest_bucket) <= 10_240
