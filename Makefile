@@ -1,7 +1,7 @@
 # Every target installs what it needs under .venv. Paths stay relative, so that the checkout's
 # own path may hold spaces.
 PYTHON ?= python3
-CDK_VERSION := 2.1149.0
+CDK_VERSION := $(shell sed -n 's/^CDK_VERSION = "\(.*\)"/\1/p' cuda_farm/cdk.py)
 BIN := .venv/bin
 SERVERS := .venv/rehearsal/ministack/.installed .venv/rehearsal/agent/.installed
 OFFLINE := $(BIN)/python -m tests.rehearsal.offline
@@ -32,6 +32,8 @@ generate: setup
 
 benchmark: setup
 	$(BIN)/python -m benchmarks.synthesis
+	$(BIN)/python -m benchmarks.startup
+	$(OFFLINE) $(BIN)/python -m benchmarks.follow_memory
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("cuda-farm needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
@@ -42,7 +44,7 @@ $(BIN)/python:
 	@touch $@
 
 # The launcher puts .venv/bin first, so that cdk finds this Python without activation.
-$(BIN)/cdk: Makefile | $(BIN)/python
+$(BIN)/cdk: Makefile cuda_farm/cdk.py | $(BIN)/python
 	@node -e 'process.exit(+(parseInt(process.versions.node) < 20))' || { echo 'cuda-farm needs Node.js 20 or later.' >&2; exit 1; }
 	npm install --silent --no-audit --no-fund --no-package-lock --prefix .venv/node aws-cdk@$(CDK_VERSION)
 	@printf '%s\n' '#!/bin/sh' 'bin=$$(cd "$$(dirname "$$0")" && pwd)' \

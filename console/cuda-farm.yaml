@@ -71,16 +71,17 @@ Parameters:
   JobAttachmentsBucketName:
     Type: String
     Default: ''
-    AllowedPattern: ^([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])?$
+    AllowedPattern: ^((?![^/]*(\.[.-]|-\.))(?![0-9.]+$)[a-z0-9][a-z0-9.-]{1,61}[a-z0-9])?$
     ConstraintDescription: must be blank, or a bucket's name without s3:// or a folder
-    Description: A bucket of this account, for job files and the conda channel. Leave it blank to create
-      one, which is kept when the stack is deleted.
+    Description: A bucket of this account and region, for job files and the conda channel. Leave it blank
+      to create one, which is kept when the stack is deleted.
   ProdCondaChannels:
     Type: String
     Default: deadline-cloud conda-forge
     AllowedPattern: ^[ A-Za-z0-9_.:/@%+=~-]*$
     ConstraintDescription: must be channel names or URLs, separated by spaces
-    Description: Searched in order after the farm's own channel. Separate them by spaces.
+    Description: Searched in order after the farm's own channel. Separate them by spaces. An s3:// channel
+      that you add here also needs a grant to the CUDA queue's role.
     MaxLength: 900
   FarmName:
     Type: String
@@ -979,6 +980,22 @@ Outputs:
     Value:
       Fn::Join:
       - ''
+      - - 'cuda-farm run gpu_test --stack '
+        - Ref: AWS::StackName
+        - ' --region '
+        - Ref: AWS::Region
+  UseCommand:
+    Value:
+      Fn::Join:
+      - ''
+      - - 'cuda-farm use --stack '
+        - Ref: AWS::StackName
+        - ' --region '
+        - Ref: AWS::Region
+  SubmitCommand:
+    Value:
+      Fn::Join:
+      - ''
       - - 'deadline bundle submit job_bundles/gpu_test --region '
         - Ref: AWS::Region
         - ' --farm-id '
@@ -989,11 +1006,3 @@ Outputs:
         - Fn::GetAtt:
           - CudaQueueEFF94896
           - QueueId
-  UseCommand:
-    Value:
-      Fn::Join:
-      - ''
-      - - 'cuda-farm use --stack '
-        - Ref: AWS::StackName
-        - ' --region '
-        - Ref: AWS::Region

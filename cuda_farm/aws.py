@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from botocore import exceptions
 from botocore.config import Config
 
 CDK_FALLBACK_REGION = "us-east-1"
+CLIENT_CONFIG = Config(retries={"mode": "standard"}, connect_timeout=10, read_timeout=30)
 
 _EXPIRED_CODES = ("ExpiredToken", "ExpiredTokenException", "RequestExpired")
 _INVALID_CODES = (
@@ -22,6 +24,11 @@ _INVALID_CODES = (
 )
 _DENIED_CODES = ("AccessDenied", "AccessDeniedException", "403")
 _SIGN_IN = "Sign in again (`aws sso login` or `aws configure`), or choose another --profile."
+_NETWORK_ERRORS = (
+    exceptions.ConnectionError,
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
+)
 
 AWS_ERRORS = (exceptions.BotoCoreError, exceptions.ClientError)
 
@@ -50,8 +57,20 @@ class Account:
         return os.environ.get("AWS_PROFILE")
 
     def client(self, service: str, *, region: str | None = None) -> Any:
-        config = Config(retries={"mode": "standard", "max_attempts": 5}, connect_timeout=10)
-        return self.session.client(service, region_name=region or self.region, config=config)
+        region = region or self.region
+        return self.session.client(service, region_name=region, config=CLIENT_CONFIG)
+
+    @property
+    def cli_options(self) -> list[str]:
+        """What points the `aws` command here."""
+        return ["--region", self.region, *(["--profile", self.profile] if self.profile else [])]
+
+
+def paged(client: Any, operation: str, **request: Any) -> Iterator[dict[str, Any]]:
+    """The items of every page of a listing."""
+    pages = client.get_paginator(operation).paginate(**request)
+    for page in pages:
+        yield from pages.result_keys[0].search(page) or []
 
 
 def error_code(error: BaseException) -> str:
@@ -61,6 +80,22 @@ def error_code(error: BaseException) -> str:
 
 def is_denied(error: BaseException) -> bool:
     return error_code(error) in _DENIED_CODES
+
+
+def aws_cause(error: BaseException | None) -> Exception | None:
+    """The error from AWS behind `error`. The deadline client wraps them in its own."""
+    while error is not None and not isinstance(error, AWS_ERRORS):
+        error = error.__cause__
+    return error
+
+
+def is_transient(error: BaseException) -> bool:
+    cause = aws_cause(error)
+    if isinstance(cause, exceptions.ClientError):
+        status = cause.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        return status == 429 or status >= 500 or "Throttl" in error_code(cause)
+    # A certificate that isn't trusted now won't be later.
+    return isinstance(cause, _NETWORK_ERRORS) and "CERTIFICATE" not in str(cause)
 
 
 def explain(error: Exception) -> str:
@@ -76,7 +111,7 @@ def explain(error: Exception) -> str:
         return "No AWS credentials were found. Run `aws configure`, or choose a --profile."
     if isinstance(error, exceptions.ProfileNotFound):
         return f"{error}. `aws configure list-profiles` shows the ones that you have."
-    if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
+    if isinstance(error, _NETWORK_ERRORS):
         return f"AWS can't be reached. Check your network, and try again. ({error})"
     if isinstance(error, exceptions.ClientError):
         detail = re.sub(r"\s+", " ", error.response["Error"].get("Message", code)).rstrip(".")

@@ -13,8 +13,8 @@ def current_profile() -> str:
     return config_file.get_setting("defaults.aws_profile_name")
 
 
-def settings_for(deployment: Deployment) -> ConfigParser:
-    """A copy of the user's settings, with this farm and its CUDA queue as the defaults."""
+def settings_for(deployment: Deployment, *, queue: str = "cuda") -> ConfigParser:
+    """A copy of the user's settings, with this farm and one of its queues as the defaults."""
     settings = ConfigParser()
     saved = config_file.read_config()
     settings.read_dict({name: dict(saved.items(name, raw=True)) for name in saved.sections()})
@@ -23,7 +23,7 @@ def settings_for(deployment: Deployment) -> ConfigParser:
         ("defaults.aws_profile_name", deployment.account.profile_in_use or NO_PROFILE),
         ("defaults.farm_id", deployment.farm_id),
         ("defaults.farm_region", deployment.account.region),
-        ("defaults.queue_id", deployment.queue_ids["cuda"]),
+        ("defaults.queue_id", deployment.queue_ids[queue]),
     ):
         config_file.set_setting(name, value, config=settings)
     return settings
@@ -31,3 +31,8 @@ def settings_for(deployment: Deployment) -> ConfigParser:
 
 def save_as_defaults(deployment: Deployment) -> None:
     config_file.write_config(settings_for(deployment))
+
+
+def forget_farm(farm_id: str | None) -> None:
+    if config_file.get_setting("defaults.farm_id") == farm_id:
+        config_file.set_setting("defaults.farm_id", "")

@@ -1,12 +1,16 @@
 """A deployed farm, found through its stack's outputs."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from botocore.exceptions import ClientError
 
-from cuda_farm.aws import Account, error_code
+from cuda_farm.aws import AWS_ERRORS, Account, error_code
 from cuda_farm.errors import FarmError
+from cuda_farm.names import STACK_DESCRIPTION_PREFIX
+from cuda_farm.regions import REGIONS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,10 +26,6 @@ class Deployment:
     @property
     def queue_ids(self) -> dict[str, str]:
         return {"cuda": self.outputs["CudaQueueId"], "build": self.outputs["BuildQueueId"]}
-
-    @property
-    def bucket(self) -> str:
-        return self.outputs["BucketName"]
 
 
 def describe_stack(account: Account, stack_name: str) -> dict[str, Any] | None:
@@ -43,21 +43,51 @@ def stack_outputs(stack: dict[str, Any]) -> dict[str, str]:
     return {output["OutputKey"]: output["OutputValue"] for output in stack.get("Outputs", [])}
 
 
-def find_deployment(account: Account, stack_name: str) -> Deployment:
-    stack = describe_stack(account, stack_name)
-    if stack is None:
+def is_farm_stack(stack: dict[str, Any]) -> bool:
+    # A stack that was never created holds nothing to harm, and may have no description yet.
+    is_empty = stack["StackStatus"] in ("REVIEW_IN_PROGRESS", "ROLLBACK_COMPLETE")
+    is_described = stack.get("Description", "").startswith(STACK_DESCRIPTION_PREFIX)
+    return is_empty or is_described or "CudaQueueId" in stack_outputs(stack)
+
+
+def require_farm_stack(stack: dict[str, Any]) -> None:
+    if not is_farm_stack(stack):
         raise FarmError(
-            f"There is no stack named {stack_name} in {account.region}. Deploy it first, or say "
-            "where it is with --stack, --region or --profile."
+            f"The stack {stack['StackName']} holds no farm: cuda-farm didn't deploy it. Name "
+            "another with --stack, or `stack_name` in farm.yaml."
         )
-    outputs = stack_outputs(stack)
-    if "CudaQueueId" in outputs:
-        return Deployment(account=account, stack_name=stack_name, outputs=outputs)
-    status = stack["StackStatus"]
-    if status.endswith("IN_PROGRESS"):
-        advice = "Wait for it to finish."
-    elif status in ("CREATE_COMPLETE", "UPDATE_COMPLETE"):
-        advice = "cuda-farm didn't deploy it; name the right one with --stack."
+
+
+def require_stack(account: Account, stack_name: str) -> dict[str, Any]:
+    if stack := describe_stack(account, stack_name):
+        return stack
+    if region := _region_with(account, stack_name):
+        advice = f"There is one in {region}: pass --region {region}, or set `region` in farm.yaml."
     else:
-        advice = "Its deployment failed: deploy it again."
-    raise FarmError(f"The stack {stack_name} ({status}) holds no farm. {advice}")
+        advice = "Deploy it with `cuda-farm up`, or say where it is with --stack or --profile."
+    raise FarmError(f"There is no stack named {stack_name} in {account.region}. {advice}")
+
+
+def find_deployment(account: Account, stack_name: str) -> Deployment:
+    stack = require_stack(account, stack_name)
+    require_farm_stack(stack)
+    outputs, status = stack_outputs(stack), stack["StackStatus"]
+    if "CudaQueueId" not in outputs:
+        advice = (
+            "Wait for it to finish." if "IN_PROGRESS" in status else "Run `cuda-farm up` again."
+        )
+        raise FarmError(f"The stack {stack_name} is {status}, so it has no farm yet. {advice}")
+    return Deployment(account=account, stack_name=stack_name, outputs=outputs)
+
+
+def _region_with(account: Account, stack_name: str) -> str | None:
+    def has_stack(client: Any) -> bool:
+        try:
+            return bool(client.describe_stacks(StackName=stack_name)["Stacks"])
+        except AWS_ERRORS:  # it isn't there, or that region is closed to this user
+            return False
+
+    others = [region for region in REGIONS if region != account.region]
+    clients = [account.client("cloudformation", region=region) for region in others]
+    with ThreadPoolExecutor(len(others)) as pool:
+        return next(compress(others, pool.map(has_stack, clients)), None)

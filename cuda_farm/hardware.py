@@ -20,6 +20,8 @@ class Chip:
     family: str
     instances: tuple[Instance, ...]
     latest_driver_only: bool = False
+    # Instance types with a fraction of the chip, and so of its memory.
+    fractional_types: tuple[str, ...] = ()
 
 
 def _sizes(*, gpus: int, ram_gib_per_vcpu: int, vcpus: tuple[int, ...]) -> tuple[Instance, ...]:
@@ -64,6 +66,13 @@ CHIPS = {
             instances=(
                 *_g5_shaped(ram_gib_per_vcpu=4),
                 *_sizes(gpus=1, ram_gib_per_vcpu=8, vcpus=(16, 32)),  # gr6
+            ),
+            fractional_types=(
+                "g6f.large",
+                "g6f.xlarge",
+                "g6f.2xlarge",
+                "g6f.4xlarge",
+                "gr6f.4xlarge",
             ),
         ),
         Chip(

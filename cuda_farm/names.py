@@ -15,6 +15,8 @@ GPU_ATTRIBUTE = "attr.cudafarm.gpu"
 NO_GPU = "none"
 
 FLEET_OUTPUT_PREFIX = "FleetId"
+# How the command tells a farm's stack from another of the same name.
+STACK_DESCRIPTION_PREFIX = "cuda-farm:"
 
 
 def fleet_key(name: str) -> str:

@@ -22,8 +22,9 @@ class QueueBudget(Construct):
     ) -> None:
         super().__init__(scope, id)
         action = _ACTIONS[config.running_tasks]
-        # An expired budget stops nothing by itself: the queue then counts as having none.
-        queue.resource.default_budget_action = action
+        # An expired budget stops nothing by itself: the queue then counts as having none. That is
+        # also so while a first budget is being added, which must not cancel running tasks.
+        queue.resource.default_budget_action = _ACTIONS["finish"]
         self.resource = CfnBudget(
             self,
             "Resource",

@@ -72,8 +72,8 @@ class ConsoleStack(Stack):
             "JobAttachmentsBucketName",
             group="Storage and packages",
             label="Existing S3 bucket (optional)",
-            description="A bucket of this account, for job files and the conda channel. Leave it "
-            "blank to create one, which is kept when the stack is deleted.",
+            description="A bucket of this account and region, for job files and the conda channel. "
+            "Leave it blank to create one, which is kept when the stack is deleted.",
             default=config.bucket or "",
             allowed_pattern=f"^({BUCKET_PATTERN})?$",
             constraint_description="must be blank, or a bucket's name without s3:// or a folder",
@@ -84,7 +84,8 @@ class ConsoleStack(Stack):
             "ProdCondaChannels",
             group="Storage and packages",
             label="Conda channels",
-            description="Searched in order after the farm's own channel. Separate them by spaces.",
+            description="Searched in order after the farm's own channel. Separate them by spaces. "
+            "An s3:// channel that you add here also needs a grant to the CUDA queue's role.",
             default=" ".join(config.conda_channels),
             max_length=MAX_CHANNELS_CHARACTERS,
             allowed_pattern=f"^[ {CHANNEL_CHARACTERS}]*$",
@@ -114,8 +115,8 @@ class ConsoleStack(Stack):
                 )
 
     def _add_fleet_parameters(self, config: FarmConfig) -> None:
-        """They apply to the fleet named `cuda`, or else to the first."""
-        key = DEFAULT_FLEET if DEFAULT_FLEET in config.fleets else next(iter(config.fleets))
+        """They apply to the fleet named `cuda`, or else to the first, GPU fleets first."""
+        key = min(config.fleets, key=lambda k: (k != DEFAULT_FLEET, not config.fleets[k].has_gpus))
         settings, fleet = config.fleets[key], self.farm.fleets[key].resource
         size = settings.size
         self._expose(

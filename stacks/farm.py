@@ -65,7 +65,7 @@ class CudaFarm(Construct):
         )
         self.channel.grant_read(queue.policy)
         queue.grant_prune_checkpoints()
-        queue.grant_read_data(config.data)
+        queue.grant_read_data(config.readable_paths)
         queue.grant_read_secrets(config.secrets)
         return queue
 

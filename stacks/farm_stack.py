@@ -6,10 +6,11 @@ from aws_cdk import Annotations, Environment, LegacyStackSynthesizer, Stack
 from constructs import Construct
 
 from cuda_farm.config import FarmConfig
+from cuda_farm.names import STACK_DESCRIPTION_PREFIX
 from stacks.farm import CudaFarm
 from stacks.outputs import add_outputs
 
-DESCRIPTION = "cuda-farm: a GPU farm on AWS Deadline Cloud."
+DESCRIPTION = f"{STACK_DESCRIPTION_PREFIX} a GPU farm on AWS Deadline Cloud."
 # CDK leaves this construct ID out of logical IDs.
 FARM_ID = "Default"
 

@@ -104,7 +104,10 @@ def _capabilities(
         attributes = [
             CfnFleet.FleetAttributeCapabilityProperty(name=GPU_ATTRIBUTE, values=[NO_GPU])
         ]
+    promises_memory = declare_gpu_memory or config.gpu_memory_gib
+    fractions = [name for chip in size.chips for name in chip.fractional_types]
     return CfnFleet.ServiceManagedEc2InstanceCapabilitiesProperty(
+        excluded_instance_types=fractions if fractions and promises_memory else None,
         os_family="LINUX",
         cpu_architecture_type="x86_64",
         v_cpu_count=CfnFleet.VCpuCountRangeProperty(min=size.min_vcpus, max=size.max_vcpus),

@@ -23,10 +23,12 @@ def add_outputs(stack: Stack, farm: CudaFarm) -> None:
     if farm.monitor:
         outputs["MonitorId"] = farm.monitor.resource.attr_monitor_id
         outputs["MonitorUrl"] = farm.monitor.resource.attr_url
-    outputs["NextCommand"] = (
+    this_farm = f"--stack {Aws.STACK_NAME} --region {Aws.REGION}"
+    outputs["NextCommand"] = f"cuda-farm run gpu_test {this_farm}"
+    outputs["UseCommand"] = f"cuda-farm use {this_farm}"
+    outputs["SubmitCommand"] = (
         f"deadline bundle submit job_bundles/gpu_test --region {Aws.REGION} "
         f"--farm-id {farm_id} --queue-id {outputs['CudaQueueId']}"
     )
-    outputs["UseCommand"] = f"cuda-farm use --stack {Aws.STACK_NAME} --region {Aws.REGION}"
     for name, value in outputs.items():
         CfnOutput(stack, name, value=value)

@@ -124,14 +124,14 @@ class Queue(Construct):
     def grant_read_secrets(self, secrets: Sequence[str]) -> None:
         """Each secret is an ARN, or a name in the farm's account and region."""
         here = f"arn:{Aws.PARTITION}:secretsmanager:{Aws.REGION}:{Aws.ACCOUNT_ID}:secret"
+        # Secrets Manager ends each ARN with six random characters, which a typed ARN may lack.
+        complete = [secret for secret in secrets if secret.startswith("arn:")]
+        stems = [secret if secret in complete else f"{here}:{secret}" for secret in secrets]
         if secrets:
             self.policy.add_statements(
                 iam.PolicyStatement(
                     sid="ReadSecrets",
                     actions=["secretsmanager:GetSecretValue"],
-                    # Secrets Manager ends each ARN with six random characters.
-                    resources=[
-                        s if s.startswith("arn:") else f"{here}:{s}-??????" for s in secrets
-                    ],
+                    resources=[*complete, *(f"{stem}-??????" for stem in stems)],
                 )
             )

@@ -45,13 +45,41 @@ def deploy(cloud, text="", *, update=False):
     return Farm.of(cloud, name)
 
 
-def step(name, script, **fields):
-    action = {"command": "bash", "args": ["-c", script]} | fields.pop("action", {})
+GRACEFUL = {"cancelation": {"mode": "NOTIFY_THEN_TERMINATE", "notifyPeriodInSeconds": 20}}
+SAVES_ON_SIGTERM = "trap 'echo saved; kill $!; exit 1' TERM; echo started; sleep 600 & wait"
+
+
+def step(name, script, *arguments, **fields):
+    """`arguments` reach the script as $1 and on."""
+    action = {"command": "bash", "args": ["-c", script, "bash", *arguments]} | fields.pop(
+        "action", {}
+    )
     return {"name": name, "script": {"actions": {"onRun": action}}} | fields
 
 
 def job_template(*steps, **fields):
     return {"specificationVersion": "jobtemplate-2023-09", "name": "Test", "steps": steps} | fields
+
+
+def write_bundle(folder, *steps, parameters=(), retries=0, **fields):
+    folder.mkdir(parents=True, exist_ok=True)
+    fields |= {"parameterDefinitions": parameters} if parameters else {}
+    (folder / "template.json").write_text(json.dumps(job_template(*steps, **fields)))
+    presets = [{"name": "deadline:maxRetriesPerTask", "value": retries}]
+    (folder / "parameter_values.json").write_text(json.dumps({"parameterValues": presets}))
+    return folder
+
+
+def path_parameter(name, flow, kind="DIRECTORY", **fields):
+    return {"name": name, "type": "PATH", "objectType": kind, "dataFlow": flow} | fields
+
+
+def tasks(count):
+    return {"taskParameterDefinitions": [{"name": "N", "type": "INT", "range": f"1-{count}"}]}
+
+
+def after(*names):
+    return [{"dependsOn": name} for name in names]
 
 
 @dataclass

@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-from cuda_farm.cli.export import export
-from cuda_farm.cli.use import use
+from cuda_farm.cli import doctor, down, export, follow, grant, init, run, status, up, use
 from cuda_farm.errors import FarmError
 
 
@@ -23,20 +22,43 @@ class _Commands(click.Group):
         except FarmError as error:
             raise click.ClickException(str(error)) from None
         except Exception as error:
-            from cuda_farm.aws import AWS_ERRORS, explain
-
-            if isinstance(error, AWS_ERRORS):
-                raise click.ClickException(explain(error)) from None
-            if isinstance(error, OSError) and error.filename:
-                raise click.ClickException(f"{error.filename}: {error.strerror}.") from None
+            if message := _explain(error):
+                raise click.ClickException(message) from None
             raise
+
+
+def _explain(error: Exception) -> str | None:
+    from cuda_farm.aws import aws_cause, explain
+
+    if cause := aws_cause(error):
+        return explain(cause)
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    # The deadline client's own errors are written for users, and share no base class.
+    if type(error).__module__.startswith("deadline."):
+        return str(error)
+    return None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="cuda-farm")
 def main() -> None:
-    """A GPU farm in your own AWS account, on AWS Deadline Cloud."""
+    """A GPU farm in your own AWS account, on AWS Deadline Cloud.
+
+    Start with `cuda-farm up`, then `cuda-farm run gpu_test`.
+    """
 
 
-for command in (export, use):
+for command in (
+    doctor.doctor,
+    down.down,
+    export.export,
+    follow.follow,
+    grant.grant,
+    init.init,
+    run.run,
+    status.status,
+    up.up,
+    use.use,
+):
     main.add_command(command)

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from cuda_farm.commands import shell_line
+
 if TYPE_CHECKING:
     from cuda_farm.aws import Account
     from cuda_farm.config import FarmConfig
@@ -27,30 +29,50 @@ class Target:
 
     @functools.cached_property
     def config(self) -> FarmConfig:
-        from cuda_farm.config import load_config
+        from cuda_farm.config import load_config, with_overrides
 
-        return load_config(self.config_path)
+        config = load_config(self.config_path)
+        return with_overrides(config, stack_name=self.stack, region=self.region)
 
     @functools.cached_property
     def account(self) -> Account:
         from cuda_farm.aws import Account
 
-        region = self.region.lower() if self.region else self.config.region
-        return Account(profile=self.profile, chosen_region=region)
+        return Account(profile=self.profile, chosen_region=self.config.region)
+
+    @property
+    def checked_account(self) -> Account:
+        """The account, in a region that has Deadline Cloud."""
+        from cuda_farm.config import check_region
+
+        check_region(self.account.region, config_path=self.config_path)
+        return self.account
 
     @property
     def stack_name(self) -> str:
-        return self.stack or self.config.stack_name
+        return self.config.stack_name
 
     @functools.cached_property
     def deployment(self) -> Deployment:
-        from cuda_farm.config import check_region
         from cuda_farm.deployment import find_deployment
 
-        check_region(self.account.region, config_path=self.config_path)
-        return find_deployment(self.account, self.stack_name)
+        return find_deployment(self.checked_account, self.stack_name)
+
+    def command(self, *words: str) -> str:
+        """A cuda-farm command line about the same farm, for the user to copy."""
+        options = {
+            "--config": self.config_path,
+            "--stack": self.stack,
+            "--region": self.region,
+            "--profile": self.profile,
+        }
+        given = [word for name, value in options.items() if value for word in (name, str(value))]
+        return shell_line(["cuda-farm", *words, *given])
 
 
+verbose_option = click.option(
+    "-v", "--verbose", is_flag=True, help="Show the worker's bookkeeping in the log too."
+)
 config_option = click.option(
     "--config",
     "config_path",

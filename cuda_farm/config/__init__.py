@@ -11,7 +11,7 @@ from cuda_farm.config.fleet import FleetConfig
 from cuda_farm.config.problems import describe_problems
 from cuda_farm.errors import FarmError
 from cuda_farm.regions import REGIONS
-from cuda_farm.yaml_file import read_yaml
+from cuda_farm.yaml_file import YamlFile, read_yaml
 
 __all__ = [
     "DEFAULT_FILE",
@@ -22,6 +22,7 @@ __all__ = [
     "check_region",
     "config_warnings",
     "load_config",
+    "with_overrides",
 ]
 
 DEFAULT_FILE = Path("farm.yaml")
@@ -36,6 +37,18 @@ def load_config(path: str | Path | None = None) -> FarmConfig:
         return FarmConfig.model_validate(file.data, context={"folder": file.path.parent})
     except ValidationError as error:
         raise FarmError(describe_problems(file, error)) from None
+
+
+def with_overrides(config: FarmConfig, *, stack_name: str | None, region: str | None) -> FarmConfig:
+    """Applies what the command line gave, checked as the file's own keys are."""
+    given = {key: value for key, value in (("stack_name", stack_name), ("region", region)) if value}
+    try:
+        checked = FarmConfig.model_validate(given)
+    except ValidationError as error:
+        raise FarmError(
+            describe_problems(YamlFile(Path("The command line"), given), error)
+        ) from None
+    return config.model_copy(update={key: getattr(checked, key) for key in given})
 
 
 def check_region(region: str, *, config_path: str | Path | None = None) -> None:

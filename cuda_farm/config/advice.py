@@ -55,6 +55,8 @@ def _farm_warnings(config: FarmConfig, now: datetime) -> Iterator[str]:
     gpus = sum(fleet.max_workers * fleet.size.gpus for fleet in config.fleets.values())
     if gpus >= MANY_GPUS and not config.budget:
         yield f"budget: none is set, and up to {gpus} GPUs can run at once."
+    if not any(fleet.has_gpus and "cuda" in fleet.queues for fleet in config.fleets.values()):
+        yield "fleets: no GPU fleet serves the cuda queue, so jobs that need a GPU won't run."
     if len(config.fleets) > DEFAULT_FLEET_QUOTA:
         yield (
             f"fleets: {len(config.fleets)} is above the default quota of {DEFAULT_FLEET_QUOTA} a "

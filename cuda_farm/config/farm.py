@@ -26,7 +26,8 @@ DEFAULT_FLEET = "cuda"
 MAX_FLEETS = 20
 MAX_TAGS = 40  # of a resource's 50; CloudFormation and the account may add their own
 
-BUCKET_PATTERN = r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]"
+# S3 also refuses an IP address, and a dot beside a dot or a hyphen.
+BUCKET_PATTERN = r"(?![^/]*(\.[.-]|-\.))(?![0-9.]+$)[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]"
 # A channel goes inside a quoted YAML string, in a list that spaces separate.
 CHANNEL_CHARACTERS = r"A-Za-z0-9_.:/@%+=~-"
 # A job parameter holds 1,024 characters, and the farm's own channel comes first.
@@ -40,6 +41,16 @@ def _without_scheme(address: str) -> str:
     return re.sub(r"(?i)^(s3://|arn:aws:s3:::)", "", address).rstrip("/")
 
 
+def _split_addresses(text: str) -> list[str]:
+    """Only where another address starts, since a key may hold spaces and commas."""
+    return re.split(r"(?i)[,\s]+(?=s3://)", text)
+
+
+def _never_is_none(text: str) -> str | None:
+    return None if text.lower() == "never" else text
+
+
+Days = Annotated[Count, Field(ge=1, le=36_500)]
 BucketName = Annotated[
     str,
     tidied(lambda text: _without_scheme(text).lower()),
@@ -134,7 +145,7 @@ class FarmConfig(Section):
     stack_name: StackName = "CudaFarm"
     region: Annotated[str, one_of(REGIONS, what="a region with Deadline Cloud")] | None = None
     bucket: BucketName | None = None
-    expire_job_files_days: Annotated[Count, Field(ge=1, le=36_500)] | None = None
+    expire_job_files_days: Annotated[Days | None, tidied(_never_is_none)] = None
     conda_channels: Annotated[tuple[Channel, ...], Listed, Unique] = (
         "deadline-cloud",
         "conda-forge",
@@ -143,8 +154,7 @@ class FarmConfig(Section):
         default={DEFAULT_FLEET: {}}, validate_default=True
     )
     budget: BudgetConfig | None = None
-    # A lone address isn't split, since a key may hold spaces.
-    data: Annotated[tuple[S3Path, ...], tidied(lambda text: [text]), Unique] = ()
+    data: Annotated[tuple[S3Path, ...], tidied(_split_addresses), Unique] = ()
     secrets: Annotated[tuple[SecretName, ...], Listed, Unique] = ()
     monitor: MonitorConfig | None = None
     tags: Annotated[dict[TagKey, TagValue], Field(max_length=MAX_TAGS)] = Field(default={})
@@ -153,6 +163,12 @@ class FarmConfig(Section):
     def fleets_differ(self) -> bool:
         """Whether it matters to a job's GPU memory which fleet runs it."""
         return len({fleet.size.gpu_memory_gib for fleet in self.fleets.values()}) > 1
+
+    @property
+    def readable_paths(self) -> list[str]:
+        """The S3 paths that CUDA jobs may read: `data`, and the channels that are in S3."""
+        in_s3 = [_without_scheme(url) for url in self.conda_channels if url.startswith("s3://")]
+        return list(dict.fromkeys([*self.data, *in_s3]))
 
     def fleet_display_name(self, name: str) -> str:
         return self.fleets[name].name or ("CUDA Linux Fleet" if name == DEFAULT_FLEET else name)
@@ -197,16 +213,16 @@ class FarmConfig(Section):
 
     def _check_access(self) -> None:
         build_files = f"{self.bucket}/{BUILD_ATTACHMENTS_PREFIX}/"
-        for path in self.data if self.bucket else ():
+        for path in self.readable_paths if self.bucket else ():
             if build_files.startswith(f"{path}/") or path.startswith(build_files):
                 raise SettingError(
-                    "data",
+                    "data" if path in self.data else "conda_channels",
                     problem=f"s3://{path} would let jobs read the build queue's files. Name the "
                     f"folder that holds the data, such as s3://{self.bucket}/datasets.",
                 )
         # Upper bounds on what each entry adds to the policy.
-        policy_size = sum(4 * len(path) + 180 for path in self.data)
-        policy_size += sum(len(secret) + 70 for secret in self.secrets)
+        policy_size = sum(4 * len(path) + 180 for path in self.readable_paths)
+        policy_size += sum(len(s) + (len(s) + 15 if ":" in s else 70) for s in self.secrets)
         if policy_size > _POLICY_ROOM:
             raise SettingError(
                 "data" if self.data else "secrets",

@@ -133,6 +133,14 @@ class FleetConfig(Section):
     def _driver_suits(self, chip: Chip) -> bool:
         return self.driver == "latest" or not chip.latest_driver_only
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_blank_gpus(cls, data: Any) -> Any:
+        """It may be meant as no GPU, and taking it as omitted would start GPU workers."""
+        if isinstance(data, dict) and data.get("gpus", ...) in (None, ""):
+            raise SettingError("gpus", problem="blank. Name the chips, or write [] for no GPU.")
+        return data
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._check_ranges()

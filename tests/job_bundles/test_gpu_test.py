@@ -32,8 +32,8 @@ def report(folder, nvidia_smi=None):
 
 def test_the_main_job_with_the_unmodified_clients(cloud, user):
     deployed = user.deploy()
-    next_command = re.search(r"NextCommand = (.*)", deployed)[1]
-    user.run(*shlex.split(next_command), input="y\n")
+    submit = re.search(r"SubmitCommand = (.*)", deployed)[1]
+    user.run(*shlex.split(submit), input="y\n")
     job = Farm.of(cloud, "CudaFarm").latest_job()
     assert job.wait() == "SUCCEEDED"
 
@@ -50,7 +50,7 @@ def test_the_main_job_with_the_unmodified_clients(cloud, user):
 
 def test_it_asks_for_a_gpu(cloud, user):
     farm = deploy(cloud, "stack_name: Cpu\nfleets: {cpu: {gpus: []}}")
-    user.run(*shlex.split(farm.outputs["NextCommand"]), "--yes")
+    user.run(*shlex.split(farm.outputs["SubmitCommand"]), "--yes")
     assert farm.latest_job().status == "NOT_COMPATIBLE"
 
 

@@ -1,13 +1,17 @@
 """Starts the parts of the rehearsal cloud, connects them and stops them."""
 
 from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tests.rehearsal.aws import ADMIN, Aws
 from tests.rehearsal.loopback import LoopbackServer
 from tests.rehearsal.model_api import ModelApi
 from tests.rehearsal.processes import QUIET, REGION
+from tests.rehearsal.service.directory import Directory
 from tests.rehearsal.service.farm_api import FarmApi
 from tests.rehearsal.service.job_api import JobApi
+from tests.rehearsal.service.quota_api import QuotaApi
 from tests.rehearsal.service.resource_types import REPLACING_PROPERTIES, ResourceTypes
 from tests.rehearsal.service.scheduler import Scheduler
 from tests.rehearsal.service.state import State, arn
@@ -34,18 +38,28 @@ class Cloud:
                 replacing_properties=REPLACING_PROPERTIES,
             )
             stack.callback(self.aws.close)
-            handlers = [
-                FarmApi(self.state, self.aws),
-                JobApi(self.state, self.scheduler),
-                WorkerApi(self.state, self.scheduler, self.aws),
-            ]
-            self.api = ModelApi(
-                "deadline", handlers, authorize=self._authorize, lock=self.state.lock
-            )
+            self.directory = Directory()
+            handlers = {
+                "deadline": [
+                    FarmApi(self.state, self.aws),
+                    JobApi(self.state, self.scheduler),
+                    WorkerApi(self.state, self.scheduler, self.aws),
+                ],
+                "service-quotas": [QuotaApi(self.state)],
+                "sso-admin": [self.directory],
+                "identitystore": [self.directory],
+            }
+            self.apis = {name: self._api(name, parts) for name, parts in handlers.items()}
+            self.api = self.apis["deadline"]
             types = ResourceTypes(self.api)
-            self._urls = {"deadline": stack.enter_context(LoopbackServer(self.api.respond)).url}
+            self._urls = {
+                name: stack.enter_context(LoopbackServer(api.respond)).url
+                for name, api in self.apis.items()
+            }
+            # Not under TMPDIR, which may hold a space: the agent's credential_process can't.
+            hosts = stack.enter_context(TemporaryDirectory(prefix="cuda-farm-hosts-", dir="/tmp"))
             autoscaler = Autoscaler(
-                self.folder / "hosts",
+                Path(hosts),
                 self.state,
                 self.scheduler,
                 environment=self.environment,
@@ -58,7 +72,8 @@ class Cloud:
 
     def __exit__(self, *exception):
         self._stack.close()
-        if faults := self.api.crashes + self.autoscaler.failed_starts:
+        crashes = [crash for api in self.apis.values() for crash in api.crashes]
+        if faults := crashes + self.autoscaler.failed_starts:
             raise RuntimeError(f"The rehearsal itself failed:\n{faults[0]}")
 
     @property
@@ -78,5 +93,12 @@ class Cloud:
             **config,
         )
 
-    def _authorize(self, access_key, operation, request):
-        self.aws.authorize(access_key, f"deadline:{operation}", arn(request))
+    def _api(self, service, handlers):
+        def authorize(access_key, operation, request):
+            prefix = api.model.signing_name
+            self.aws.authorize(
+                access_key, f"{prefix}:{operation}", arn(request) if prefix == "deadline" else "*"
+            )
+
+        api = ModelApi(service, handlers, authorize=authorize, lock=self.state.lock)
+        return api

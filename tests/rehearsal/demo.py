@@ -50,6 +50,7 @@ def main():
             "deadline job logs --output verbose --limit 500",
             only=r"\] (Read s3:|\||\+|GPU \d|Host:|openjd_fail)",
         )
+        show(user, "cuda-farm run gpu_test")
         show(user, "cdk destroy --force", only="✅")
     print(f"\nThe GPU test passed.\n{notice}")
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from tests.rehearsal.aws import ADMIN
@@ -54,11 +55,29 @@ class Workstation:
             raise AssertionError(f"{command} exited with {process.returncode}:\n{output}")
         return output
 
+    def cuda_farm(self, *arguments, **options):
+        return self.run("cuda-farm", *arguments, **options)
+
     def deploy(self, *arguments, **options):
         return self.run("cdk", "deploy", "--require-approval", "never", *arguments, **options)
 
     def destroy(self, *arguments):
         return self.run("cdk", "destroy", "--force", *arguments)
+
+
+def read_until(process, text):
+    """Returns what a started command printed, up to the line that holds `text`."""
+    timer = threading.Timer(90, process.kill)
+    timer.start()
+    seen = ""
+    try:
+        for line in process.stdout:
+            seen += line
+            if text in line:
+                return seen
+    finally:
+        timer.cancel()
+    raise AssertionError(f"{text!r} never came:\n{seen}")
 
 
 def credential_variables(credentials):

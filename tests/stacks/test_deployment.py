@@ -1,6 +1,7 @@
 """Both templates, through their whole life in the rehearsal cloud."""
 
 import json
+import time
 
 import pytest
 import yaml
@@ -97,6 +98,20 @@ def test_a_budget_stops_both_queues_when_spent_and_when_expired(cloud):
     assert reasons() == ["NO_BUDGET_CONFIGURED"] * 2
     deploy(cloud, "stack_name: Budget", update=True)
     assert reasons() == [None, None]
+
+
+def test_adding_a_budget_spares_running_tasks(cloud, monkeypatch):
+    job = deploy(cloud, "stack_name: Late").submit(step("Long", "echo started; sleep 8"))
+    job.wait_for_line("started")
+    call = cloud.api.call
+
+    def slow_to_create_budgets(operation, request):
+        time.sleep(2 if operation == "CreateBudget" else 0)
+        return call(operation, request)
+
+    monkeypatch.setattr(cloud.api, "call", slow_to_create_budgets)
+    deploy(cloud, "stack_name: Late\nbudget: 100", update=True)
+    assert job.wait() == "SUCCEEDED"
 
 
 def test_the_console_template_has_the_samples_parameters_grouped_and_constrained():

@@ -129,6 +129,11 @@ def test_fleets_that_differ_declare_their_gpu_memory_or_that_they_have_no_gpu():
     assert declared(synthesize("fleets: {a: {}, b: {market: spot}}"), "b") is None
 
 
+def test_a_fleet_that_promises_gpu_memory_takes_no_fraction_of_a_gpu():
+    capabilities = ec2(synthesize("fleets: {a: {gpu_memory_gib: 24}}"), "a")["InstanceCapabilities"]
+    assert "g6f.2xlarge" in capabilities["ExcludedInstanceTypes"]
+
+
 def test_fleet_options_reach_the_template():
     template = synthesize(EVERYTHING)
     assert ec2(template, "CUDA Linux Fleet")["AutoScalingConfiguration"] == {
@@ -169,5 +174,5 @@ def test_every_id_is_an_output():
         *("FarmId", "CudaQueueId", "BuildQueueId", "CondaEnvironmentId"),
         *("FleetIdCuda", "FleetIdBig", "FleetIdEight", "FleetIdSmall", "FleetIdCpu"),
         *("CudaBudgetId", "BuildBudgetId", "MonitorId", "MonitorUrl"),
-        *("BucketName", "CondaChannel", "NextCommand", "UseCommand"),
+        *("BucketName", "CondaChannel", "NextCommand", "SubmitCommand", "UseCommand"),
     }

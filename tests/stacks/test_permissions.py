@@ -21,7 +21,11 @@ KEYS = {
 
 @pytest.fixture(scope="module")
 def farm(cloud):
-    return deploy(cloud, "data: [s3://datasets/scans]\nsecrets: [wandb]")
+    return deploy(
+        cloud,
+        "data: [s3://datasets/scans]\nconda_channels: [s3://datasets/channel]\n"
+        "secrets: [wandb, 'arn:aws:secretsmanager:us-west-2:000000000000:secret:hub']",
+    )
 
 
 def allowed(call, **request):
@@ -58,7 +62,7 @@ def test_a_job_on_the_cuda_queue_is_denied_a_write_to_the_channel(cloud, farm):
         "Bucket=os.environ['DEADLINE_JA_S3_BUCKET'], Key='Conda/Default/noarch/new.conda')"
     )
     publish = step("Publish", "", action={"command": sys.executable, "args": ["-c", program]})
-    job = farm.submit(publish)
+    job = farm.submit(publish, parameters={"CondaChannels": {"string": "deadline-cloud"}})
     assert job.wait() == "FAILED"
     assert any("AccessDenied" in line and "PutObject" in line for line in job.log())
     assert farm.submit(publish, queue="Build").wait() == "SUCCEEDED"
@@ -69,10 +73,11 @@ def test_jobs_read_the_listed_data_and_nothing_beside_it(cloud, farm):
     admin.create_bucket(
         Bucket="datasets", CreateBucketConfiguration={"LocationConstraint": "us-west-2"}
     )
-    for key in ("scans/a", "scans-private/a"):
+    for key in ("scans/a", "scans-private/a", "channel/a"):
         admin.put_object(Bucket="datasets", Key=key)
     s3 = farm.as_queue("Cuda", "s3")
     assert allowed(s3.get_object, Bucket="datasets", Key="scans/a")
+    assert allowed(s3.get_object, Bucket="datasets", Key="channel/a")
     assert allowed(s3.list_objects_v2, Bucket="datasets", Prefix="scans/")
     assert not allowed(s3.get_object, Bucket="datasets", Key="scans-private/a")
     assert not allowed(s3.list_objects_v2, Bucket="datasets", Prefix="scans")
@@ -81,10 +86,11 @@ def test_jobs_read_the_listed_data_and_nothing_beside_it(cloud, farm):
 
 
 def test_jobs_read_the_listed_secrets_only(cloud, farm):
-    for name in ("wandb", "wandb-admin"):
+    for name in ("wandb", "wandb-admin", "hub"):
         cloud.client("secretsmanager").create_secret(Name=name, SecretString="x")
     read = farm.as_queue("Cuda", "secretsmanager").get_secret_value
     assert allowed(read, SecretId="wandb")
+    assert allowed(read, SecretId="hub")
     assert not allowed(read, SecretId="wandb-admin")
     assert not allowed(farm.as_queue("Build", "secretsmanager").get_secret_value, SecretId="wandb")
 

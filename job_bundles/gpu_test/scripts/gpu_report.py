@@ -77,9 +77,11 @@ def check_readings(gpu: Gpu) -> None:
 def describe_host() -> str:
     has_affinity = hasattr(os, "sched_getaffinity")
     vcpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count()
-    ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    ram = "unknown"
+    if sys.platform != "win32":  # where `run --local` may bring this
+        ram = f"{os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE') / GIB:.1f} GiB"
     free_disk = shutil.disk_usage(Path.cwd()).free
-    return f"Host: {vcpus} vCPUs, {ram / GIB:.1f} GiB RAM, {free_disk / GIB:.1f} GiB free disk"
+    return f"Host: {vcpus} vCPUs, {ram} RAM, {free_disk / GIB:.1f} GiB free disk"
 
 
 def report_gpus() -> int:

@@ -10,7 +10,9 @@ def test_the_committed_template_is_current(laptop):
 
 
 def test_the_configuration_gives_the_defaults_and_warnings(laptop):
-    (laptop.home / "été.yaml").write_text("name: Été\nfleets: {x: {min_workers: 1}}")
+    (laptop.home / "été.yaml").write_text(
+        "name: Été\nfleets: {cpu: {gpus: []}, x: {min_workers: 1}}"
+    )
     output = laptop.run(
         "cuda-farm", "export", "-o", "t.yaml", "--config", "été.yaml", cwd=laptop.home
     )

@@ -42,8 +42,9 @@ def test_use_follows_the_file_to_a_second_farm_and_records_the_profile(cloud, fa
     ("arguments", "env", "message"),
     [
         (["--stack", "Absent"], {}, "There is no stack named Absent in us-west-2."),
-        (["--region", "eu-west-1"], {}, "There is no stack named CudaFarm in eu-west-1."),
+        (["--region", "eu-west-1"], {}, "CudaFarm in eu-west-1. There is one in us-west-2"),
         ([], {"AWS_REGION": "us-west-1"}, "region = us-west-1, which has no Deadline Cloud"),
+        (["--region", "us-west-1"], {}, "The command line: region = us-west-1: not a region"),
         (["--profile", "absent"], {}, "The config profile (absent) could not be found."),
         ([], NO_KEYS, "No AWS credentials were found."),
         ([], {"AWS_ACCESS_KEY_ID": "AKIAUNKNOWN"}, "AWS doesn't recognize your credentials."),

@@ -43,6 +43,8 @@ def test_every_key_is_documented(section):
         ("conda_channels: a b, c", "conda_channels: [a, b, c]"),
         ("data: s3://abc/my scans/*", "data: [abc/my scans]"),
         ("bucket:\nfleets:\n  cuda:\n", ""),
+        ("data: s3://abc/x, s3://def/y", "data: [abc/x, def/y]"),
+        ("expire_job_files_days: Never", ""),
         ("budget: $200", "budget: {usd: 2e2}"),
         ("budget: {usd: 5, until: 31 March 2027}", "budget: {usd: 5, until: 2027-03-31}"),
         ("budget: {usd: 5, from: 2027/1/5}", "budget: {usd: 5, from: 2027-01-05T01:00+01:00}"),
@@ -89,6 +91,7 @@ def test_a_host_script_is_found_beside_the_file_and_gets_unix_line_ends(tmp_path
         ("fleets: {a, b, c, d, e, f}", "fleets: 6 is above the default quota"),
         ("budget: {usd: 9, until: 2026-12-31}", "budget.until = 2026-12-31: it has ended"),
         ("budget: {usd: 9, from: 2027-02-01}", "budget.from = 2027-02-01: no job will run"),
+        ("fleets: {a: {gpus: []}}", "fleets: no GPU fleet serves the cuda queue"),
         ("region: ap-southeast-1", "fleets.cuda.gpus = [a10g, l4]: EC2 lists none"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 from botocore.exceptions import ClientError
 from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
 
-from tests.farms import apply_template, deploy, failures, step
+from tests.farms import apply_template, deploy, failures, step, tasks
 from tests.rehearsal.service.resource_types import REPLACING_PROPERTIES
 from tests.templates import synthesize
 
@@ -45,12 +45,11 @@ def test_calls_need_iam_permission(cloud, farm):
 
 
 def test_listings_are_paged(cloud, farm):
-    space = {"taskParameterDefinitions": [{"name": "N", "type": "INT", "range": "1-250"}]}
-    job = farm.submit(step("Many", "true", parameterSpace=space))
+    job = farm.submit(step("Many", "true", parameterSpace=tasks(250)))
     step_id = job.listing("list_steps", "steps")[0]["stepId"]
     assert len(cloud.client("deadline").list_tasks(**job.ids, stepId=step_id)["tasks"]) == 100
-    tasks = job.listing("list_tasks", "tasks", stepId=step_id)
-    assert [int(task["parameters"]["N"]["int"]) for task in tasks] == list(range(1, 251))
+    listed = job.listing("list_tasks", "tasks", stepId=step_id)
+    assert [int(task["parameters"]["N"]["int"]) for task in listed] == list(range(1, 251))
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,18 @@
 """Dependencies, retries, cancellation and interruption, with the real worker agent."""
 
-import json
-
 import pytest
 
-from tests.farms import deploy, job_template, step
+from tests.farms import (
+    GRACEFUL,
+    SAVES_ON_SIGTERM,
+    after,
+    deploy,
+    path_parameter,
+    step,
+    tasks,
+    write_bundle,
+)
 from tests.rehearsal.processes import wait_for
-
-GRACEFUL = {"cancelation": {"mode": "NOTIFY_THEN_TERMINATE", "notifyPeriodInSeconds": 20}}
-SAVES_ON_SIGTERM = "trap 'echo saved; kill $!; exit 1' TERM; echo started; sleep 600 & wait"
 
 
 @pytest.fixture(scope="module")
@@ -16,23 +20,18 @@ def farm(cloud):
     return deploy(cloud)
 
 
-def after(*names):
-    return [{"dependsOn": name} for name in names]
-
-
 def test_a_step_gets_the_outputs_of_its_direct_dependencies_only(farm, user):
     def writes(name, **fields):
-        script = f'mkdir -p "$0"; cd "$0"; seen=$(ls); echo $seen > {name}'
-        return step(name, "", action={"args": ["-c", script, "{{Param.Out}}"]}, **fields)
+        script = f'mkdir -p "$1"; cd "$1"; seen=$(ls); echo $seen > {name}'
+        return step(name, script, "{{Param.Out}}", **fields)
 
-    out = {"name": "Out", "type": "PATH", "objectType": "DIRECTORY", "dataFlow": "OUT"}
-    template = job_template(
+    write_bundle(
+        user.project,
         writes("c", dependencies=after("b")),
         writes("b", dependencies=after("a")),
         writes("a"),
-        parameterDefinitions=[out | {"default": "out"}],
+        parameters=[path_parameter("Out", "OUT", default="out")],
     )
-    (user.project / "template.json").write_text(json.dumps(template))
     user.run("cuda-farm", "use")
     user.run("deadline", "bundle", "submit", ".", "--yes")
     assert farm.latest_job().wait() == "SUCCEEDED"
@@ -50,8 +49,7 @@ def test_a_task_is_retried_and_then_cancels_what_depends_on_it(farm):
 
 
 def test_too_many_failed_tasks_end_the_job(farm):
-    space = {"taskParameterDefinitions": [{"name": "N", "type": "INT", "range": "1-9"}]}
-    fails_from_two = step("Many", "test {{Task.Param.N}} = 1", parameterSpace=space)
+    fails_from_two = step("Many", "test {{Task.Param.N}} = 1", parameterSpace=tasks(9))
     job = farm.submit(fails_from_two, maxFailedTasksCount=2)
     assert job.wait() == "FAILED"
     assert job.attempts == ["SUCCEEDED", "FAILED", "FAILED"]

@@ -53,6 +53,12 @@ class FarmApi:
     def delete_farm(self, request):
         self._delete("farm", request, blocked_by=("queue", "fleet", "budget"))
 
+    def associate_member_to_farm(self, request):
+        self.state.get("farm", request).setdefault("members", {})[request["principalId"]] = request
+
+    def list_farm_members(self, request):
+        return {"members": list(self.state.get("farm", request).get("members", {}).values())}
+
     def create_queue(self, request):
         self.state.get("farm", request)
         self._check_role(request)

@@ -1,0 +1,1 @@
+"""Submits, follows and downloads jobs, and runs them on this machine."""

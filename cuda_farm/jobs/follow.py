@@ -1,0 +1,198 @@
+"""Follows a job on the farm until it ends."""
+
+import time
+from collections import Counter
+from datetime import UTC, datetime
+
+from botocore.exceptions import ClientError
+
+from cuda_farm.aws import is_denied, paged
+from cuda_farm.jobs.display import Display, StepProgress
+from cuda_farm.jobs.queue import Queue, Record, has_ended, job_status
+from cuda_farm.jobs.remote_session import RemoteSession
+from cuda_farm.jobs.result import Interval, JobResult, Phases, failure_reason
+from cuda_farm.jobs.session_log import SessionLog
+from cuda_farm.jobs.waiting import why_blocked, why_waiting
+
+STATE_SECONDS = 2
+WAITING_REASON_SECONDS = 8
+# A large job is asked about less often, to stay well within the API's rate limits.
+SECONDS_PER_CALL = 0.2
+# How long after the last task to wait for environments to exit.
+WIND_UP_SECONDS = 60
+
+
+class Follower:
+    """Call `poll` until it is done. A `poll` that raises may simply be called again."""
+
+    def __init__(self, queue: Queue, job_id: str, display: Display, *, verbose: bool) -> None:
+        self.job: Record = {}
+        self._queue, self._display, self._verbose = queue, display, verbose
+        self._ids = queue.ids | {"jobId": job_id}
+        self._steps: dict[str, Record] = {}
+        self._sessions: dict[str, RemoteSession] = {}
+        self._announced: set[str] = set()
+        self._refresh_at = self._explain_at = 0.0
+        self._ended_at: float | None = None
+        self._waiting_reason = ""
+
+    @property
+    def is_done(self) -> bool:
+        if self._ended_at is None:
+            return False
+        overdue = time.monotonic() > self._ended_at + WIND_UP_SECONDS
+        return all(s.finished or (overdue and not s.has_ended) for s in self._sessions.values())
+
+    def poll(self) -> bool:
+        """Shows what is new. Returns whether more of the log is already waiting."""
+        refreshed = time.monotonic() >= self._refresh_at
+        if refreshed:
+            self._refresh()
+        behind = False
+        for session in self._sessions.values():
+            if session.finished:
+                continue
+            if session.read_log():
+                behind = True
+                if session.has_ended:  # finish an earlier attempt before showing its retry
+                    break
+            else:
+                self._announce_setbacks(session)
+        if not behind:
+            self._display.steps(self._progress())
+        self._display.activity(self._activity())
+        return behind
+
+    def cancel(self) -> None:
+        self._queue.client.update_job(**self._ids, targetTaskRunStatus="CANCELED")
+
+    def _refresh(self) -> None:
+        client = self._queue.client
+        job = client.get_job(**self._ids)
+        if "taskRunStatus" in job:  # else it is still being created, or that failed
+            self._steps = {s["stepId"]: s for s in paged(client, "list_steps", **self._ids)}
+            for summary in sorted(
+                paged(client, "list_sessions", **self._ids), key=lambda s: s["startedAt"]
+            ):
+                self._session(summary).refresh(summary)
+        # Last, so that a job never counts as ended while its final session is unknown.
+        self.job = job
+        self._ended_at = (self._ended_at or time.monotonic()) if has_ended(job) else None
+        calls = sum(2 + len(s.actions) // 100 for s in self._sessions.values() if not s.has_ended)
+        calls += len(self._sessions) // 100
+        self._refresh_at = time.monotonic() + max(STATE_SECONDS, calls * SECONDS_PER_CALL)
+
+    def _session(self, summary: Record) -> RemoteSession:
+        session_id = summary["sessionId"]
+        if session_id not in self._sessions:
+            source = f"session {len(self._sessions) + 1} on {summary['workerId'][:15]}"
+            log = SessionLog(self._display, source=source, verbose=self._verbose)
+            self._sessions[session_id] = RemoteSession(
+                self._queue, self._ids["jobId"], session_id, log
+            )
+        return self._sessions[session_id]
+
+    def _actions(self) -> list[tuple[RemoteSession, Record]]:
+        return [(session, a) for session in self._sessions.values() for a in session.actions]
+
+    def _progress(self) -> list[StepProgress]:
+        percent: Counter[str] = Counter()
+        for _, action in self._actions():
+            if action["status"] == "RUNNING" and (run := action["definition"].get("taskRun")):
+                percent[run["stepId"]] += action.get("progressPercent", 0)
+        return [
+            StepProgress(
+                name=step["name"],
+                status=step["taskRunStatus"],
+                done=step["taskRunStatusCounts"].get("SUCCEEDED", 0),
+                total=sum(step["taskRunStatusCounts"].values()),
+                under_way=percent[step_id] / 100,
+            )
+            for step_id, step in self._steps.items()
+        ]
+
+    def _activity(self) -> str | None:
+        status = job_status(self.job)
+        if status == "SUSPENDED":
+            return "Waiting: the job is suspended. `deadline job requeue-tasks` resumes it."
+        if status in ("ASSIGNED", "SCHEDULED", "STARTING"):
+            return "A worker has the job, and is fetching its inputs and packages."
+        ready = next((s for s in self._steps.values() if s["taskRunStatus"] == "READY"), None)
+        if status != "READY" or ready is None:
+            self._explain_at = 0
+            return None
+        if any(not session.has_ended for session in self._sessions.values()):
+            return None  # the job's own worker is finishing one session before the next
+        if time.monotonic() >= self._explain_at:
+            self._waiting_reason = self._explain(ready)
+            self._explain_at = time.monotonic() + WAITING_REASON_SECONDS
+        return self._waiting_reason
+
+    def _explain(self, step: Record) -> str:
+        try:
+            return why_waiting(self._queue, self._ids["jobId"], step)
+        except ClientError as error:
+            if not is_denied(error):
+                raise
+            return (
+                f"The step {step['name']} has no worker. To see why needs {error.operation_name}."
+            )
+
+    def _announce_setbacks(self, session: RemoteSession) -> None:
+        for action in session.actions:
+            outcome = {"FAILED": "failed", "INTERRUPTED": "was interrupted"}.get(action["status"])
+            if outcome and action["sessionActionId"] not in self._announced:
+                self._announced.add(action["sessionActionId"])
+                self._display.say(f"{self._name(action)} {outcome}.", style="yellow")
+
+    def _name(self, action: Record) -> str:
+        [(kind, details)] = action["definition"].items()
+        if kind == "taskRun":
+            return f"A task of {self._steps[details['stepId']]['name']}"
+        if "environmentId" in details:
+            return f"The environment {details['environmentId'].rpartition(':')[2]}"
+        return "Fetching the inputs"
+
+    def result(self) -> JobResult:
+        status = job_status(self.job)
+        intervals: dict[bool, list[Interval]] = {True: [], False: []}
+        for _, action in self._actions():
+            if "startedAt" in action and "endedAt" in action:
+                is_work = "taskRun" in action["definition"]
+                intervals[is_work].append((action["startedAt"], action["endedAt"]))
+        ends = [end for spans in intervals.values() for _, end in spans]
+        end = max([self.job.get("endedAt") or datetime.now(UTC), *ends])
+        phases = Phases.of(
+            (self.job["createdAt"], end), environment=intervals[False], work=intervals[True]
+        )
+        reason, last_lines = ("", []) if status == "SUCCEEDED" else self._failure(status)
+        return JobResult(status=status, phases=phases, reason=reason, last_lines=last_lines)
+
+    def _failure(self, status: str) -> tuple[str, list[str]]:
+        if status == "NOT_COMPATIBLE":
+            unfit = (s for s in self._steps.values() if s["taskRunStatus"] == status)
+            return "\n".join(map(self._explain, unfit)), []
+        if status == "CANCELED":
+            blocked = why_blocked(self._queue.describe())
+            return f"Cancelled, since {blocked}" if blocked else "", []
+        failed_steps = {k for k, s in self._steps.items() if s["taskRunStatusCounts"].get("FAILED")}
+        setbacks = [
+            (session, action)
+            for session, action in self._actions()
+            if action["status"] in ("FAILED", "INTERRUPTED")
+            and "envExit" not in action["definition"]
+            # A task of another step may have failed once and then succeeded.
+            and action["definition"].get("taskRun", {}).get("stepId") in (None, *failed_steps)
+        ]
+        if not setbacks:
+            return f"The job failed. The service says: {self.job['lifecycleStatusMessage']}", []
+        session, action = setbacks[-1]
+        details = self._queue.client.get_session_action(
+            **self._ids, sessionActionId=action["sessionActionId"]
+        )
+        message = details.get("progressMessage")
+        if action["status"] == "INTERRUPTED":
+            message = "its worker was interrupted, and it had no retries left."
+        exit_code = details.get("processExitCode")
+        reason = failure_reason(self._name(action), exit_code=exit_code, message=message)
+        return reason, list(session.log.tail)

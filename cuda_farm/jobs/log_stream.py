@@ -1,0 +1,50 @@
+"""Reads a CloudWatch log stream once through, as it grows."""
+
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from cuda_farm.aws import error_code
+
+PAGE_LINES = 2000
+
+
+class LogStream:
+    """Its position moves only when a page has arrived, so a failed call loses nothing."""
+
+    def __init__(self, client: Any, *, group: str, name: str) -> None:
+        self._client = client
+        self._names = {"logGroupName": group, "logStreamName": name}
+        self._token: str | None = None
+        # A second record of the position, for when the token has expired.
+        self._timestamp = 0
+        self._seen_at_timestamp = 0
+        self._start: dict[str, int] = {}
+        self._to_skip = 0
+
+    def read_page(self) -> list[str] | None:
+        """The next lines, or None at the stream's present end. An empty page isn't the end."""
+        token = {"nextToken": self._token} if self._token else {}
+        try:
+            page = self._client.get_log_events(
+                **self._names, **self._start, **token, startFromHead=True, limit=PAGE_LINES
+            )
+        except ClientError as error:
+            if error_code(error) == "ResourceNotFoundException":  # not created yet
+                return None
+            if error_code(error) != "InvalidParameterException" or not self._token:
+                raise
+            # Tokens last 24 hours, and a laptop may sleep for longer.
+            self._token, self._start = None, {"startTime": self._timestamp}
+            self._to_skip = self._seen_at_timestamp
+            return []
+
+        events = page["events"][self._to_skip :]
+        self._to_skip = max(0, self._to_skip - len(page["events"]))
+        for event in events:
+            same = event["timestamp"] == self._timestamp
+            self._timestamp = event["timestamp"]
+            self._seen_at_timestamp = self._seen_at_timestamp + 1 if same else 1
+        at_end = page["nextForwardToken"] == self._token and not events
+        self._token = page["nextForwardToken"]
+        return None if at_end else [event["message"] for event in events]

@@ -1,0 +1,77 @@
+"""A queue of a deployed farm, and the calls that are made about it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import boto3
+from deadline.client import api
+
+from cuda_farm.aws import CLIENT_CONFIG, paged
+from cuda_farm.client_settings import settings_for
+from cuda_farm.deployment import Deployment
+from cuda_farm.jobs.fleets import Fleet
+
+Record = dict[str, Any]
+
+# A task in one of these will still run, or is running.
+LIVE = ("READY", "ASSIGNED", "SCHEDULED", "STARTING", "RUNNING", "INTERRUPTING")
+
+
+class Queue:
+    def __init__(self, deployment: Deployment, name: str = "cuda") -> None:
+        self.deployment, self.name = deployment, name
+        self.ids = {"farmId": deployment.farm_id, "queueId": deployment.queue_ids[name]}
+        self.client = deployment.account.client("deadline")
+        self.settings = settings_for(deployment, queue=name)
+
+    def describe(self) -> Record:
+        return dict(self.client.get_queue(**self.ids))
+
+    def parameters(self) -> list[Record]:
+        """Those that the queue's environments add to every job."""
+        found = api.get_queue_parameter_definitions(
+            farmId=self.ids["farmId"], queueId=self.ids["queueId"], config=self.settings
+        )
+        return [dict(item) for item in found]
+
+    def fleets(self) -> list[Fleet]:
+        links = paged(self.client, "list_queue_fleet_associations", **self.ids)
+        return [
+            Fleet.of(self.client.get_fleet(farmId=self.ids["farmId"], fleetId=link["fleetId"]))
+            for link in links
+            if link["status"] == "ACTIVE"
+        ]
+
+    def jobs(self) -> Iterator[Record]:
+        return (job | {"queue": self.name} for job in paged(self.client, "list_jobs", **self.ids))
+
+    @cached_property
+    def role_session(self) -> boto3.Session:
+        """The queue's role, which reads its jobs' files and logs. It renews itself."""
+        return api.get_queue_user_boto3_session(
+            deadline=self.client,
+            config=self.settings,
+            farm_id=self.ids["farmId"],
+            queue_id=self.ids["queueId"],
+        )
+
+    @cached_property
+    def logs(self) -> Any:
+        return self.role_session.client("logs", config=CLIENT_CONFIG)
+
+
+def queues_of(deployment: Deployment) -> list[Queue]:
+    return [Queue(deployment, name) for name in deployment.queue_ids]
+
+
+def job_status(job: Record) -> str:
+    """A job that is being created, or failed to be, has no task status."""
+    failed = job["lifecycleStatus"] in ("CREATE_FAILED", "UPLOAD_FAILED")
+    return "FAILED" if failed else str(job.get("taskRunStatus", "PENDING"))
+
+
+def has_ended(job: Record) -> bool:
+    counts = job.get("taskRunStatusCounts", {})
+    final = job_status(job) in ("SUCCEEDED", "FAILED", "CANCELED", "NOT_COMPATIBLE")
+    return final and not any(counts.get(status) for status in LIVE)

@@ -1,0 +1,56 @@
+"""One session of a job on the farm: its actions and its log."""
+
+import time
+from datetime import UTC, datetime
+
+from cuda_farm.aws import paged
+from cuda_farm.jobs.log_stream import LogStream
+from cuda_farm.jobs.queue import Queue, Record
+from cuda_farm.jobs.session_log import SessionLog
+
+# A worker sends its last lines after the session has ended, and a lost worker never does.
+LATE_LINES_SECONDS = 30
+# So that one talkative task doesn't hold up the others.
+MAX_PAGES_A_TURN = 10
+
+
+class RemoteSession:
+    def __init__(self, queue: Queue, job_id: str, session_id: str, log: SessionLog) -> None:
+        self._queue, self.log = queue, log
+        self.ids = queue.ids | {"jobId": job_id, "sessionId": session_id}
+        self.actions: list[Record] = []
+        self.finished = False
+        self._stream: LogStream | None = None
+        self._give_up_at: float | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._give_up_at is not None
+
+    def refresh(self, summary: Record) -> None:
+        client = self._queue.client
+        if self.has_ended:
+            return
+        if self._stream is None:
+            options = client.get_session(**self.ids)["log"].get("options", {})
+            if "logStreamName" in options:
+                self._stream = LogStream(
+                    self._queue.logs, group=options["logGroupName"], name=options["logStreamName"]
+                )
+        actions = paged(client, "list_session_actions", **self.ids)
+        # An action's ID ends with its place in the session.
+        self.actions = sorted(actions, key=lambda a: int(a["sessionActionId"].rpartition("-")[2]))
+        if "endedAt" in summary:
+            age = max(0, (datetime.now(UTC) - summary["endedAt"]).total_seconds())
+            self._give_up_at = time.monotonic() + LATE_LINES_SECONDS - age
+
+    def read_log(self) -> bool:
+        """Shows what is new. Returns whether more is already waiting."""
+        is_last_turn = self.log.is_complete or time.monotonic() > (self._give_up_at or float("inf"))
+        for _ in range(MAX_PAGES_A_TURN):
+            lines = self._stream.read_page() if self._stream else None
+            if lines is None:
+                self.finished = self.has_ended and is_last_turn
+                return False
+            self.log.show(lines)
+        return True

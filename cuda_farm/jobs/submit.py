@@ -1,0 +1,57 @@
+"""Submits a bundle through the deadline client."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import yaml
+from deadline.client import api
+
+from cuda_farm.jobs.bundle import Bundle
+from cuda_farm.jobs.display import Display
+from cuda_farm.jobs.placement import Placement
+from cuda_farm.jobs.queue import Queue, Record
+
+
+def submit(
+    queue: Queue,
+    bundle: Bundle,
+    *,
+    values: dict[str, Any],
+    queue_parameters: list[Record],
+    placements: dict[str, Placement],
+    display: Display,
+    confirm: Callable[[str], bool],
+) -> str:
+    """`confirm` is asked before files that the user didn't name are uploaded, or hooks are run."""
+
+    def place(params: dict[str, Any], **_: object) -> None:
+        is_json = params["templateType"] == "JSON"
+        template = (json.loads if is_json else yaml.safe_load)(params["template"])
+        for step in template["steps"]:
+            if placement := placements.get(step["name"]):
+                placement.apply(step)
+        params.update(template=json.dumps(template, default=str), templateType="JSON")
+
+    def ask(question: str, looks_safe: bool) -> bool:
+        return (looks_safe and not question.endswith("hooks?")) or confirm(question)
+
+    # The client submits only what is on disk. Editing its request leaves the bundle untouched.
+    events = api.get_boto3_client("deadline", config=queue.settings).meta.events
+    events.register("provide-client-params.deadline.CreateJob", place)
+    try:
+        job_id = api.create_job_from_job_bundle(
+            str(bundle.folder),
+            [{"name": name, "value": value} for name, value in values.items()],
+            queue_parameter_definitions=queue_parameters,  # type: ignore[arg-type]
+            config=queue.settings,
+            require_paths_exist=True,
+            submitter_name="cuda-farm",
+            print_function_callback=lambda message: None,
+            interactive_confirmation_callback=ask,
+            hashing_progress_callback=display.transfer("Reading inputs"),
+            upload_progress_callback=display.transfer("Uploading"),
+        )
+    finally:
+        events.unregister("provide-client-params.deadline.CreateJob", place)
+    return str(job_id)

@@ -1,0 +1,64 @@
+"""Deletes a farm's stack, and finds what outlives it."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from cuda_farm.aws import Account, is_denied, paged
+from cuda_farm.deployment import describe_stack, stack_outputs
+from cuda_farm.errors import FarmError
+from cuda_farm.stack_events import explain_failure, latest_event_id
+
+POLL_SECONDS = 3
+
+
+def created_bucket(account: Account, stack: dict[str, Any]) -> str | None:
+    """From the resources, since a stack that failed has no outputs but does keep its bucket."""
+    client = account.client("cloudformation")
+    for resource in paged(client, "list_stack_resources", StackName=stack["StackId"]):
+        if resource["ResourceType"] == "AWS::S3::Bucket" and resource.get("PhysicalResourceId"):
+            return str(resource["PhysicalResourceId"])
+    return None
+
+
+def delete_stack(account: Account, stack_id: str) -> None:
+    """What `cdk destroy` does, but it also works on a console stack, and needs no Node."""
+    earlier = latest_event_id(account, stack_id)
+    account.client("cloudformation").delete_stack(StackName=stack_id)
+    while True:
+        time.sleep(POLL_SECONDS)
+        stack = describe_stack(account, stack_id)
+        if stack is None:
+            return
+        if stack["StackStatus"] != "DELETE_IN_PROGRESS":
+            why = explain_failure(account, stack_id, after_event=earlier)
+            why = why or stack.get("StackStatusReason", stack["StackStatus"])
+            raise FarmError(f"The stack wasn't fully deleted. {why}")
+
+
+def what_remains(
+    account: Account, stack: dict[str, Any], *, bucket: str | None
+) -> Iterator[tuple[str, list[str] | None]]:
+    """Each thing that is left, and the `aws` arguments that would delete it."""
+    outputs = stack_outputs(stack)
+    if bucket:
+        text = f"The bucket {bucket}, with your job files, checkpoints and packages"
+        yield text, ["s3", "rb", "--force", f"s3://{bucket}"]
+    elif "BucketName" in outputs:
+        folders = "DeadlineCloud/, DeadlineCloudPkgBld/ and Conda/"
+        yield f"The folders {folders} in your bucket {outputs['BucketName']}", None
+    if "FarmId" not in outputs:
+        return
+    prefix = f"/aws/deadline/{outputs['FarmId']}/"
+    try:
+        for group in paged(
+            account.client("logs"), "describe_log_groups", logGroupNamePrefix=prefix
+        ):
+            name = group["logGroupName"]
+            yield f"The log group {name}", ["logs", "delete-log-group", "--log-group-name", name]
+    except ClientError as error:
+        if not is_denied(error):
+            raise
+        yield f"The log groups under {prefix}, which you may not list", None

@@ -1,0 +1,161 @@
+"""Following a job: waiting, faults, interruptions and reattaching."""
+
+import os
+import pty
+import re
+import signal
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from tests.farms import (
+    GRACEFUL,
+    SAVES_ON_SIGTERM,
+    deploy,
+    path_parameter,
+    step,
+    tasks,
+    write_bundle,
+)
+from tests.rehearsal.flaky import FlakyDoor
+from tests.rehearsal.model_api import DROP
+from tests.rehearsal.workstation import Workstation, read_until
+
+
+@pytest.fixture(scope="module")
+def farm(cloud):
+    cloud.api.page_size = 2
+    return deploy(cloud, "fleets: {cuda: {max_workers: 2}}")
+
+
+def numbered(output, word):
+    return [int(number) for number in re.findall(rf"(?m)^{word} (\d+)$", output)]
+
+
+def test_no_line_is_lost_or_repeated_through_throttling_and_dropped_connections(cloud, farm, user):
+    script = (
+        'for i in $(seq 0 7); do seq -f "task$1 %.0f" $((i*1000+1)) $((i*1000+1000)); sleep 1; done'
+    )
+    job = farm.submit(step("Talk", script, "{{Task.Param.N}}", parameterSpace=tasks(2)))
+    with FlakyDoor(cloud.aws) as door:
+        # Three in a row outlast botocore's own retries.
+        door.faults += [None, None, *[DROP] * 3, None, *["ThrottlingException"] * 3]
+        cloud.api.fail_next("ListSteps", *["ThrottlingException"] * 3)
+        cloud.api.fail_next("GetSession", *[DROP] * 3)
+        output = user.cuda_farm("follow", env={"AWS_ENDPOINT_URL_CLOUDWATCH_LOGS": door.url})
+        assert not door.faults
+    assert numbered(output, "task1") == numbered(output, "task2") == list(range(1, 8001))
+    assert "AWS is busy or out of reach" in output
+    assert len({session["workerId"] for session in job.sessions}) == 2
+
+
+def test_a_spot_interruption_shows_both_workers_in_order(farm, user, tmp_path):
+    script = f"mkdir {tmp_path}/once 2>&- || {{ echo resumed; exit; }}; {SAVES_ON_SIGTERM}"
+    job = farm.submit(step("Train", script, action=GRACEFUL), maxRetriesPerTask=1)
+    with user.start("cuda-farm", "follow") as process:
+        output = read_until(process, "[Train] 0%, running")
+        job.wait_for_line("started")
+        job.host.give_spot_notice()
+        output += process.stdout.read()
+    assert process.returncode == 0
+    story = ["started", "saved", "A task of Train was interrupted.", "resumed"]
+    assert sorted(line for line in output.splitlines() if line in story) == sorted(story)
+    assert [line for line in user.cuda_farm("follow").splitlines() if line in story] == story
+
+
+@pytest.mark.parametrize(("answer", "code"), [("", 130), ("d\n", 130), ("huh\nCancel\n", 1)])
+def test_ctrl_c_asks_whether_to_detach_or_cancel(cloud, farm, user, answer, code):
+    job = farm.submit(step("Long", SAVES_ON_SIGTERM, action=GRACEFUL))
+    with user.start("cuda-farm", "follow", stdin=subprocess.PIPE) as process:
+        read_until(process, "started")
+        process.send_signal(signal.SIGINT)
+        output, _ = process.communicate(answer, timeout=60)
+    assert "[d]etach and leave the job running, [c]ancel it" in output
+    assert process.returncode == code
+    if code == 130:
+        assert f"cuda-farm follow {job.ids['jobId']}" in output
+        assert job.status in ("RUNNING", "STARTING")
+        cloud.client("deadline").update_job(**job.ids, targetTaskRunStatus="CANCELED")
+    else:
+        assert "\nsaved\n" in output
+        assert output.endswith("Cancelled.\n")
+    assert job.wait() == "CANCELED"
+
+
+def test_it_says_why_a_job_waits(cloud, user):
+    farm = deploy(cloud, "stack_name: Tight\nbudget: {usd: 100, running_tasks: finish}")
+    farm.submit(step("Hog", "echo started; sleep 600")).wait_for_line("started")
+    farm.submit(step("Next", "true"))
+    with user.start("cuda-farm", "follow", "--stack", "Tight") as process:
+        try:
+            read_until(process, "the fleet is full (CUDA Linux Fleet has max_workers 1)")
+            farm.spend(90)
+            read_until(process, "Waiting: the budget is spent.")
+        finally:
+            process.kill()
+
+
+def test_a_job_that_fits_no_fleet_ends_with_the_requirement(farm, user):
+    needs = {"amounts": [{"name": "amount.worker.vcpu", "min": 64}]}
+    farm.submit(step("Wide", "true", hostRequirements=needs))
+    assert user.cuda_farm("follow", expect=1).endswith(
+        "No fleet fits the step Wide.\n"
+        "  CUDA Linux Fleet (1 x a10g or l4): it guarantees 4 vCPUs, and the step needs 64.\n"
+    )
+
+
+def test_reattaching_downloads_without_overwriting_or_duplicating(cloud, farm, user, tmp_path):
+    bundle = write_bundle(
+        user.home / "b",
+        step("Write", 'mkdir -p "$1"; echo a > "$1/a"; echo b > "$1/b"', "{{Param.Out}}"),
+        parameters=[path_parameter("Out", "OUT")],
+    )
+    job_id = re.search(r"job-\w+", user.cuda_farm("run", bundle, "--detach", "--output", "o"))[0]
+    user.cuda_farm("follow", job_id[4:12])
+    (user.project / "o/b").write_text("edited")
+    user.cuda_farm("follow", job_id)
+    files = {path.name: path.read_text() for path in (user.project / "o").iterdir()}
+    assert files == {"a": "a\n", "b": "edited", "b (1)": "b\n"}
+
+    colleague = Workstation(tmp_path / "colleague", cloud)
+    colleague.cuda_farm("follow", job_id)
+    colleague.cuda_farm("follow", job_id, "--output", "theirs")
+    for folder in (f"runs/{job_id}", "theirs"):
+        assert sorted(os.listdir(colleague.project / folder)) == ["a", "b"]  # noqa: PTH208
+
+
+def test_a_job_on_the_build_queue_is_found_and_an_unknown_one_is_not(farm, user):
+    job = farm.submit(step("Build", "echo built"), queue="Build")
+    assert "\nbuilt\n" in user.cuda_farm("follow", job.ids["jobId"])
+    assert "has no job" in user.cuda_farm("follow", f"job-{'0' * 32}", expect=1)
+
+
+def test_expired_credentials_end_it_with_the_way_back(cloud, farm, user):
+    job = farm.submit(step("Quick", "true"))
+    cloud.api.fail_next("ListSteps", *["ExpiredTokenException"] * 2)  # botocore tries again once
+    *_, way_back, error = user.cuda_farm("follow", expect=1).splitlines()
+    assert way_back.endswith(f"cuda-farm follow {job.ids['jobId']}")
+    assert error.startswith("Error: Your AWS credentials have expired.")
+
+
+def test_a_terminal_gets_bars_and_the_jobs_text_stays_text(farm, user):
+    farm.submit(
+        step(
+            "Train", r"printf '[bold]x\033]0;title\007\033[2J\n'; echo openjd_progress: 40; sleep 6"
+        )
+    )
+    ours, theirs = pty.openpty()
+    env = {"TERM": "xterm", "COLUMNS": "100"}
+    with user.start("cuda-farm", "follow", stdout=theirs, env=env) as process:
+        os.close(theirs)
+        screen = b""
+        with suppress(OSError):  # Linux ends a closed terminal with an error
+            while chunk := os.read(ours, 65536):
+                screen += chunk
+    os.close(ours)
+    assert process.returncode == 0
+    assert re.search(r"Train .*━.* 40%", screen.decode())
+    assert b"[bold]x\r\n" in screen
+    assert b"title" not in screen
+    assert b"\x1b[2J" not in screen

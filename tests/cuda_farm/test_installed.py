@@ -1,0 +1,97 @@
+"""The package, installed away from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+
+from cuda_farm.scaffold import PARTS
+from tests.farms import step, write_bundle
+from tests.rehearsal.workstation import REPOSITORY
+
+OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index")
+
+
+def run(*command, **options):
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options)
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """A wheel and a git URL of the working tree."""
+    folder = tmp_path_factory.mktemp("sources")
+    tree = folder / "tree"
+    tree.mkdir()
+    for name in (*PARTS, "cuda_farm", "pyproject.toml", "README.md", ".gitignore"):
+        (shutil.copytree if (REPOSITORY / name).is_dir() else shutil.copy)(
+            REPOSITORY / name, tree / name
+        )
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Test"]):
+        run("git", *identity, *arguments, cwd=tree, env={"PATH": os.environ["PATH"]})
+    run(sys.executable, "-m", "pip", "wheel", *OFFLINE, "-w", folder, tree)
+    return {"wheel": next(folder.glob("*.whl")), "git": f"git+{tree.as_uri()}"}
+
+
+def use_installed(laptop, environment):
+    """Everything that needs no AWS account, with only `environment` and cdk on hand."""
+    cdk = Path(sys.prefix, "node/node_modules/.bin")
+    laptop.environment["PATH"] = (
+        f"{environment / 'bin'}:{cdk}:{Path(shutil.which('node')).parent}:/usr/bin:/bin"
+    )
+    empty = laptop.home / "empty"
+    empty.mkdir()
+    laptop.cuda_farm("export", "-o", "t.yaml", cwd=empty)
+    assert (empty / "t.yaml").read_text() == (REPOSITORY / "console/cuda-farm.yaml").read_text()
+    gpu_test = laptop.start("cuda-farm", "run", "gpu_test", "--local", cwd=empty).communicate()[0]
+    assert "Host: " in gpu_test
+
+    laptop.cuda_farm("init", "new farm", cwd=empty)
+    project = empty / "new farm"
+    assert "AWS::Deadline::Fleet" in laptop.run("cdk", "synth", "--no-notices", cwd=project)
+    where = step("Where", "python3 -c 'import cuda_farm; print(cuda_farm.__file__)'")
+    write_bundle(project / "job_bundles/mine", where)
+    assert f"\n{environment}/" in laptop.cuda_farm("run", "mine", "--local", cwd=project)
+
+
+def test_the_wheel_has_one_import_name_and_no_pytorch(sources):
+    names = zipfile.ZipFile(sources["wheel"]).namelist()
+    assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"cuda_farm"}
+    assert {name.split("/")[2] for name in names if "/shipped/" in name} == set(PARTS)
+    assert [name for name in names if name.endswith(".pyc")] == []
+    base = [item for item in metadata.requires("cuda-farm") if "extra ==" not in item]
+    assert [item for item in base if "torch" in item] == []
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_works_outside_the_checkout(sources, source, laptop, tmp_path):
+    """The libraries are borrowed, so that this needs no network. The checkout itself is not."""
+    environment = tmp_path / "environment"
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    libraries = sysconfig.get_path("purelib", vars={"base": environment})
+    Path(libraries, "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    run(
+        environment / "bin/python",
+        "-m",
+        "pip",
+        "install",
+        "--ignore-installed",
+        *OFFLINE,
+        sources[source],
+    )
+    use_installed(laptop, environment)
+
+
+@pytest.mark.slow
+def test_its_declared_dependencies_are_enough(sources, laptop, tmp_path):
+    environment = tmp_path / "environment"
+    run(sys.executable, "-m", "venv", environment)
+    run(environment / "bin/pip", "install", "-c", REPOSITORY / "constraints.txt", sources["git"])
+    assert list(environment.glob("lib/*/site-packages/torch*")) == []
+    use_installed(laptop, environment)

@@ -1,0 +1,32 @@
+"""A door to the emulator that can refuse or drop the requests that pass through it."""
+
+import json
+from collections import deque
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+from tests.rehearsal.loopback import LoopbackServer
+from tests.rehearsal.model_api import DROP
+
+
+class FlakyDoor(LoopbackServer):
+    """Each request takes the next of `faults`: an error code, DROP, or None to pass."""
+
+    def __init__(self, aws):
+        self.faults = deque()
+        self._emulator = urlsplit(aws.url).netloc
+        super().__init__(self._relay)
+
+    def _relay(self, request):
+        fault = self.faults.popleft() if self.faults else None
+        if fault == DROP:
+            return None
+        if fault:
+            return 400, {}, json.dumps({"__type": fault, "message": "A test's fault."}).encode()
+        connection = HTTPConnection(self._emulator, timeout=60)
+        try:
+            connection.request(request.method, request.target, request.body, dict(request.headers))
+            response = connection.getresponse()
+            return response.status, {}, response.read()
+        finally:
+            connection.close()
