@@ -18,7 +18,11 @@ LINE = "step %.0f of the run: loss 0.123456, accuracy 0.654321, learning rate 0.
 
 def peak_mib(farm: Any, user: Any, lines: int) -> float:
     job = farm.submit(step("Talk", f"seq -f '{LINE}' {lines}"))
-    job.wait()
+    # Followed while it runs, and again once the whole log is waiting.
+    return max(_follow(user, job, lines) for _ in range(2))
+
+
+def _follow(user: Any, job: Any, lines: int) -> float:
     log = user.home / "log"
     with log.open("w") as file:
         process = user.start("cuda-farm", "follow", job.ids["jobId"], stdout=file)

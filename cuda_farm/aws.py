@@ -30,6 +30,7 @@ _NETWORK_ERRORS = (
     exceptions.IncompleteReadError,
 )
 
+EXPIRED = f"Your AWS credentials have expired. {_SIGN_IN}"
 AWS_ERRORS = (exceptions.BotoCoreError, exceptions.ClientError)
 
 
@@ -104,7 +105,7 @@ def explain(error: Exception) -> str:
     if code in _EXPIRED_CODES or isinstance(
         error, exceptions.SSOError | exceptions.TokenRetrievalError
     ):
-        return f"Your AWS credentials have expired. {_SIGN_IN}"
+        return EXPIRED
     if code in _INVALID_CODES:
         return f"AWS doesn't recognize your credentials. {_SIGN_IN}"
     if isinstance(error, exceptions.NoCredentialsError):

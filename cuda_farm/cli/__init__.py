@@ -28,10 +28,12 @@ class _Commands(click.Group):
 
 
 def _explain(error: Exception) -> str | None:
-    from cuda_farm.aws import aws_cause, explain
+    from cuda_farm.aws import EXPIRED, aws_cause, explain
 
     if cause := aws_cause(error):
         return explain(cause)
+    if isinstance(error, RuntimeError) and "credentials are still expired" in str(error):
+        return EXPIRED  # botocore has no class for this
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     # The deadline client's own errors are written for users, and share no base class.

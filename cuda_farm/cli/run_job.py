@@ -107,12 +107,12 @@ def _fleet_advice(target: Target, error: NoFleetFits) -> str:
         return "No fleet that farm.yaml can describe would fit, so ask for less."
     name, settings = fleet
     lines = [f"  {name}:", *(f"    {key}: {json.dumps(value)}" for key, value in settings.items())]
-    if "fleets" not in target.config.model_fields_set:
-        lines.insert(0, "  cuda: {}  # keeps the default fleet")
-    file = target.config_path or "farm.yaml"
-    return "\n".join(
-        [f"Add this to {file}, then run `{target.command('up')}`:", "", "fleets:", *lines]
-    )
+    place = str(target.config_path or "farm.yaml")
+    if "fleets" in target.config.model_fields_set:
+        place = f"`fleets:` in {place}"
+    else:
+        lines[:0] = ["fleets:", "  cuda: {}  # keeps the default fleet"]
+    return "\n".join([f"Add this to {place}, then run `{target.command('up')}`:", "", *lines])
 
 
 def _count_files(folder: Path) -> int:

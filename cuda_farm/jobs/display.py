@@ -124,12 +124,15 @@ class TerminalDisplay(Display):
         self._transfer: tuple[str, float, str] | None = None
         self._activity = self._status = ""
         self._spinner = Spinner("dots")
-        self._live = Live(get_renderable=self._render, console=console, transient=True)
+        self._live = Live(console=console)
 
     @contextmanager
     def live(self) -> Iterator[None]:
-        with self._live:
+        self._start()
+        try:
             yield
+        finally:
+            self._live.stop()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -137,7 +140,12 @@ class TerminalDisplay(Display):
         try:
             yield
         finally:
-            self._live.start()
+            self._start()
+
+    def _start(self) -> None:
+        # A new one each time: a restarted Live erases as many lines as it last drew.
+        self._live = Live(get_renderable=self._render, console=self._console, transient=True)
+        self._live.start()
 
     def activity(self, text: str | None) -> None:
         self._activity = text or ""

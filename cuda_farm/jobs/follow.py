@@ -191,6 +191,8 @@ class Follower:
             **self._ids, sessionActionId=action["sessionActionId"]
         )
         message = details.get("progressMessage")
+        if message == session.log.last_status:  # the agent's stand-in for a missing openjd_fail
+            message = None
         if action["status"] == "INTERRUPTED":
             message = "its worker was interrupted, and it had no retries left."
         exit_code = details.get("processExitCode")

@@ -1,14 +1,14 @@
 """One session of a job on the farm: its actions and its log."""
 
-import time
-from datetime import UTC, datetime
+from datetime import datetime
 
 from cuda_farm.aws import paged
 from cuda_farm.jobs.log_stream import LogStream
 from cuda_farm.jobs.queue import Queue, Record
 from cuda_farm.jobs.session_log import SessionLog
 
-# A worker sends its last lines after the session has ended, and a lost worker never does.
+# A worker sends its last lines after the session has ended, and a lost worker never does. This is
+# the silence after which they are given up.
 LATE_LINES_SECONDS = 30
 # So that one talkative task doesn't hold up the others.
 MAX_PAGES_A_TURN = 10
@@ -21,11 +21,11 @@ class RemoteSession:
         self.actions: list[Record] = []
         self.finished = False
         self._stream: LogStream | None = None
-        self._give_up_at: float | None = None
+        self._ended_at: datetime | None = None
 
     @property
     def has_ended(self) -> bool:
-        return self._give_up_at is not None
+        return self._ended_at is not None
 
     def refresh(self, summary: Record) -> None:
         client = self._queue.client
@@ -40,17 +40,21 @@ class RemoteSession:
         actions = paged(client, "list_session_actions", **self.ids)
         # An action's ID ends with its place in the session.
         self.actions = sorted(actions, key=lambda a: int(a["sessionActionId"].rpartition("-")[2]))
-        if "endedAt" in summary:
-            age = max(0, (datetime.now(UTC) - summary["endedAt"]).total_seconds())
-            self._give_up_at = time.monotonic() + LATE_LINES_SECONDS - age
+        self._ended_at = summary.get("endedAt")
 
     def read_log(self) -> bool:
         """Shows what is new. Returns whether more is already waiting."""
-        is_last_turn = self.log.is_complete or time.monotonic() > (self._give_up_at or float("inf"))
         for _ in range(MAX_PAGES_A_TURN):
             lines = self._stream.read_page() if self._stream else None
             if lines is None:
-                self.finished = self.has_ended and is_last_turn
+                self.finished = self._nothing_more_will_come()
                 return False
             self.log.show(lines)
         return True
+
+    def _nothing_more_will_come(self) -> bool:
+        if self._ended_at is None:
+            return False
+        if self._stream is None or self.log.is_complete:
+            return True
+        return self._stream.quiet_seconds(since=self._ended_at.timestamp()) > LATE_LINES_SECONDS

@@ -30,6 +30,7 @@ class SessionLog:
         self.source = source
         # The end of the last action that could have failed the job.
         self.tail: deque[str] = deque(maxlen=TAIL_LINES)
+        self.last_status: str | None = None
         self._display, self._verbose = display, verbose
         self._section = ""
         self._exit_line: str | None = None  # set while a program's output is being read
@@ -71,7 +72,11 @@ class SessionLog:
             return False
         elif _BOOKKEEPING.match(line):
             return False
-        if line.strip() and not self._is_winding_up:
+        if self._is_winding_up:
+            return True
+        if line.startswith(_STATUS):
+            self.last_status = line.removeprefix(_STATUS)
+        elif line.strip():
             self.tail.append(line)
         return True
 

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 from deadline.client import api
 
+from cuda_farm.aws import is_transient
 from cuda_farm.jobs.bundle import Bundle
 from cuda_farm.jobs.display import Display
 from cuda_farm.jobs.placement import Placement
@@ -36,11 +37,18 @@ def submit(
     def ask(question: str, looks_safe: bool) -> bool:
         return (looks_safe and not question.endswith("hooks?")) or confirm(question)
 
+    created: list[str] = []
+
+    def note_job(parsed: dict[str, Any], **_: object) -> None:
+        created.extend([parsed["jobId"]] if "jobId" in parsed else [])
+
     # The client submits only what is on disk. Editing its request leaves the bundle untouched.
     events = api.get_boto3_client("deadline", config=queue.settings).meta.events
-    events.register("provide-client-params.deadline.CreateJob", place)
+    hooks: dict[str, Callable[..., None]] = {"provide-client-params": place, "after-call": note_job}
+    for event, hook in hooks.items():
+        events.register(f"{event}.deadline.CreateJob", hook)
     try:
-        job_id = api.create_job_from_job_bundle(
+        api.create_job_from_job_bundle(
             str(bundle.folder),
             [{"name": name, "value": value} for name, value in values.items()],
             queue_parameter_definitions=queue_parameters,  # type: ignore[arg-type]
@@ -52,6 +60,13 @@ def submit(
             hashing_progress_callback=display.transfer("Reading inputs"),
             upload_progress_callback=display.transfer("Uploading"),
         )
+    except (KeyboardInterrupt, Exception) as error:
+        # The client goes on to wait for the job, which by then exists and may cost money.
+        if created and not is_transient(error):
+            display.say(f"The job {created[0]} had already been submitted.")
+        if not (created and is_transient(error)):
+            raise
     finally:
-        events.unregister("provide-client-params.deadline.CreateJob", place)
-    return str(job_id)
+        for event, hook in hooks.items():
+            events.unregister(f"{event}.deadline.CreateJob", hook)
+    return created[0]

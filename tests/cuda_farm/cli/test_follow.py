@@ -133,7 +133,7 @@ def test_a_job_on_the_build_queue_is_found_and_an_unknown_one_is_not(farm, user)
 
 def test_expired_credentials_end_it_with_the_way_back(cloud, farm, user):
     job = farm.submit(step("Quick", "true"))
-    cloud.api.fail_next("ListSteps", *["ExpiredTokenException"] * 2)  # botocore tries again once
+    cloud.api.fail_next("ListSteps", *["ExpiredTokenException"] * 3)  # botocore tries thrice
     *_, way_back, error = user.cuda_farm("follow", expect=1).splitlines()
     assert way_back.endswith(f"cuda-farm follow {job.ids['jobId']}")
     assert error.startswith("Error: Your AWS credentials have expired.")

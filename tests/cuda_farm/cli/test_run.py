@@ -77,6 +77,13 @@ def test_a_failed_job_delivers_its_outputs_reason_and_last_lines(farm, user):
     )
 
 
+def test_a_tasks_last_status_is_not_taken_for_its_reason(farm, user):
+    bundle = write_bundle(user.home / "b", step("Train", "echo openjd_status: epoch 3; exit 1"))
+    output = user.cuda_farm("run", bundle, expect=1)
+    assert "\nepoch 3\n" in output
+    assert output.endswith("A task of Train failed with exit code 1.\n")
+
+
 def test_a_failed_environment_is_named(farm, user):
     output = user.cuda_farm("run", "gpu_test", "-p", "CondaPackages=absent", expect=1)
     assert re.search(r"\nThe environment Conda failed with exit code 1: .*absent.*\n$", output)
@@ -149,6 +156,14 @@ def test_files_outside_the_bundle_that_the_user_did_not_name_need_a_yes(farm, us
     )
     assert "canceled" in user.cuda_farm("run", bundle, "--detach", input="n\n", expect=1)
     assert "Submitted" in user.cuda_farm("run", bundle, "--detach", "--yes")
+
+
+def test_a_job_is_not_lost_sight_of_when_the_wait_for_its_creation_fails(cloud, farm, user):
+    cloud.api.fail_next("GetJob", "AccessDeniedException")
+    output = user.cuda_farm("run", "gpu_test", expect=1)
+    assert f"The job {farm.latest_job().ids['jobId']} had already been submitted." in output
+    cloud.api.fail_next("GetJob", *["ThrottlingException"] * 5)
+    assert "Succeeded." in user.cuda_farm("run", "gpu_test")
 
 
 def test_a_denial_inside_the_deadline_client_gets_one_line(cloud, farm, user):

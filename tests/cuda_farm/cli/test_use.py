@@ -70,6 +70,12 @@ def test_expired_credentials_are_named(cloud, farm, user):
     assert output.startswith("Error: Your AWS credentials have expired.")
 
 
+def test_keys_in_the_environment_that_state_their_expiry_are_named_too(user):
+    env = {"AWS_CREDENTIAL_EXPIRATION": "2020-01-01T00:00:00Z"}
+    [line] = user.run("cuda-farm", "use", env=env, expect=1).splitlines()
+    assert line.startswith("Error: Your AWS credentials have expired.")
+
+
 def test_someone_elses_stack_is_not_taken_for_a_farm(cloud, user):
     apply_template(cloud, "Other", "Resources: {Logs: {Type: 'AWS::Logs::LogGroup'}}")
     assert "holds no farm" in user.run("cuda-farm", "use", "--stack", "Other", expect=1)

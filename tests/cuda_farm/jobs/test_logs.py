@@ -84,6 +84,20 @@ def test_an_empty_page_is_not_the_end_and_an_expired_token_repeats_nothing():
     assert lines == ["1a", "2a", "2b", "2c", "3a"]
 
 
+def test_silence_is_measured_by_the_servers_clock_from_the_last_line_to_arrive():
+    client = boto3.client("logs", "us-west-2", aws_access_key_id="x", aws_secret_access_key="x")
+    page = {
+        "events": [{"timestamp": 1, "message": "late", "ingestionTime": 50_000}],
+        "nextForwardToken": "a",
+        "ResponseMetadata": {"HTTPHeaders": {"date": "Thu, 01 Jan 1970 00:01:00 GMT"}},
+    }
+    with Stubber(client) as stubber:
+        stubber.add_response("get_log_events", page)
+        stream = LogStream(client, group="g", name="s")
+        stream.read_page()
+    assert (stream.quiet_seconds(since=0), stream.quiet_seconds(since=55)) == (10, 5)
+
+
 def test_phases_count_overlapping_time_once():
     def span(*seconds):
         return tuple(datetime(2027, 1, 1, tzinfo=UTC) + timedelta(seconds=s) for s in seconds)
