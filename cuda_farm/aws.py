@@ -10,6 +10,7 @@ from typing import Any
 import boto3
 from botocore import exceptions
 from botocore.config import Config
+from s3transfer.exceptions import RetriesExceededError
 
 CDK_FALLBACK_REGION = "us-east-1"
 CLIENT_CONFIG = Config(retries={"mode": "standard"}, connect_timeout=10, read_timeout=30)
@@ -83,15 +84,21 @@ def is_denied(error: BaseException) -> bool:
     return error_code(error) in _DENIED_CODES
 
 
-def aws_cause(error: BaseException | None) -> Exception | None:
-    """The error from AWS behind `error`. The deadline client wraps them in its own."""
-    while error is not None and not isinstance(error, AWS_ERRORS):
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
         error = error.__cause__
-    return error
+
+
+def aws_cause(error: BaseException) -> Exception | None:
+    """The error from AWS behind `error`. The deadline client wraps them in its own."""
+    return next((link for link in _chain(error) if isinstance(link, AWS_ERRORS)), None)
 
 
 def is_transient(error: BaseException) -> bool:
     cause = aws_cause(error)
+    if cause is None:
+        return any(isinstance(link, RetriesExceededError) for link in _chain(error))  # a download
     if isinstance(cause, exceptions.ClientError):
         status = cause.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         return status == 429 or status >= 500 or "Throttl" in error_code(cause)

@@ -10,9 +10,9 @@ from botocore.exceptions import ClientError
 
 from cuda_farm.aws import Account, error_code, is_denied, paged
 from cuda_farm.checks import Check
-from cuda_farm.commands import shell_line
 from cuda_farm.config import FarmConfig
 from cuda_farm.names import FLEET_OUTPUT_PREFIX, fleet_key
+from cuda_farm.shell import shell_line
 
 GIB_PER_TIB = 1024
 DEFAULT_VOLUME_GIB = 250

@@ -6,7 +6,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from cuda_farm.aws import Account, is_denied, paged
+from cuda_farm.aws import AWS_ERRORS, Account, is_denied, is_transient, paged
 from cuda_farm.deployment import describe_stack, stack_outputs
 from cuda_farm.errors import FarmError
 from cuda_farm.stack_events import explain_failure, latest_event_id
@@ -29,7 +29,12 @@ def delete_stack(account: Account, stack_id: str) -> None:
     account.client("cloudformation").delete_stack(StackName=stack_id)
     while True:
         time.sleep(POLL_SECONDS)
-        stack = describe_stack(account, stack_id)
+        try:
+            stack = describe_stack(account, stack_id)
+        except AWS_ERRORS as error:
+            if is_transient(error):  # the deletion goes on regardless
+                continue
+            raise
         if stack is None:
             return
         if stack["StackStatus"] != "DELETE_IN_PROGRESS":

@@ -23,6 +23,11 @@ def pytest_configure():
     )
 
 
+@pytest.fixture(autouse=True)
+def _receipts_in_scratch(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "settings"))
+
+
 @pytest.fixture(scope="module")
 def cloud(tmp_path_factory):
     with Cloud(tmp_path_factory.mktemp("cloud")) as cloud:

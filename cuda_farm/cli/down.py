@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cuda_farm.cli.options import Target, target_options
-from cuda_farm.commands import shell_line
+from cuda_farm.cli.options import Target, confirmed, target_options
 from cuda_farm.errors import FarmError
+from cuda_farm.shell import shell_line
 
 if TYPE_CHECKING:
     from cuda_farm.aws import Account
@@ -29,7 +29,7 @@ def down(target: Target, yes: bool) -> None:
     _warn_of_jobs(account, stack)
     bucket = teardown.created_bucket(account, stack)
     question = f"Delete {target.stack_name} in {account.region}, with its queues and their jobs?"
-    if not yes and not _confirmed(question):
+    if not yes and not confirmed(question):
         raise FarmError("Nothing was deleted. To delete without being asked, pass --yes.")
 
     click.echo("Deleting. This can take several minutes.")
@@ -43,14 +43,6 @@ def down(target: Target, yes: bool) -> None:
         click.echo(f"  {what}")
         if arguments:
             click.echo(f"    {shell_line(['aws', *arguments, *account.cli_options])}")
-
-
-def _confirmed(question: str) -> bool:
-    try:
-        return click.confirm(question)
-    except click.Abort:
-        click.echo()
-        return False
 
 
 def _warn_of_jobs(account: Account, stack: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from cuda_farm.commands import shell_line
+from cuda_farm.shell import shell_line
 
 
 @click.command()

@@ -1,8 +1,9 @@
-"""The options that say which farm a command is about."""
+"""What the commands share: the options that say which farm is meant, and asking first."""
 
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cuda_farm.commands import shell_line
+from cuda_farm.shell import shell_line
 
 if TYPE_CHECKING:
     from cuda_farm.aws import Account
@@ -38,6 +39,11 @@ class Target:
     def account(self) -> Account:
         from cuda_farm.aws import Account
 
+        if self.profile:
+            # The deadline library takes a profile named `default` to mean the environment's.
+            os.environ["AWS_PROFILE"] = self.profile
+            for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+                os.environ.pop(name, None)
         return Account(profile=self.profile, chosen_region=self.config.region)
 
     @property
@@ -95,3 +101,12 @@ def target_options(command: Callable[..., None]) -> Callable[..., None]:
         command(Target(**{name: options.pop(name) for name in names}), **options)
 
     return with_target
+
+
+def confirmed(question: str) -> bool:
+    """No answer, as when there is no terminal, means no."""
+    try:
+        return click.confirm(question)
+    except click.Abort:
+        click.echo()
+        return False

@@ -2,23 +2,19 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import click
-
-from cuda_farm.cli.options import Target
+from cuda_farm.cli.options import Target, confirmed
 from cuda_farm.cli.run import RunOptions
 from cuda_farm.cli.watch import finish, watch
 from cuda_farm.errors import FarmError
-from cuda_farm.jobs import parameters
+from cuda_farm.jobs import parameters, receipts
 from cuda_farm.jobs.bundle import Bundle
 from cuda_farm.jobs.display import Display, open_display
-from cuda_farm.jobs.download import Outputs, remember_submission
 from cuda_farm.jobs.expansion import expand
 from cuda_farm.jobs.local import LocalRun
 from cuda_farm.jobs.missing_library import install_advice
-from cuda_farm.jobs.output_folders import direct_outputs, prepare_output_folders
+from cuda_farm.jobs.output_folders import direct_outputs, outputs_in, prepare_outputs
 from cuda_farm.jobs.placement import NoFleetFits, place_steps
 from cuda_farm.jobs.queue import Queue
 from cuda_farm.jobs.submit import submit
@@ -36,16 +32,14 @@ def here(bundle: Bundle, options: RunOptions) -> None:
     extra = [item for item in _CONDA_PARAMETERS if item["name"] not in declared]
     values = _values(bundle, extra, options, display)
     job = LocalRun(bundle, values, display, verbose=options.verbose)
-    folders = prepare_output_folders(bundle, values)
+    paths = prepare_outputs(bundle, values)
     if values["CondaPackages"]:
         display.say(f"A local run uses this Python, and doesn't install {values['CondaPackages']}.")
     if options.gpus is not None or options.gpu_memory_gib:
         display.say("A local run uses this machine as it is, whatever --gpus and --gpu-memory say.")
     with display.live():
         result = job.run()
-    outputs = [Outputs(folder, _count_files(folder)) for folder in folders]
-    advice = install_advice(result.last_lines) or ""
-    finish(display, result, [output for output in outputs if output.files], advice)
+    finish(display, result, outputs_in(paths), install_advice(result.last_lines) or "")
 
 
 def on_farm(target: Target, bundle: Bundle, options: RunOptions) -> None:
@@ -60,14 +54,16 @@ def on_farm(target: Target, bundle: Bundle, options: RunOptions) -> None:
         )
     except NoFleetFits as error:
         raise FarmError(f"{error}\nNothing was submitted. {_fleet_advice(target, error)}") from None
-    prepare_output_folders(bundle, values)
+    prepare_outputs(bundle, values)
     for step, placement in placements.items():
         fleets = " or ".join(f"{fleet.name} ({fleet.hardware})" for fleet in placement.fleets)
         display.say(f"{step} runs on {fleets}.")
 
     def confirm(question: str) -> bool:
         with display.paused():
-            return options.yes or click.confirm(question)
+            if not (options.yes or confirmed(question)):
+                raise FarmError("Nothing was submitted. To go on without being asked, pass --yes.")
+        return True
 
     with display.live():
         job_id = submit(
@@ -80,7 +76,7 @@ def on_farm(target: Target, bundle: Bundle, options: RunOptions) -> None:
             confirm=confirm,
         )
     display.say(f"Submitted {job.name} as {job_id}.")
-    remember_submission(job_id)
+    receipts.remember(job_id)
     if options.detach:
         display.say(f"To follow it and fetch its outputs: {target.command('follow', job_id)}")
     else:
@@ -113,7 +109,3 @@ def _fleet_advice(target: Target, error: NoFleetFits) -> str:
     else:
         lines[:0] = ["fleets:", "  cuda: {}  # keeps the default fleet"]
     return "\n".join([f"Add this to {place}, then run `{target.command('up')}`:", "", *lines])
-
-
-def _count_files(folder: Path) -> int:
-    return sum(path.is_file() for path in folder.rglob("*"))

@@ -7,9 +7,10 @@ import click
 
 from cuda_farm.cli.options import Target
 from cuda_farm.jobs.display import Display
-from cuda_farm.jobs.download import Outputs, download_outputs
+from cuda_farm.jobs.download import download_outputs
 from cuda_farm.jobs.follow import Follower
 from cuda_farm.jobs.interrupts import Interrupts
+from cuda_farm.jobs.output_folders import Outputs
 from cuda_farm.jobs.patience import patiently
 from cuda_farm.jobs.queue import Queue
 from cuda_farm.jobs.result import JobResult
@@ -44,8 +45,6 @@ def watch(
     except KeyboardInterrupt:
         display.say(f"Detached. To come back to the job: {again}")
         raise click.exceptions.Exit(INTERRUPTED) from None
-    except BrokenPipeError:
-        raise
     except Exception:
         display.say(f"The job isn't affected by the error below. To come back to it: {again}")
         raise
@@ -54,6 +53,8 @@ def watch(
 
 def _follow(follower: Follower, display: Display) -> None:
     def pause(seconds: float) -> None:
+        if display.is_closed:  # nobody is watching, as after `| head`
+            raise KeyboardInterrupt
         interrupts.sleep(seconds)
         if interrupts.take() and _wants_cancel(display):
             patiently(follower.cancel, display)
@@ -93,7 +94,7 @@ def finish(display: Display, result: JobResult, outputs: list[Outputs], advice: 
     display.say("")
     for output in outputs:
         files = "1 file" if output.files == 1 else f"{output.files} files"
-        display.say(f"Outputs: {output.folder} ({files})")
+        display.say(f"Outputs: {output.path} ({files})")
     display.say(f"Time: {result.phases}")
     if result.last_lines:
         display.say("\n  ".join(["Last lines of the log:", *result.last_lines]))

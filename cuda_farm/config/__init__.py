@@ -11,6 +11,7 @@ from cuda_farm.config.fleet import FleetConfig
 from cuda_farm.config.problems import describe_problems
 from cuda_farm.errors import FarmError
 from cuda_farm.regions import REGIONS
+from cuda_farm.shell import user_path
 from cuda_farm.yaml_file import YamlFile, read_yaml
 
 __all__ = [
@@ -32,7 +33,7 @@ def load_config(path: str | Path | None = None) -> FarmConfig:
     """Reads `path`. Without one it reads ./farm.yaml, and gives the defaults if that is absent."""
     if path is None and not DEFAULT_FILE.exists():
         return FarmConfig()
-    file = read_yaml(Path(path or DEFAULT_FILE).expanduser())
+    file = read_yaml(user_path(path or DEFAULT_FILE))
     try:
         return FarmConfig.model_validate(file.data, context={"folder": file.path.parent})
     except ValidationError as error:

@@ -26,6 +26,7 @@ from cuda_farm.config.values import (
     tidied,
 )
 from cuda_farm.hardware import CHIPS, Chip, chips_with_memory
+from cuda_farm.shell import user_path
 
 QUEUES = ("cuda", "build")
 MARKETS = ("on-demand", "spot", "wait-and-save")
@@ -38,7 +39,7 @@ MAX_WORKERS = 10_000
 def _script_text(value: str, info: ValidationInfo) -> str:
     """Several lines are the script itself; one line is its path, from the folder of farm.yaml."""
     if "\n" not in value:
-        path = Path((info.context or {}).get("folder", ".")) / Path(value).expanduser()
+        path = Path((info.context or {}).get("folder", ".")) / user_path(value)
         try:
             with path.open(encoding="utf-8-sig") as file:
                 value = file.read(MAX_HOST_SCRIPT_CHARACTERS + 1)

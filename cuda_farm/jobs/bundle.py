@@ -16,6 +16,7 @@ from openjd.model.v2023_09 import ExtensionName
 
 from cuda_farm.errors import FarmError, suggestion
 from cuda_farm.project import find_project, shipped_project
+from cuda_farm.shell import user_path
 
 EXTENSIONS = [extension.value for extension in ExtensionName]
 TEMPLATE_NAMES = ("template.yaml", "template.json")
@@ -40,7 +41,7 @@ class Bundle:
 
 def find_bundle(name_or_folder: str) -> Path:
     """A folder wins over a name, and the project's bundles over the shipped ones."""
-    path = Path(name_or_folder).expanduser()
+    path = user_path(name_or_folder)
     if path.name in TEMPLATE_NAMES and path.is_file():
         path = path.parent
     if _template_in(path):

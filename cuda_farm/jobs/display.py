@@ -1,5 +1,6 @@
 """Shows a running job: bars under the log on a terminal, and plain lines anywhere else."""
 
+import os
 import re
 import sys
 import time
@@ -51,6 +52,7 @@ class Display:
     """Plain lines. Each change of state is printed once."""
 
     def __init__(self) -> None:
+        self.is_closed = False
         self._source: str | None = None
         self._last: dict[str, object] = {}
 
@@ -112,6 +114,14 @@ class Display:
         return changed
 
     def _write(self, lines: Iterable[str], style: str) -> None:
+        """Never raises: a job must still be stopped properly when its terminal or pipe is gone."""
+        try:
+            self._print(lines, style)
+        except OSError:
+            self.is_closed = True
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+    def _print(self, lines: Iterable[str], style: str) -> None:
         sys.stdout.writelines(f"{line}\n" for line in lines)
         sys.stdout.flush()
 
@@ -161,7 +171,7 @@ class TerminalDisplay(Display):
         if percent >= 100:
             super()._show_transfer(label, percent, message, beat)
 
-    def _write(self, lines: Iterable[str], style: str) -> None:
+    def _print(self, lines: Iterable[str], style: str) -> None:
         if batch := list(lines):
             self._console.print(Text("\n".join(batch), style=style), soft_wrap=True)
 

@@ -1,32 +1,17 @@
 """Downloads what a job's tasks have uploaded."""
 
+import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-import click
 from deadline.job_attachments.asset_manifests import HashAlgorithm, hash_file
 from deadline.job_attachments.download import OutputDownloader
 from deadline.job_attachments.models import JobAttachmentS3Settings, ManifestPathGroup
 
+from cuda_farm.jobs import receipts
 from cuda_farm.jobs.display import Display
-from cuda_farm.jobs.output_folders import RUNS
+from cuda_farm.jobs.output_folders import RUNS, Outputs
 from cuda_farm.jobs.queue import Queue, Record
-
-
-@dataclass(frozen=True)
-class Outputs:
-    folder: Path
-    files: int
-
-
-def remember_submission(job_id: str) -> None:
-    _receipt(job_id).parent.mkdir(parents=True, exist_ok=True)
-    _receipt(job_id).touch()
-
-
-def _receipt(job_id: str) -> Path:
-    return Path(click.get_app_dir("cuda-farm"), "submitted", job_id)
 
 
 def download_outputs(
@@ -40,7 +25,7 @@ def download_outputs(
     declared = list(_output_folders(job))
     if not declared:
         return []
-    if folder is None and not _receipt(job["jobId"]).exists():
+    if folder is None and not receipts.is_remembered(job["jobId"]):
         folder = RUNS / job["jobId"]
     settings = queue.describe()["jobAttachmentSettings"]
     downloader = OutputDownloader(
@@ -62,6 +47,10 @@ def download_outputs(
     downloader.paths_by_root = {
         path: group for path, group in missing.items() if group.get_all_paths()
     }
+    for place, group in downloader.paths_by_root.items():
+        for path in (Path(place, name) for name in group.get_all_paths()):
+            if path.exists():
+                display.say(f"Keeping your {path}. The job's goes beside it, with a number.")
     if downloader.paths_by_root:
         downloader.download(on_downloading_files=display.transfer("Downloading"))
     return outputs
@@ -96,4 +85,7 @@ def _select(
 
 
 def _has_content(path: Path, digest: str, algorithm: HashAlgorithm) -> bool:
-    return path.is_file() and hash_file(str(path), algorithm) == digest
+    """Whether the file, or a numbered copy from an earlier download, is the job's."""
+    copies = (path.with_stem(f"{path.stem} ({number})") for number in itertools.count(1))
+    present = itertools.takewhile(Path.is_file, itertools.chain([path], copies))
+    return any(hash_file(str(file), algorithm) == digest for file in present)

@@ -51,6 +51,7 @@ class LocalRun:
         self._log = SessionLog(display, source="this machine", verbose=verbose)
         self._updates: queue.Queue[ActionStatus] = queue.Queue()
         self._interrupts = Interrupts(also_on_termination=True)
+        self._is_stopping = False
         self._environment_time: list[Interval] = []
         self._work_time: list[Interval] = []
         self._order = openjd.StepDependencyGraph(job=self._expanded.job).topo_sorted()
@@ -159,7 +160,7 @@ class LocalRun:
     @contextmanager
     def _action(self, what: str, *, step_name: str = "", is_exit: bool = False) -> Iterator[None]:
         """Waits for the action that the body starts, and raises unless it succeeds."""
-        if self._interrupts.take() and not is_exit:
+        if not is_exit and self._is_asked_to_stop():
             raise _Stopped("CANCELED")
         started = datetime.now(UTC)
         try:
@@ -184,17 +185,23 @@ class LocalRun:
     def _wait(self, step_name: str) -> ActionStatus:
         grace = None
         while True:
-            if self._interrupts.take():
-                self._display.say("Cancelling. Press Ctrl-C again to stop it at once.")
+            if self._is_asked_to_stop():
                 with suppress(RuntimeError):  # the action has just ended
                     self._session.cancel_action(time_limit=grace)
                 grace = timedelta(seconds=0)
+                self._display.say("Cancelling. Press Ctrl-C again to stop it at once.")
             with suppress(queue.Empty):
                 status = self._updates.get(timeout=0.1)
                 if status.state != ActionState.RUNNING:
                     return status if grace is None else replace(status, state=ActionState.CANCELED)
                 if step_name:
                     self._report(step_name, under_way=(status.progress or 0) / 100)
+
+    def _is_asked_to_stop(self) -> bool:
+        """True once for each interrupt. A closed pipe counts as the first, if there was none."""
+        asked = self._interrupts.take() or (self._display.is_closed and not self._is_stopping)
+        self._is_stopping |= asked
+        return asked
 
     def _report(self, step_name: str, **changes: Any) -> None:
         self._progress[step_name] = replace(self._progress[step_name], **changes)

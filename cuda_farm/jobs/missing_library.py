@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from cuda_farm.commands import shell_line
+from cuda_farm.shell import shell_line
 
 # Libraries that aren't installed under the name that they are imported by.
 _DISTRIBUTIONS = {
@@ -17,6 +17,7 @@ _DISTRIBUTIONS = {
     "cv2": "opencv-python-headless",
     "pynvml": "nvidia-ml-py",
     "rattler": "py-rattler",
+    "skimage": "scikit-image",
     "sklearn": "scikit-learn",
     "yaml": "pyyaml",
 }
@@ -31,7 +32,7 @@ def install_advice(log_lines: Iterable[str]) -> str | None:
     command = shell_line([sys.executable, "-m", "pip", "install", *_target(library, extra)])
     if extra:
         return f"{modules[-1]} comes with cuda-farm's {extra} extra. Install it with:\n  {command}"
-    return f"This Python lacks {modules[-1]}. If that is a library, install it with:\n  {command}"
+    return f"This Python lacks {modules[-1]}. If its package has that name, run:\n  {command}"
 
 
 def _extra_with(library: str) -> str | None:

@@ -1,11 +1,13 @@
 """Where a run's outputs go."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from cuda_farm.errors import FarmError
+from cuda_farm.jobs import receipts
 from cuda_farm.jobs.bundle import Bundle
 from cuda_farm.jobs.parameters import Definition
 
@@ -15,39 +17,56 @@ MAIN_PARAMETER = "OutputDir"
 RUN_MARKER = "summary.json"
 
 
+@dataclass(frozen=True)
+class Outputs:
+    path: Path
+    files: int
+
+
 def direct_outputs(bundle: Bundle, given: dict[str, str], folder: Path | None) -> dict[str, str]:
-    """Values that send the bundle's outputs to `folder`, or else its main one to a new folder."""
+    """Values that send the bundle's outputs to `folder`, or else to a new one."""
     outputs = {item["name"]: item for item in bundle.parameters if item.get("dataFlow") == "OUT"}
     folders = [name for name, item in outputs.items() if item.get("objectType") != "FILE"]
     main = MAIN_PARAMETER if MAIN_PARAMETER in folders else folders[0] if len(folders) == 1 else ""
-    if folder is None:
-        is_open = main and main not in given and main not in bundle.preset_names
-        return {main: str(_new_run_folder(bundle))} if is_open else {}
-    if main in given:
+    if folder and main in given:
         raise FarmError(f"--output and -p {main} name the same thing. Keep one.")
+    settled = {*given, *(() if folder else bundle.preset_names)}
+    folder = folder or _new_run_folder(bundle)
     return {
         name: str(folder if name == main else folder / _place(item))
         for name, item in outputs.items()
-        if name not in given
+        # An empty default marks an output that is written only on request.
+        if name not in settled and (name == main or item.get("default") != "")
     }
 
 
-def prepare_output_folders(bundle: Bundle, values: dict[str, Any]) -> list[Path]:
-    """Makes them now, so that a folder that can't be written is found before the job runs."""
-    folders = [Path(path).absolute() for path in sorted(bundle.assets.output_directories)]
+def prepare_outputs(bundle: Bundle, values: dict[str, Any]) -> list[Path]:
+    """Makes the folders now, so that one that can't be written is found before the job runs."""
+    paths = {Path(path).absolute(): False for path in sorted(bundle.assets.output_directories)}
+    claimed = []
     for item in bundle.parameters:
-        if (
-            item.get("type") == "PATH"
-            and "OUT" in item.get("dataFlow", "")
-            and values[item["name"]]
-        ):
+        is_output = item.get("type") == "PATH" and "OUT" in item.get("dataFlow", "")
+        if is_output and values[item["name"]]:
             path = Path(values[item["name"]])
-            folders.append(path.parent if item.get("objectType") == "FILE" else path)
-            if item["dataFlow"] == "OUT" and (path / RUN_MARKER).exists():
-                raise FarmError(f"{path} holds another run. Choose a new folder with --output.")
-    for folder in folders:
-        folder.mkdir(parents=True, exist_ok=True)
-    return list(dict.fromkeys(folders))
+            paths[path] = item.get("objectType") == "FILE"
+            claimed += [path] if item["dataFlow"] == "OUT" and not paths[path] else []
+    for folder in claimed:
+        if (folder / RUN_MARKER).exists() or (receipts.is_remembered(folder) and _count(folder)):
+            raise FarmError(f"{folder} holds another run. Choose a new folder with --output.")
+    for path, is_file in paths.items():
+        (path.parent if is_file else path).mkdir(parents=True, exist_ok=True)
+    for folder in claimed:
+        receipts.remember(folder)
+    return list(paths)
+
+
+def outputs_in(paths: list[Path]) -> list[Outputs]:
+    outermost = [path for path in paths if not set(paths) & set(path.parents)]
+    return [Outputs(path, files) for path in outermost if (files := _count(path))]
+
+
+def _count(path: Path) -> int:
+    return sum(item.is_file() for item in (path, *path.rglob("*")))
 
 
 def _place(item: Definition) -> str:

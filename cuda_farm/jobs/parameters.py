@@ -11,6 +11,7 @@ from deadline.client.job_bundle.parameters import validate_job_parameter_value
 
 from cuda_farm.errors import FarmError, suggestion
 from cuda_farm.jobs.bundle import Bundle
+from cuda_farm.shell import user_path
 
 MAX_VALUE_CHARACTERS = 1024  # the service's limit
 
@@ -72,7 +73,7 @@ def _tidied(definition: Definition, value: Any) -> Any:
     if kind == "PATH" and value:
         if "://" in str(value) and definition.get("dataFlow", "NONE") != "NONE":
             raise ValueError(f"{definition['name']} = {value}: must be a path on this machine.")
-        return value if "://" in str(value) else str(Path(value).expanduser().absolute())
+        return value if "://" in str(value) else str(user_path(value).absolute())
     if kind == "INT" and isinstance(value, str) and "e" in value.lower():
         with suppress(ValueError, OverflowError):  # 1e6
             return int(float(value)) if float(value).is_integer() else value

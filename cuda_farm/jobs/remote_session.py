@@ -12,6 +12,8 @@ from cuda_farm.jobs.session_log import SessionLog
 LATE_LINES_SECONDS = 30
 # So that one talkative task doesn't hold up the others.
 MAX_PAGES_A_TURN = 10
+# An empty page may precede more lines. The end is a repeated token, but that doesn't always come.
+EMPTY_PAGES_AT_THE_END = 30
 
 
 class RemoteSession:
@@ -21,6 +23,7 @@ class RemoteSession:
         self.actions: list[Record] = []
         self.finished = False
         self._stream: LogStream | None = None
+        self._empty_pages = 0
         self._ended_at: datetime | None = None
 
     @property
@@ -46,15 +49,19 @@ class RemoteSession:
         """Shows what is new. Returns whether more is already waiting."""
         for _ in range(MAX_PAGES_A_TURN):
             lines = self._stream.read_page() if self._stream else None
-            if lines is None:
-                self.finished = self._nothing_more_will_come()
+            if not lines:
+                self._empty_pages += 1
+                at_end = lines is None or self._empty_pages >= EMPTY_PAGES_AT_THE_END
+                self.finished = self._nothing_more_will_come(at_end=at_end)
                 return False
+            self._empty_pages = 0
             self.log.show(lines)
         return True
 
-    def _nothing_more_will_come(self) -> bool:
+    def _nothing_more_will_come(self, *, at_end: bool) -> bool:
         if self._ended_at is None:
             return False
         if self._stream is None or self.log.is_complete:
             return True
-        return self._stream.quiet_seconds(since=self._ended_at.timestamp()) > LATE_LINES_SECONDS
+        quiet = self._stream.quiet_seconds(since=self._ended_at.timestamp())
+        return at_end and quiet > LATE_LINES_SECONDS

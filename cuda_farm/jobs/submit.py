@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 from deadline.client import api
+from deadline.client.config import set_setting
 
 from cuda_farm.aws import is_transient
 from cuda_farm.jobs.bundle import Bundle
@@ -37,16 +38,23 @@ def submit(
     def ask(question: str, looks_safe: bool) -> bool:
         return (looks_safe and not question.endswith("hooks?")) or confirm(question)
 
+    def relay(message: str) -> None:
+        """Of all that the client prints, only its notes tell the user something new."""
+        if message.startswith("Note:"):
+            display.say(message)
+
     created: list[str] = []
 
     def note_job(parsed: dict[str, Any], **_: object) -> None:
         created.extend([parsed["jobId"]] if "jobId" in parsed else [])
 
+    # With this on, the client would refuse instead of asking. These settings are never saved.
+    set_setting("settings.auto_accept", "false", config=queue.settings)
     # The client submits only what is on disk. Editing its request leaves the bundle untouched.
     events = api.get_boto3_client("deadline", config=queue.settings).meta.events
-    hooks: dict[str, Callable[..., None]] = {"provide-client-params": place, "after-call": note_job}
-    for event, hook in hooks.items():
-        events.register(f"{event}.deadline.CreateJob", hook)
+    listeners: dict[str, Any] = {"provide-client-params": place, "after-call": note_job}
+    for event, listener in listeners.items():
+        events.register(f"{event}.deadline.CreateJob", listener)
     try:
         api.create_job_from_job_bundle(
             str(bundle.folder),
@@ -55,7 +63,7 @@ def submit(
             config=queue.settings,
             require_paths_exist=True,
             submitter_name="cuda-farm",
-            print_function_callback=lambda message: None,
+            print_function_callback=relay,
             interactive_confirmation_callback=ask,
             hashing_progress_callback=display.transfer("Reading inputs"),
             upload_progress_callback=display.transfer("Uploading"),
@@ -67,6 +75,6 @@ def submit(
         if not (created and is_transient(error)):
             raise
     finally:
-        for event, hook in hooks.items():
-            events.unregister(f"{event}.deadline.CreateJob", hook)
+        for event, listener in listeners.items():
+            events.unregister(f"{event}.deadline.CreateJob", listener)
     return created[0]

@@ -8,12 +8,15 @@ from urllib.parse import urlsplit
 from tests.rehearsal.loopback import LoopbackServer
 from tests.rehearsal.model_api import DROP
 
+LARGE_BYTES = 1_000_000
+
 
 class FlakyDoor(LoopbackServer):
     """Each request takes the next of `faults`: an error code, DROP, or None to pass."""
 
     def __init__(self, aws):
         self.faults = deque()
+        self.large_replies_to_cut = 0
         self._emulator = urlsplit(aws.url).netloc
         super().__init__(self._relay)
 
@@ -27,6 +30,10 @@ class FlakyDoor(LoopbackServer):
         try:
             connection.request(request.method, request.target, request.body, dict(request.headers))
             response = connection.getresponse()
-            return response.status, {}, response.read()
+            body = response.read()
         finally:
             connection.close()
+        if len(body) > LARGE_BYTES and self.large_replies_to_cut:
+            self.large_replies_to_cut -= 1
+            return response.status, dict(response.headers) | {"Connection": "close"}, body[:1000]
+        return response.status, dict(response.headers), body

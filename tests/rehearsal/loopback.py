@@ -27,12 +27,13 @@ class _Handler(BaseHTTPRequestHandler):
             return
         status, headers, content = reply
         self.send_response(status)
-        for name, value in {**headers, "Content-Length": str(len(content))}.items():
+        stated = {name.lower(): value for name, value in headers.items() if name.lower() != "date"}
+        for name, value in ({"content-length": str(len(content))} | stated).items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content)
 
-    do_GET = do_PUT = do_POST = do_PATCH = do_DELETE = _serve
+    do_GET = do_HEAD = do_PUT = do_POST = do_PATCH = do_DELETE = _serve
 
     def log_message(self, *args):
         pass

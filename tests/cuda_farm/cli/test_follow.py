@@ -1,10 +1,12 @@
 """Following a job: waiting, faults, interruptions and reattaching."""
 
+import json
 import os
 import pty
 import re
 import signal
 import subprocess
+import uuid
 from contextlib import suppress
 
 import pytest
@@ -19,6 +21,7 @@ from tests.farms import (
     write_bundle,
 )
 from tests.rehearsal.flaky import FlakyDoor
+from tests.rehearsal.loopback import LoopbackServer
 from tests.rehearsal.model_api import DROP
 from tests.rehearsal.workstation import Workstation, read_until
 
@@ -48,6 +51,34 @@ def test_no_line_is_lost_or_repeated_through_throttling_and_dropped_connections(
     assert numbered(output, "task1") == numbered(output, "task2") == list(range(1, 8001))
     assert "AWS is busy or out of reach" in output
     assert len({session["workerId"] for session in job.sessions}) == 2
+
+
+def test_it_ends_even_if_the_logs_last_token_never_repeats(cloud, farm, user):
+    def renew_tokens(http):
+        request = json.loads(http.body)
+        token = request.pop("nextToken", "").partition("#")[0]
+        page = cloud.aws.logs.get_log_events(**request, **({"nextToken": token} if token else {}))
+        page["nextForwardToken"] += f"#{uuid.uuid4()}"
+        return 200, {}, json.dumps(page).encode()
+
+    farm.submit(step("Talk", "seq -f 'line %.0f' 5"))
+    with LoopbackServer(renew_tokens) as logs:
+        output = user.cuda_farm("follow", env={"AWS_ENDPOINT_URL_CLOUDWATCH_LOGS": logs.url})
+    assert numbered(output, "line") == [1, 2, 3, 4, 5]
+
+
+def test_a_download_that_is_cut_off_again_and_again_is_finished(cloud, farm, user):
+    bundle = write_bundle(
+        user.home / "b",
+        step("Write", 'mkdir -p "$1"; head -c 3000000 /dev/urandom > "$1/big"', "{{Param.Out}}"),
+        parameters=[path_parameter("Out", "OUT")],
+    )
+    user.cuda_farm("run", bundle, "--detach", "--output", "o")
+    with FlakyDoor(cloud.aws) as door:
+        door.large_replies_to_cut = 6  # one more than the transfer library's own attempts
+        user.cuda_farm("follow", env={"AWS_ENDPOINT_URL_S3": door.url})
+    assert door.large_replies_to_cut == 0
+    assert [path.stat().st_size for path in (user.project / "o").iterdir()] == [3_000_000]
 
 
 def test_a_spot_interruption_shows_both_workers_in_order(farm, user, tmp_path):
@@ -114,6 +145,7 @@ def test_reattaching_downloads_without_overwriting_or_duplicating(cloud, farm, u
     job_id = re.search(r"job-\w+", user.cuda_farm("run", bundle, "--detach", "--output", "o"))[0]
     user.cuda_farm("follow", job_id[4:12])
     (user.project / "o/b").write_text("edited")
+    assert f"Keeping your {user.project / 'o/b'}." in user.cuda_farm("follow", job_id)
     user.cuda_farm("follow", job_id)
     files = {path.name: path.read_text() for path in (user.project / "o").iterdir()}
     assert files == {"a": "a\n", "b": "edited", "b (1)": "b\n"}

@@ -154,7 +154,11 @@ def test_files_outside_the_bundle_that_the_user_did_not_name_need_a_yes(farm, us
     (bundle / "asset_references.yaml").write_text(
         "assetReferences: {inputs: {filenames: [app.py]}}"
     )
-    assert "canceled" in user.cuda_farm("run", bundle, "--detach", input="n\n", expect=1)
+    (bundle / "hooks.yaml").write_text("preSubmission: [{command: 'true'}]")
+    user.run("deadline", "config", "set", "settings.auto_accept", "true")
+    output = user.cuda_farm("run", bundle, "--detach", expect=1)
+    assert "hooks are disabled" in output
+    assert output.endswith("pass --yes.\n")
     assert "Submitted" in user.cuda_farm("run", bundle, "--detach", "--yes")
 
 
@@ -164,6 +168,14 @@ def test_a_job_is_not_lost_sight_of_when_the_wait_for_its_creation_fails(cloud, 
     assert f"The job {farm.latest_job().ids['jobId']} had already been submitted." in output
     cloud.api.fail_next("GetJob", *["ThrottlingException"] * 5)
     assert "Succeeded." in user.cuda_farm("run", "gpu_test")
+
+
+def test_the_profile_named_default_wins_over_keys_in_the_environment(farm, user):
+    (user.home / ".aws").mkdir()
+    keys = "[default]\naws_access_key_id = test\naws_secret_access_key = test\n"
+    (user.home / ".aws/credentials").write_text(keys)
+    arguments = ("run", "gpu_test", "--detach", "--profile", "default")
+    assert "Submitted" in user.cuda_farm(*arguments, env={"AWS_ACCESS_KEY_ID": "AKIAOTHER"})
 
 
 def test_a_denial_inside_the_deadline_client_gets_one_line(cloud, farm, user):

@@ -120,6 +120,18 @@ def test_an_interrupt_lets_the_task_save_and_leaves_no_process(laptop, number):
     assert [c for c in children if c.is_running() and c.status() != psutil.STATUS_ZOMBIE] == []
 
 
+def test_a_closed_pipe_cancels_the_job_properly(laptop, tmp_path):
+    script = "trap 'touch \"$1\"; exit' TERM; while :; do echo tick; sleep 0.2; done"
+    bundle = write_bundle(
+        laptop.home / "b", step("Chat", script, str(tmp_path / "saved"), action=GRACEFUL)
+    )
+    with laptop.start("cuda-farm", "run", bundle, "--local") as process:
+        read_until(process, "tick")
+        process.stdout.close()
+        assert process.wait(timeout=30) == 1
+    assert (tmp_path / "saved").exists()
+
+
 @pytest.mark.parametrize(
     ("module", "command"),
     [("rattler", f"{REPOSITORY}[dev]'"), ("sklearn", "-m pip install scikit-learn")],

@@ -5,7 +5,7 @@ import pytest
 from cuda_farm.errors import FarmError
 from cuda_farm.jobs import parameters
 from cuda_farm.jobs.bundle import find_bundle, load_bundle
-from cuda_farm.jobs.output_folders import direct_outputs, prepare_output_folders
+from cuda_farm.jobs.output_folders import Outputs, direct_outputs, outputs_in, prepare_outputs
 from tests.farms import path_parameter, step, write_bundle
 
 DEFINITIONS = [
@@ -58,6 +58,7 @@ def test_values_are_read_as_people_type_them(bundle, assignment, name, value):
         (["Device=cude"], "Did you mean cuda?"),
         (["Note=" + "x" * 1025], "longer than 1,024"),
         (["Video=absent.mov"], "absent.mov: doesn't exist"),
+        (["Video=~no-such-user/a"], "doesn't exist"),
         (["Video=."], "is a folder. Give a file"),
         (["Video=s3://a/b"], "must be a path on this machine"),
         (["Steps=0", "Device=x"], "(?s)Steps.*Device"),
@@ -74,13 +75,27 @@ def test_output_takes_every_output_parameter(bundle, tmp_path):
     assert places == [str(tmp_path / path) for path in ("o", "o/Frames", "o/table.csv")]
 
 
-def test_each_run_gets_a_new_folder_and_another_runs_is_refused(bundle):
+def test_by_default_all_outputs_go_to_a_new_folder(bundle, tmp_path):
     first = resolve(bundle)
-    prepare_output_folders(bundle, first)
+    paths = prepare_outputs(bundle, first)
+    assert [path.is_relative_to(tmp_path / "runs") for path in paths] == [True] * 3
     assert resolve(bundle)["OutputDir"] != first["OutputDir"]
-    Path(first["OutputDir"], "summary.json").touch()
-    with pytest.raises(FarmError, match="holds another run"):
-        prepare_output_folders(bundle, first)
+
+
+def test_a_folder_that_holds_another_run_is_refused(bundle):
+    for name in ("ours/notes", "theirs/summary.json"):
+        Path(name).parent.mkdir()
+        Path(name).touch()
+    prepare_outputs(bundle, resolve(bundle, output=Path("ours")))
+    for folder in ("ours", "theirs"):
+        with pytest.raises(FarmError, match="holds another run"):
+            prepare_outputs(bundle, resolve(bundle, output=Path(folder)))
+
+
+def test_an_output_file_is_counted_without_its_neighbours(bundle, tmp_path):
+    paths = prepare_outputs(bundle, resolve(bundle, "Table=top.csv"))
+    Path("top.csv").touch()
+    assert outputs_in(paths) == [Outputs(tmp_path / "top.csv", 1)]
 
 
 @pytest.mark.parametrize(
