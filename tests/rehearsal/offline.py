@@ -12,6 +12,8 @@ import subprocess
 import sys
 
 INSIDE = "--inside"
+# The user keeps their own ID: as root, they would be given root's temporary folders.
+WITHOUT_ROOT = ["--net", "--map-current-user", "--keep-caps"]
 SIOCSIFFLAGS = 0x8914
 IFF_UP = 0x1
 
@@ -23,7 +25,7 @@ def raise_loopback():
 
 def namespace_prefix():
     """A command prefix that works here. Without root, it takes a user namespace too."""
-    for options in (["--net"], ["--net", "--map-root-user"]) if shutil.which("unshare") else ():
+    for options in (["--net"], WITHOUT_ROOT) if shutil.which("unshare") else ():
         prefix = ["unshare", *options, sys.executable, "-P", __file__, INSIDE]
         if subprocess.run([*prefix, "true"], capture_output=True, check=False).returncode == 0:
             return prefix
