@@ -16,7 +16,6 @@ class Instance:
 class Chip:
     name: str
     memory_gib: int  # nominal: a card shows about 6% less
-    compute_capability: str
     family: str
     instances: tuple[Instance, ...]
     latest_driver_only: bool = False
@@ -43,7 +42,6 @@ CHIPS = {
         Chip(
             name="t4",
             memory_gib=16,
-            compute_capability="7.5",
             family="g4dn",
             instances=(
                 *_sizes(gpus=1, ram_gib_per_vcpu=4, vcpus=(4, 8, 16, 32, 64)),
@@ -54,14 +52,12 @@ CHIPS = {
         Chip(
             name="a10g",
             memory_gib=24,
-            compute_capability="8.6",
             family="g5",
             instances=_g5_shaped(ram_gib_per_vcpu=4),
         ),
         Chip(
             name="l4",
             memory_gib=24,
-            compute_capability="8.9",
             family="g6",
             instances=(
                 *_g5_shaped(ram_gib_per_vcpu=4),
@@ -78,7 +74,6 @@ CHIPS = {
         Chip(
             name="rtx-pro-4500",
             memory_gib=32,
-            compute_capability="12.0",
             family="g7",
             instances=(
                 *_sizes(gpus=1, ram_gib_per_vcpu=4, vcpus=(8, 16, 32)),
@@ -91,14 +86,12 @@ CHIPS = {
         Chip(
             name="l40s",
             memory_gib=48,
-            compute_capability="8.9",
             family="g6e",
             instances=_g5_shaped(ram_gib_per_vcpu=8),
         ),
         Chip(
             name="rtx-pro-server-6000",
             memory_gib=96,
-            compute_capability="12.0",
             family="g7e",
             instances=(
                 *_sizes(gpus=1, ram_gib_per_vcpu=8, vcpus=(8, 16, 32)),

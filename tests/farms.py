@@ -1,8 +1,8 @@
 """Deploys farms in the rehearsal cloud and runs jobs on them, sooner than the clients would."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
 
 from tests.rehearsal.cloud import Cloud
 from tests.rehearsal.processes import wait_for
@@ -184,8 +184,11 @@ class Job:
             lambda: self.status in ENDED and all("endedAt" in s for s in self.sessions),
             what="the job to end",
         )
-        if sessions := self.sessions:
-            # The agent sends a session's last lines after the service has ended it.
-            whole_at = max(session["endedAt"] for session in sessions) + timedelta(seconds=1.5)
-            wait_for(lambda: whole_at.now(whole_at.tzinfo) > whole_at, what="the log")
+        # The agent sends a session's last lines after the service has ended it, unless it was lost.
+        with suppress(TimeoutError):
+            wait_for(
+                lambda: self.log().count("--------- Session Cleanup") >= len(self.sessions),
+                what="the log",
+                seconds=6,
+            )
         return self.status

@@ -106,7 +106,8 @@ class Display:
         return report
 
     def _show_transfer(self, label: str, percent: float, message: str, beat: float) -> None:
-        if (beat or percent >= 100) and self._changed(label, percent >= 100 or beat + 1.5):
+        stage = "done" if percent >= 100 else beat
+        if stage and self._changed(label, stage):
             self.say(f"{label}: {percent:.0f}%. {message}")
 
     def _changed(self, key: str, value: object) -> bool:

@@ -171,12 +171,10 @@ def test_expired_credentials_end_it_with_the_way_back(cloud, farm, user):
     assert error.startswith("Error: Your AWS credentials have expired.")
 
 
-def test_a_terminal_gets_bars_and_the_jobs_text_stays_text(farm, user):
-    farm.submit(
-        step(
-            "Train", r"printf '[bold]x\033]0;title\007\033[2J\n'; echo openjd_progress: 40; sleep 6"
-        )
-    )
+def test_a_terminal_gets_bars_and_the_jobs_text_stays_text(farm, user, tmp_path):
+    script = r"printf '[bold]x\033]0;title\007\033[2J\n'; echo openjd_progress: 40; "
+    script += 'for _ in $(seq 300); do test -e "$1" && break; sleep 0.1; done'
+    farm.submit(step("Train", script, str(tmp_path / "seen")))
     ours, theirs = pty.openpty()
     env = {"TERM": "xterm", "COLUMNS": "100"}
     with user.start("cuda-farm", "follow", stdout=theirs, env=env) as process:
@@ -185,6 +183,8 @@ def test_a_terminal_gets_bars_and_the_jobs_text_stays_text(farm, user):
         with suppress(OSError):  # Linux ends a closed terminal with an error
             while chunk := os.read(ours, 65536):
                 screen += chunk
+                if b" 40%" in screen:
+                    (tmp_path / "seen").touch()
     os.close(ours)
     assert process.returncode == 0
     assert re.search(r"Train .*━.* 40%", screen.decode())
