@@ -1,5 +1,6 @@
 """Checks that a deployment can succeed. It creates nothing."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ def run_checks(account: Account, config: FarmConfig, config_path: Path | None) -
 
 
 def _check_tools() -> Iterator[Check]:
-    node = cdk.version_of(cdk.find_program("node"))
+    node = cdk.version_of(shutil.which("node"))
     found = ".".join(map(str, node)) if node else "not found"
     if (node or ()) < cdk.MIN_NODE_VERSION:
         yield Check("failed", f"Node.js: {found}. Install 20 or later from https://nodejs.org.")
