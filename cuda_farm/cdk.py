@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ MIN_NODE_VERSION = (20,)
 Version = tuple[int, ...]
 
 
+@cache  # `up` asks for cdk's twice, and each answer starts Node
 def version_of(program: str | None) -> Version | None:
     if program is None:
         return None

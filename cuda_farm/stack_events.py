@@ -19,8 +19,7 @@ _ADVICE = {
 
 
 def latest_event_id(account: Account, stack_name: str) -> str | None:
-    if describe_stack(account, stack_name) is None:
-        return None
+    """Of a stack that exists."""
     events = paged(account.client("cloudformation"), "describe_stack_events", StackName=stack_name)
     return next((str(event["EventId"]) for event in events), None)
 

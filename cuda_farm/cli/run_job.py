@@ -59,11 +59,10 @@ def on_farm(target: Target, bundle: Bundle, options: RunOptions) -> None:
         fleets = " or ".join(f"{fleet.name} ({fleet.hardware})" for fleet in placement.fleets)
         display.say(f"{step} runs on {fleets}.")
 
-    def confirm(question: str) -> bool:
+    def confirm(question: str) -> None:
         with display.paused():
             if not (options.yes or confirmed(question)):
                 raise FarmError("Nothing was submitted. To go on without being asked, pass --yes.")
-        return True
 
     with display.live():
         job_id = submit(

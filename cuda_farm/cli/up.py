@@ -20,9 +20,10 @@ def up(target: Target, skip_doctor: bool) -> None:
     if not skip_doctor:
         require_health(target)
     account, stack_name = target.checked_account, target.stack_name
+    earlier = None
     if stack := describe_stack(account, stack_name):
         require_farm_stack(stack)
-    earlier = latest_event_id(account, stack_name)
+        earlier = latest_event_id(account, stack_name)
     context = {
         "config": str(target.config_path) if target.config_path else None,
         "stack_name": stack_name,

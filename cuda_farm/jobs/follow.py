@@ -45,8 +45,7 @@ class Follower:
 
     def poll(self) -> bool:
         """Shows what is new. Returns whether more of the log is already waiting."""
-        refreshed = time.monotonic() >= self._refresh_at
-        if refreshed:
+        if time.monotonic() >= self._refresh_at:
             self._refresh()
         behind = False
         for session in self._sessions.values():

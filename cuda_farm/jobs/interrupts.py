@@ -16,6 +16,7 @@ class Interrupts:
     def __init__(self, *, also_on_termination: bool = False) -> None:
         names = ("SIGINT", "SIGTERM", "SIGHUP") if also_on_termination else ("SIGINT",)
         self._signals = [getattr(signal, name) for name in names if hasattr(signal, name)]
+        self._may_break_in = not also_on_termination
         self._pending = False
         self._earlier: dict[int, Any] = {}
 
@@ -49,6 +50,6 @@ class Interrupts:
             time.sleep(0.05)
 
     def _receive(self, number: int, frame: object) -> None:
-        if self._pending and len(self._signals) == 1:
+        if self._pending and self._may_break_in:
             raise KeyboardInterrupt
         self._pending = True

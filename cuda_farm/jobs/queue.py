@@ -1,6 +1,7 @@
 """A queue of a deployed farm, and the calls that are made about it."""
 
 from collections.abc import Iterator
+from configparser import ConfigParser
 from functools import cached_property
 from typing import Any
 
@@ -20,10 +21,14 @@ LIVE = ("READY", "ASSIGNED", "SCHEDULED", "STARTING", "RUNNING", "INTERRUPTING")
 
 class Queue:
     def __init__(self, deployment: Deployment, name: str = "cuda") -> None:
-        self.deployment, self.name = deployment, name
+        self._deployment, self.name = deployment, name
         self.ids = {"farmId": deployment.farm_id, "queueId": deployment.queue_ids[name]}
         self.client = deployment.account.client("deadline")
-        self.settings = settings_for(deployment, queue=name)
+
+    @cached_property
+    def settings(self) -> ConfigParser:
+        """What points the deadline library at this queue."""
+        return settings_for(self._deployment, queue=self.name)
 
     def describe(self) -> Record:
         return dict(self.client.get_queue(**self.ids))

@@ -23,9 +23,9 @@ def submit(
     queue_parameters: list[Record],
     placements: dict[str, Placement],
     display: Display,
-    confirm: Callable[[str], bool],
+    confirm: Callable[[str], None],
 ) -> str:
-    """`confirm` is asked before files that the user didn't name are uploaded, or hooks are run."""
+    """`confirm` comes before hooks, and uploads that the user didn't name. It raises to refuse."""
 
     def place(params: dict[str, Any], **_: object) -> None:
         is_json = params["templateType"] == "JSON"
@@ -36,7 +36,9 @@ def submit(
         params.update(template=json.dumps(template, default=str), templateType="JSON")
 
     def ask(question: str, looks_safe: bool) -> bool:
-        return (looks_safe and not question.endswith("hooks?")) or confirm(question)
+        if not looks_safe or question.endswith("hooks?"):
+            confirm(question)
+        return True
 
     def relay(message: str) -> None:
         """Of all that the client prints, only its notes tell the user something new."""
@@ -46,7 +48,8 @@ def submit(
     created: list[str] = []
 
     def note_job(parsed: dict[str, Any], **_: object) -> None:
-        created.extend([parsed["jobId"]] if "jobId" in parsed else [])
+        if "jobId" in parsed:
+            created.append(parsed["jobId"])
 
     # With this on, the client would refuse instead of asking. These settings are never saved.
     set_setting("settings.auto_accept", "false", config=queue.settings)
