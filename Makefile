@@ -4,11 +4,12 @@ PYTHON ?= python3
 CDK_VERSION := $(shell sed -n 's/^CDK_VERSION = "\(.*\)"/\1/p' cuda_farm/cdk.py)
 BIN := .venv/bin
 SERVERS := .venv/rehearsal/ministack/.installed .venv/rehearsal/agent/.installed
+WHEELS := .venv/rehearsal/wheels/.downloaded
 OFFLINE := $(BIN)/python -m tests.rehearsal.offline
 
 .PHONY: setup demo lint test test-slow test-gpu generate benchmark
 
-setup: .venv/.installed $(BIN)/cdk $(SERVERS)
+setup: .venv/.installed $(BIN)/cdk $(SERVERS) $(WHEELS)
 
 demo: setup
 	@$(OFFLINE) $(BIN)/python -m tests.rehearsal.demo
@@ -28,6 +29,7 @@ test-gpu: setup
 	$(OFFLINE) $(BIN)/python -m pytest -m gpu
 
 generate: setup
+	$(BIN)/python -m cuda_farm.worker_archive
 	$(BIN)/cuda-farm export --config /dev/null -o console/cuda-farm.yaml
 
 benchmark: setup
@@ -55,4 +57,9 @@ $(BIN)/cdk: Makefile cuda_farm/cdk.py | $(BIN)/python
 .venv/rehearsal/%/.installed: tests/rehearsal/requirements/%.txt | $(BIN)/python
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet -r $<
+	@touch $@
+
+# The rehearsal's workers have no network, and install the runtime's libraries from here.
+$(WHEELS): cuda_farm/worker/requirements.txt | $(BIN)/python
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary=:all: -d $(@D) -r $<
 	@touch $@

@@ -1,21 +1,26 @@
 """The two ways that `cuda-farm run` runs a bundle."""
 
 import json
-from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from pathlib import Path
 
 from cuda_farm.cli.options import Target, confirmed
 from cuda_farm.cli.run import RunOptions
+from cuda_farm.cli.run_request import Request
 from cuda_farm.cli.watch import finish, watch
 from cuda_farm.errors import FarmError
-from cuda_farm.jobs import parameters, receipts
-from cuda_farm.jobs.bundle import Bundle
+from cuda_farm.jobs import preflight, resume
 from cuda_farm.jobs.display import Display, open_display
 from cuda_farm.jobs.expansion import expand
 from cuda_farm.jobs.local import LocalRun
 from cuda_farm.jobs.missing_library import install_advice
-from cuda_farm.jobs.output_folders import direct_outputs, outputs_in, prepare_outputs
-from cuda_farm.jobs.placement import NoFleetFits, place_steps
+from cuda_farm.jobs.output_folders import (
+    MAIN_PARAMETER,
+    outputs_in,
+    prepare_outputs,
+    set_earlier_results_aside,
+)
+from cuda_farm.jobs.placement import NoFleetFits, Placement, place_steps
 from cuda_farm.jobs.queue import Queue
 from cuda_farm.jobs.submit import submit
 
@@ -26,74 +31,92 @@ _CONDA_PARAMETERS = [
 ]
 
 
-def here(bundle: Bundle, options: RunOptions) -> None:
+def here(typed: str, options: RunOptions) -> None:
     display = open_display()
+    request = Request(typed, options, display)
+    bundle = request.bundle
     declared = {item["name"] for item in bundle.parameters if "type" in item}
     extra = [item for item in _CONDA_PARAMETERS if item["name"] not in declared]
-    values = _values(bundle, extra, options, display)
-    job = LocalRun(bundle, values, display, verbose=options.verbose)
-    paths = prepare_outputs(bundle, values)
-    if values["CondaPackages"]:
-        display.say(f"A local run uses this Python, and doesn't install {values['CondaPackages']}.")
-    if options.gpus is not None or options.gpu_memory_gib:
+    earlier = resume.local_run(options.resume) if options.resume else None
+    request.resolve(extra, earlier)
+    if request.was_given("CondaPackages"):
+        packages = request.values["CondaPackages"]
+        display.say(f"A local run uses this Python, and doesn't install {packages}.")
+    if options.gpus or options.gpu_memory_gib or (options.gpus == 0 and not request.settings):
         display.say("A local run uses this machine as it is, whatever --gpus and --gpu-memory say.")
-    with display.live():
-        result = job.run()
-    finish(display, result, outputs_in(paths), install_advice(result.last_lines) or "")
+    with request.with_code_chosen(partial(_confirm, display, options)) as values:
+        job = LocalRun(bundle, values, display, verbose=options.verbose)
+        paths = prepare_outputs(bundle, values, continuing=earlier.folder if earlier else None)
+        if request.settings:
+            request.remember(Path(values[MAIN_PARAMETER]))
+        with display.live():
+            result = job.run()
+    advice = install_advice([*result.last_lines, result.reason]) or ""
+    reference = values[MAIN_PARAMETER] if request.settings else None
+    finish(display, result, outputs_in(paths), advice, resumable_as=reference)
 
 
-def on_farm(target: Target, bundle: Bundle, options: RunOptions) -> None:
+def on_farm(target: Target, typed: str, options: RunOptions) -> None:
     display = open_display()
+    request = Request(typed, options, display)
     queue = Queue(target.deployment)
     queue_parameters = queue.parameters()
-    values = _values(bundle, queue_parameters, options, display)
-    job = expand(bundle.template, values)[0].job
-    try:
-        placements = place_steps(
-            job, queue.fleets(), gpus=options.gpus, gpu_memory_gib=options.gpu_memory_gib
-        )
-    except NoFleetFits as error:
-        raise FarmError(f"{error}\nNothing was submitted. {_fleet_advice(target, error)}") from None
-    prepare_outputs(bundle, values)
-    for step, placement in placements.items():
-        fleets = " or ".join(f"{fleet.name} ({fleet.hardware})" for fleet in placement.fleets)
-        display.say(f"{step} runs on {fleets}.")
-
-    def confirm(question: str) -> None:
-        with display.paused():
-            if not (options.yes or confirmed(question)):
-                raise FarmError("Nothing was submitted. To go on without being asked, pass --yes.")
-
-    with display.live():
-        job_id = submit(
-            queue,
-            bundle,
-            values=values,
-            queue_parameters=queue_parameters,
-            placements=placements,
-            display=display,
-            confirm=confirm,
-        )
-    display.say(f"Submitted {job.name} as {job_id}.")
-    receipts.remember(job_id)
+    earlier = resume.farm_run(options.resume, queue) if options.resume else None
+    request.resolve(queue_parameters, earlier)
+    placements = _place(target, request, queue)
+    if request.settings:
+        preflight.check_access(request.settings, queue)
+    confirm = partial(_confirm, display, options)
+    folder = Path(request.values[MAIN_PARAMETER]) if earlier else None
+    with request.with_code_chosen(confirm) as values:
+        prepare_outputs(request.bundle, values, continuing=folder)
+        _say_where(placements, display)
+        with display.live():
+            job_id = submit(
+                queue,
+                request.bundle,
+                values=values,
+                queue_parameters=queue_parameters,
+                placements=placements,
+                display=display,
+                confirm=confirm,
+            )
+    display.say(f"Submitted {expand(request.bundle.template, values)[0].job.name} as {job_id}.")
+    request.remember(job_id)
+    if folder and (aside := set_earlier_results_aside(folder)):
+        display.say(f"The earlier results are now in {aside}.")
     if options.detach:
         display.say(f"To follow it and fetch its outputs: {target.command('follow', job_id)}")
     else:
         watch(target, queue, job_id, display, verbose=options.verbose)
 
 
-def _values(
-    bundle: Bundle,
-    queue_parameters: Sequence[parameters.Definition],
-    options: RunOptions,
-    display: Display,
-) -> dict[str, Any]:
-    definitions = parameters.definitions_of(bundle, queue_parameters)
-    given = parameters.parse_assignments(options.assignments, definitions)
-    outputs = direct_outputs(bundle, given, options.output)
-    if options.output and not outputs:
-        display.say(f"{bundle.name} has no output parameter, so --output isn't used.")
-    return parameters.resolve(bundle, definitions, given | outputs)
+def _confirm(display: Display, options: RunOptions, question: str) -> None:
+    with display.paused():
+        if not (options.yes or confirmed(question)):
+            raise FarmError("Nothing was submitted. To go on without being asked, pass --yes.")
+
+
+def _place(target: Target, request: Request, queue: Queue) -> dict[str, Placement]:
+    job = expand(request.bundle.template, request.values)[0].job
+    fleets, gpus, memory, why = queue.fleets(), request.gpus, request.gpu_memory_gib, ""
+    if settings := request.settings:
+        gpus, memory = preflight.gpu_request(settings, fleets, gpus=gpus, gpu_memory_gib=memory)
+        why = preflight.why_more_was_asked(settings)
+    try:
+        return place_steps(job, fleets, gpus=gpus, gpu_memory_gib=memory)
+    except NoFleetFits as error:
+        advice = _fleet_advice(target, error)
+        raise FarmError(f"{why}{error}\nNothing was submitted. {advice}") from None
+
+
+def _say_where(placements: dict[str, Placement], display: Display) -> None:
+    steps_by_fleets: dict[str, list[str]] = {}
+    for step, placement in placements.items():
+        fleets = " or ".join(f"{fleet.name} ({fleet.hardware})" for fleet in placement.fleets)
+        steps_by_fleets.setdefault(fleets, []).append(step)
+    for fleets, steps in steps_by_fleets.items():
+        display.say(f"{', '.join(steps)} {'runs' if len(steps) == 1 else 'run'} on {fleets}.")
 
 
 def _fleet_advice(target: Target, error: NoFleetFits) -> str:

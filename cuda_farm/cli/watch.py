@@ -1,7 +1,9 @@
 """What `run` and `follow` share: watching a job to its end, and the closing report."""
 
+import json
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,6 +16,9 @@ from cuda_farm.jobs.output_folders import Outputs
 from cuda_farm.jobs.patience import patiently
 from cuda_farm.jobs.queue import Queue
 from cuda_farm.jobs.result import JobResult
+from cuda_farm.shell import shell_line
+from cuda_farm.worker.console import counted
+from cuda_farm.worker.layout import REPORT, STATE, SUMMARY
 
 POLL_SECONDS = 1
 INTERRUPTED = 130
@@ -48,7 +53,8 @@ def watch(
     except Exception:
         display.say(f"The job isn't affected by the error below. To come back to it: {again}")
         raise
-    finish(display, result, outputs)
+    can_resume = "Resume" in follower.job.get("parameters", {})
+    finish(display, result, outputs, resumable_as=job_id if can_resume else None)
 
 
 def _follow(follower: Follower, display: Display) -> None:
@@ -88,17 +94,44 @@ def _first_letter(typed: str) -> str:
     raise click.UsageError("Type d, c or k.")
 
 
-def finish(display: Display, result: JobResult, outputs: list[Outputs], advice: str = "") -> None:
+def finish(
+    display: Display,
+    result: JobResult,
+    outputs: list[Outputs],
+    advice: str = "",
+    *,
+    resumable_as: str | None = None,
+) -> None:
     """Prints the closing report, with a failure's reason last, and exits with the job's result."""
     ending, colour = _ENDINGS.get(result.status, ("Failed", "red"))
+    summary = {} if result.status == "CANCELED" else _summary_among(outputs)
     display.say("")
     for output in outputs:
-        files = "1 file" if output.files == 1 else f"{output.files} files"
-        display.say(f"Outputs: {output.path} ({files})")
+        display.say(f"Outputs: {output.path} ({counted(output.files, 'file')})")
+        if summary and (output.path / REPORT).is_file():
+            display.say(f"Report: {output.path / REPORT}")
     display.say(f"Time: {result.phases}")
-    if result.last_lines:
-        display.say("\n  ".join(["Last lines of the log:", *result.last_lines]))
-    display.say(result.reason or f"{ending}.", style=f"bold {colour}")
+    reason, last_lines = result.reason, result.last_lines
+    # The step that fails such a job only repeats its summary.
+    if summary.get("status") == ("stopped" if result.succeeded else "failed"):
+        reason, last_lines = summary.get("reason", reason), []
+    if last_lines:
+        display.say("\n  ".join(["Last lines of the log:", *last_lines]))
+    has_more_to_do = not summary or any(
+        trial.get("status") == "stopped" or (trial.get("has_checkpoint") and trial.get("reason"))
+        for trial in summary.get("trials", [])
+    )
+    if resumable_as and has_more_to_do and (summary or not result.succeeded):
+        display.say(f"To continue, run it again with {shell_line(['--resume', resumable_as])}")
+    display.say(reason or f"{ending}.", style=f"bold {colour}")
     if advice:
         display.say(advice)
     raise click.exceptions.Exit(0 if result.succeeded else 1)
+
+
+def _summary_among(outputs: list[Outputs]) -> dict[str, Any]:
+    for output in outputs:
+        with suppress(OSError, ValueError):
+            if (output.path / STATE).is_dir():
+                return dict(json.loads((output.path / SUMMARY).read_bytes()))
+    return {}

@@ -12,7 +12,7 @@ from cuda_farm.config.problems import describe_problems
 from cuda_farm.errors import FarmError
 from cuda_farm.regions import REGIONS
 from cuda_farm.shell import user_path
-from cuda_farm.yaml_file import YamlFile, read_yaml
+from cuda_farm.worker.yaml_file import YamlFile, read_yaml
 
 __all__ = [
     "DEFAULT_FILE",

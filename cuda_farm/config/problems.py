@@ -10,7 +10,7 @@ from cuda_farm.config.farm import FarmConfig, MonitorConfig
 from cuda_farm.config.fleet import FleetConfig
 from cuda_farm.config.values import Section, SettingError
 from cuda_farm.errors import nearest
-from cuda_farm.yaml_file import KeyPath, YamlFile, dotted
+from cuda_farm.worker.yaml_file import KeyPath, YamlFile, dotted
 
 MAX_PROBLEMS_SHOWN = 10
 _MAX_VALUE_SHOWN = 70

@@ -17,6 +17,7 @@ from openjd.model.v2023_09 import ExtensionName
 from cuda_farm.errors import FarmError, suggestion
 from cuda_farm.project import find_project, shipped_project
 from cuda_farm.shell import user_path
+from cuda_farm.worker_archive import ARCHIVE
 
 EXTENSIONS = [extension.value for extension in ExtensionName]
 TEMPLATE_NAMES = ("template.yaml", "template.json")
@@ -38,6 +39,10 @@ class Bundle:
     def name(self) -> str:
         return self.folder.name
 
+    @property
+    def uses_runtime(self) -> bool:
+        return (self.folder / ARCHIVE).is_file()
+
 
 def find_bundle(name_or_folder: str) -> Path:
     """A folder wins over a name, and the project's bundles over the shipped ones."""
@@ -55,7 +60,10 @@ def find_bundle(name_or_folder: str) -> Path:
     if folder := named.get(name_or_folder.lower().replace("-", "_"), named.get(name_or_folder)):
         return folder.resolve()
     if path.exists():
-        raise FarmError(f"{path} isn't a job bundle, which is a folder with a template.yaml.")
+        raise FarmError(
+            f"{path} isn't a job bundle, which is a folder with a template.yaml, nor a .py or .sh "
+            "script."
+        )
     raise FarmError(
         f"There is no folder or bundle named {name_or_folder}. {suggestion(name_or_folder, named)}"
     )

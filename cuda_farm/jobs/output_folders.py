@@ -10,11 +10,12 @@ from cuda_farm.errors import FarmError
 from cuda_farm.jobs import receipts
 from cuda_farm.jobs.bundle import Bundle
 from cuda_farm.jobs.parameters import Definition
+from cuda_farm.worker.layout import RESULT_NAMES, STATE, SUMMARY, holds_run
 
 RUNS = Path("runs")
 MAIN_PARAMETER = "OutputDir"
-# Every training bundle leaves this file.
-RUN_MARKER = "summary.json"
+RUN_MARKER = SUMMARY
+EARLIER = "earlier"
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,9 @@ class Outputs:
     files: int
 
 
-def direct_outputs(bundle: Bundle, given: dict[str, str], folder: Path | None) -> dict[str, str]:
+def direct_outputs(
+    bundle: Bundle, given: dict[str, str], folder: Path | None, *, run_name: str = ""
+) -> dict[str, str]:
     """Values that send the bundle's outputs to `folder`, or else to a new one."""
     outputs = {item["name"]: item for item in bundle.parameters if item.get("dataFlow") == "OUT"}
     folders = [name for name, item in outputs.items() if item.get("objectType") != "FILE"]
@@ -31,7 +34,7 @@ def direct_outputs(bundle: Bundle, given: dict[str, str], folder: Path | None) -
     if folder and main in given:
         raise FarmError(f"--output and -p {main} name the same thing. Keep one.")
     settled = {*given, *(() if folder else bundle.preset_names)}
-    folder = folder or _new_run_folder(bundle)
+    folder = folder or _new_run_folder(run_name or bundle.name)
     return {
         name: str(folder if name == main else folder / _place(item))
         for name, item in outputs.items()
@@ -40,7 +43,9 @@ def direct_outputs(bundle: Bundle, given: dict[str, str], folder: Path | None) -
     }
 
 
-def prepare_outputs(bundle: Bundle, values: dict[str, Any]) -> list[Path]:
+def prepare_outputs(
+    bundle: Bundle, values: dict[str, Any], *, continuing: Path | None = None
+) -> list[Path]:
     """Makes the folders now, so that one that can't be written is found before the job runs."""
     paths = {Path(path).absolute(): False for path in sorted(bundle.assets.output_directories)}
     claimed = []
@@ -51,13 +56,32 @@ def prepare_outputs(bundle: Bundle, values: dict[str, Any]) -> list[Path]:
             paths[path] = item.get("objectType") == "FILE"
             claimed += [path] if item["dataFlow"] == "OUT" and not paths[path] else []
     for folder in claimed:
-        if (folder / RUN_MARKER).exists() or (receipts.is_remembered(folder) and _count(folder)):
-            raise FarmError(f"{folder} holds another run. Choose a new folder with --output.")
+        is_marked = (folder / RUN_MARKER).exists() or holds_run(folder)
+        is_used = is_marked or (receipts.is_remembered(folder) and _count(folder))
+        if is_used and not (continuing and continuing.resolve() == folder.resolve()):
+            other_way = ", or continue that run with --resume" if holds_run(folder) else ""
+            raise FarmError(
+                f"{folder} holds another run. Choose a new folder with --output{other_way}."
+            )
     for path, is_file in paths.items():
         (path.parent if is_file else path).mkdir(parents=True, exist_ok=True)
     for folder in claimed:
         receipts.remember(folder)
     return list(paths)
+
+
+def set_earlier_results_aside(folder: Path) -> Path | None:
+    """A download overwrites nothing, so it would leave the old summary under the usual name."""
+    if not holds_run(folder):
+        return None
+    aside = next(
+        folder / EARLIER / str(n) for n in count(1) if not (folder / EARLIER / str(n)).exists()
+    )
+    aside.mkdir(parents=True)
+    for path in [folder / name for name in RESULT_NAMES]:
+        if path.exists():
+            path.rename(aside / path.name)
+    return aside
 
 
 def outputs_in(paths: list[Path]) -> list[Outputs]:
@@ -66,7 +90,8 @@ def outputs_in(paths: list[Path]) -> list[Outputs]:
 
 
 def _count(path: Path) -> int:
-    return sum(item.is_file() for item in (path, *path.rglob("*")))
+    items = (item for item in (path, *path.rglob("*")) if not item.is_relative_to(path / STATE))
+    return sum(item.is_file() for item in items)
 
 
 def _place(item: Definition) -> str:
@@ -74,7 +99,7 @@ def _place(item: Definition) -> str:
     return (Path(item.get("value", "")).name if is_file else "") or str(item["name"])
 
 
-def _new_run_folder(bundle: Bundle) -> Path:
-    stem = f"{bundle.name}-{datetime.now().astimezone():%Y%m%d-%H%M%S}"
+def _new_run_folder(name: str) -> Path:
+    stem = f"{name}-{datetime.now().astimezone():%Y%m%d-%H%M%S}"
     names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
     return next(RUNS / name for name in names if not (RUNS / name).exists())

@@ -1,5 +1,6 @@
 """A queue of a deployed farm, and the calls that are made about it."""
 
+import re
 from collections.abc import Iterator
 from configparser import ConfigParser
 from functools import cached_property
@@ -11,6 +12,7 @@ from deadline.client import api
 from cuda_farm.aws import CLIENT_CONFIG, paged
 from cuda_farm.client_settings import settings_for
 from cuda_farm.deployment import Deployment
+from cuda_farm.errors import FarmError
 from cuda_farm.jobs.fleets import Fleet
 
 Record = dict[str, Any]
@@ -63,11 +65,33 @@ class Queue:
 
     @cached_property
     def logs(self) -> Any:
-        return self.role_session.client("logs", config=CLIENT_CONFIG)
+        return self.role_client("logs")
+
+    def role_client(self, service: str, *, region: str | None = None) -> Any:
+        return self.role_session.client(service, region_name=region, config=CLIENT_CONFIG)
 
 
 def queues_of(deployment: Deployment) -> list[Queue]:
     return [Queue(deployment, name) for name in deployment.queue_ids]
+
+
+def find_job(queues: list[Queue], typed: str | None) -> tuple[Queue, Record]:
+    """By its ID or the start of it, or else the newest."""
+    start = "job-" + (typed or "").strip().lower().removeprefix("job-")
+    if re.fullmatch("job-[0-9a-f]{32}", start):  # no need to list a long history
+        for queue in queues:
+            try:
+                return queue, queue.client.get_job(**queue.ids, jobId=start)
+            except queue.client.exceptions.ResourceNotFoundException:
+                continue
+    found = [(q, job) for q in queues for job in q.jobs() if job["jobId"].startswith(start)]
+    if not found and not typed:
+        raise FarmError("This farm has no jobs yet. Try: cuda-farm run gpu_test")
+    if not found:
+        raise FarmError(f"This farm has no job {typed}. `cuda-farm status` lists its jobs.")
+    if typed and len(found) > 1:
+        raise FarmError(f"{len(found)} jobs start with {start}. Type more of the ID.")
+    return max(found, key=lambda pair: pair[1]["createdAt"])
 
 
 def job_status(job: Record) -> str:

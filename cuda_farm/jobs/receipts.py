@@ -1,18 +1,28 @@
 """What this machine has run. It is kept apart, so that output folders hold only outputs."""
 
 import hashlib
+import json
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
 
-def remember(subject: str | Path) -> None:
+def remember(subject: str | Path, details: dict[str, Any] | None = None) -> None:
     """`subject` is a job's ID or an output folder."""
     with suppress(OSError):  # a read-only home folder is no reason to stop a job
         _receipt(subject).parent.mkdir(parents=True, exist_ok=True)
-        _receipt(subject).touch()
+        _receipt(subject).touch(mode=0o600)  # the details hold --env values
+        if details:
+            _receipt(subject).write_text(json.dumps(details))
+
+
+def details(subject: str | Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        return dict(json.loads(_receipt(subject).read_bytes()))
+    return {}
 
 
 def is_remembered(subject: str | Path) -> bool:

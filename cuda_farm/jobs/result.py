@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from cuda_farm.worker.console import duration
+
 Interval = tuple[datetime, datetime]
 
 
@@ -40,15 +42,6 @@ class JobResult:
 def failure_reason(what: str, *, exit_code: int | None, message: str | None) -> str:
     code = f" with exit code {exit_code}" if exit_code else ""
     return f"{what} failed{code}" + (f": {message}" if message else ".")
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60} min"
-    if minutes:
-        return f"{minutes} min {rest} s"
-    return f"{seconds:.1f} s" if seconds < 10 else f"{rest} s"
 
 
 def _covered(intervals: Iterable[Interval]) -> float:

@@ -14,6 +14,7 @@ from tests.rehearsal.worker.metadata import MetadataProxy
 HERE = Path(__file__).parent
 # The Python behind the project's environment, so that jobs see none of the project's packages.
 BARE_PYTHON = Path(sys.executable).resolve()
+WHEELS = Path(sys.prefix, "rehearsal", "wheels")
 # What package downloads need, in the tests that make any.
 _INHERITED = ("SSL_CERT_FILE", "SSL_CERT_DIR", "https_proxy", "REHEARSAL_CONDA_FORGE")
 
@@ -57,6 +58,8 @@ class Host:
                 "AWS_SHARED_CREDENTIALS_FILE": folder / "credentials",
                 "HOME": folder / "home",
                 "PATH": f"{folder / 'bin'}:/usr/local/bin:/usr/bin:/bin",
+                "PIP_FIND_LINKS": WHEELS.as_uri(),
+                "PIP_NO_INDEX": "1",
                 "REHEARSAL_GPUS": ",".join(gpus),
                 "TMPDIR": folder / "tmp",
                 "http_proxy": self.metadata.url,

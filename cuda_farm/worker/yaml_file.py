@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from cuda_farm.errors import FarmError
+from cuda_farm.worker.errors import FarmError
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20

@@ -1,0 +1,56 @@
+"""Checks what the worker runtime would refuse, before a worker is paid to find it."""
+
+from botocore.exceptions import ClientError
+
+from cuda_farm.aws import is_denied
+from cuda_farm.errors import FarmError
+from cuda_farm.jobs.fleets import Fleet
+from cuda_farm.jobs.queue import Queue
+from cuda_farm.worker.inputs.data_listing import list_data
+from cuda_farm.worker.inputs.secrets import not_allowed, region_of
+from cuda_farm.worker.settings import Settings
+
+# Of a card's nominal memory, what a program finds free.
+USABLE_SHARE = 0.915
+NO_SUCH_STAGE = "cuda-farm-access-check"
+
+
+def gpu_request(
+    settings: Settings, fleets: list[Fleet], *, gpus: int | None, gpu_memory_gib: float | None
+) -> tuple[int | None, float | None]:
+    """The GPU options, raised to what the ranks and the trials need."""
+    if settings.device == "cpu":
+        if gpus is None and not gpu_memory_gib and any(not fleet.gpus for fleet in fleets):
+            return 0, None
+        return gpus, gpu_memory_gib
+    if gpus is not None and gpus < settings.ranks:
+        raise FarmError(
+            f"Ranks = {settings.ranks} needs a GPU for each rank, and --gpus is {gpus}. Make them "
+            "equal or, for a job that needs no GPU, pass --gpus 0."
+        )
+    nominal = round(settings.gpu_memory_per_trial_gib / USABLE_SHARE, 1)
+    for_ranks = settings.ranks if settings.ranks > 1 else None
+    return gpus or for_ranks, max(gpu_memory_gib or 0, nominal) or None
+
+
+def why_more_was_asked(settings: Settings) -> str:
+    reasons = []
+    if settings.ranks > 1:
+        reasons += [f"Ranks = {settings.ranks} needs a GPU for each rank, unless Device is cpu."]
+    if gib := settings.gpu_memory_per_trial_gib:
+        reasons += [f"GpuMemoryPerTrialGiB = {gib:g} must fit in what a card has free."]
+    return "" if settings.device == "cpu" else "".join(f"{reason}\n" for reason in reasons)
+
+
+def check_access(settings: Settings, queue: Queue) -> None:
+    """Tries the data and the secrets with the role that the job will have."""
+    if settings.data_uri:
+        list_data(queue.role_client("s3"), settings.data_uri, at_most=1)
+    for variable, name in settings.secrets.items():
+        client = queue.role_client("secretsmanager", region=region_of(name))
+        try:
+            # A version that doesn't exist, so that the value never comes to this machine.
+            client.get_secret_value(SecretId=name, VersionStage=NO_SUCH_STAGE)
+        except ClientError as error:
+            if is_denied(error):
+                raise not_allowed(variable) from None

@@ -1,0 +1,31 @@
+"""Names in a run's output folder, and in the store. Stored runs depend on them."""
+
+from pathlib import Path
+
+FORMAT = 1
+SUMMARY = "summary.json"
+REPORT = "report.html"
+TRIALS = "trials"
+LOG = "output.log"
+METRICS = "metrics.json"
+CHECKPOINT = "checkpoint"
+# The runtime's own files: each task's account of its work and, for a local run, the store.
+STATE = ".cuda-farm"
+RESULT_NAMES = (SUMMARY, REPORT, TRIALS, STATE)
+# The folder under a queue's attachments where its role may also delete.
+STORE_FOLDER = "Checkpoints"
+RUN_KEY = "run.json"
+# Marks a folder as wanted, since job attachments carry no empty ones.
+EMPTY_FOLDER_MARK = ".cuda-farm-empty"
+
+
+def local_store(output_dir: Path) -> Path:
+    return output_dir / STATE / "store"
+
+
+def account_file(output_dir: Path, worker: int) -> Path:
+    return output_dir / STATE / "workers" / f"{worker}.json"
+
+
+def holds_run(folder: Path) -> bool:
+    return (folder / STATE).is_dir() or all((folder / name).is_file() for name in (SUMMARY, REPORT))

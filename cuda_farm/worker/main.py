@@ -1,0 +1,40 @@
+"""The runtime's verbs. A job's steps are `run`, `report` and `check`, in that order."""
+
+import io
+import sys
+from pathlib import Path
+
+from cuda_farm.worker.errors import FarmError
+
+
+def main(arguments: list[str]) -> int:
+    """Each verb imports only what it needs: `rank` and `janitor` must stay small and quick."""
+    verb, *rest = arguments or [""]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)
+    try:
+        match verb, rest:
+            case "run", _:
+                from cuda_farm.worker.task import run_task
+
+                return run_task(rest)
+            case "report", [output_dir]:
+                from cuda_farm.worker.results.closing import report
+
+                return report(Path(output_dir))
+            case "check", [output_dir]:
+                from cuda_farm.worker.results.check import check
+
+                return check(Path(output_dir))
+            case "rank", [plan, *command]:
+                from cuda_farm.worker.running.rank_entry import become_rank
+
+                return become_rank(plan, command)
+            case "janitor", [task, *folders]:
+                from cuda_farm.worker.running.janitor import clean_up_after
+
+                return clean_up_after(task, folders)
+        raise FarmError("Usage: worker.pyz run NAME=VALUE... | report DIR | check DIR")
+    except FarmError as error:
+        print(f"openjd_fail: {' '.join(str(error).splitlines())}")
+        return 1

@@ -1,0 +1,1 @@
+"""What a job leaves: the summary, the verdict and the report."""

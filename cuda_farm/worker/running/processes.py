@@ -1,0 +1,97 @@
+"""A program and all that it starts, wherever those move."""
+
+import os
+import signal
+import subprocess
+import threading
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+TREE_VARIABLE = "CUDA_FARM_TREE"
+RANK_VARIABLE = "CUDA_FARM_RANK"
+
+
+class ProcessTree:
+    """A process belongs by its session, its parent or an inherited variable: daemons drop some."""
+
+    def __init__(self, command: Sequence[str], *, env: Mapping[str, str], cwd: Path) -> None:
+        self._mark = uuid.uuid4().hex
+        self._lock = threading.Lock()
+        self._examined = set(psutil.pids())
+        self._members: dict[int, psutil.Process] = {}
+        self.root = subprocess.Popen(
+            command,
+            env={**env, TREE_VARIABLE: self._mark},
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+            start_new_session=True,
+        )
+        self.was_cut = False
+        self.exited = threading.Event()
+        threading.Thread(target=self._await_exit, daemon=True).start()
+
+    def members(self) -> list[psutil.Process]:
+        """Those that are alive."""
+        with self._lock:
+            pids = set(psutil.pids())
+            for pid in sorted(pids - self._examined):
+                with suppress(psutil.Error, OSError):
+                    if self._belongs(process := psutil.Process(pid)):
+                        self._members[pid] = process
+            self._examined = pids
+            self._members = {pid: p for pid, p in self._members.items() if self._is_alive(p)}
+            return list(self._members.values())
+
+    def is_intact(self) -> bool:
+        """Whether the program still runs, and hasn't been signalled in the middle of a save."""
+        return not self.was_cut and any(member.pid == self.root.pid for member in self.members())
+
+    def files_being_written(self) -> set[Path]:
+        paths = set()
+        for process in self.members():
+            with suppress(psutil.Error, OSError):
+                # Only Linux tells the mode. Elsewhere, any open file may be changing.
+                opened = process.open_files()
+                paths |= {Path(file.path) for file in opened if getattr(file, "mode", "") != "r"}
+        return paths
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        members = self.members()
+        send(members, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            send(members, signal.SIGCONT)
+
+    def _await_exit(self) -> None:
+        self.root.wait()
+        self.exited.set()
+
+    def _belongs(self, process: psutil.Process) -> bool:
+        return (
+            os.getsid(process.pid) == self.root.pid
+            or process.ppid() in self._members
+            or process.environ().get(TREE_VARIABLE) == self._mark
+        )
+
+    def _is_alive(self, process: psutil.Process) -> bool:
+        with suppress(psutil.Error, ChildProcessError):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                return process.is_running()
+            if process.pid != self.root.pid:
+                os.waitpid(process.pid, os.WNOHANG)  # orphans are this process's to collect
+        return False
+
+
+def send(processes: Iterable[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)

@@ -1,0 +1,79 @@
+"""Ends a process tree without cutting a checkpoint in half."""
+
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+
+from cuda_farm.worker.running.processes import RANK_VARIABLE, ProcessTree, send
+
+TICK_SECONDS = 0.02
+KILL_WAIT_SECONDS = 10
+
+
+def stop_tree(tree: ProcessTree, *, grace_seconds: float, is_saving: Callable[[], bool]) -> None:
+    """SIGTERM for every process, then SIGKILL. Notes on the tree if either interrupted a save."""
+    started = time.monotonic()
+    told: set[psutil.Process] = set()
+    while members := tree.members():
+        spent = (time.monotonic() - started) / grace_seconds
+        if spent >= 1:
+            with tree.frozen():
+                tree.was_cut |= is_saving()
+                _kill(tree)
+            break
+        due = [process for process in members if process not in told]
+        if spent < 1 / 2:
+            due = _first_in_line(due, members, is_first_round=not told)
+        # Most programs die of the signal on the spot, so a save that is under way may finish first.
+        is_patient = spent < (1 if told else 1 / 3)
+        if due and not (is_patient and is_saving()):
+            with tree.frozen():
+                saving = is_saving()
+                if not (saving and is_patient):
+                    tree.was_cut |= saving
+                    send(due, signal.SIGTERM)
+                    told.update(due)
+        time.sleep(TICK_SECONDS)
+    tree.exited.wait(KILL_WAIT_SECONDS)
+
+
+def _first_in_line(
+    waiting: list[psutil.Process], members: list[psutil.Process], *, is_first_round: bool
+) -> list[psutil.Process]:
+    """Leaves out those whose death would spoil the save that the signal asks for.
+
+    PyTorch raises in the main process when a data loader dies, a launcher kills its ranks soon
+    after its own signal, and what a handler starts is part of the save.
+    """
+    by_pid = {process.pid: process for process in members}
+    ranks = [process for process in members if _is_rank(process)]
+    due = []
+    for process in waiting:
+        with suppress(psutil.Error):
+            parent = by_pid.get(process.ppid())
+            is_launcher = bool(ranks) and process not in ranks
+            is_helper = parent is not None and (not is_first_round or _is_fork(process, parent))
+            if not is_launcher and not is_helper:
+                due.append(process)
+    return due
+
+
+def _is_rank(process: psutil.Process) -> bool:
+    with suppress(psutil.Error, OSError):
+        return RANK_VARIABLE in process.environ()
+    return False
+
+
+def _is_fork(process: psutil.Process, parent: psutil.Process) -> bool:
+    command = process.cmdline()
+    return command == parent.cmdline() or "from multiprocessing." in " ".join(command)
+
+
+def _kill(tree: ProcessTree) -> None:
+    deadline = time.monotonic() + KILL_WAIT_SECONDS  # one that is stuck in a driver can't die
+    while (members := tree.members()) and time.monotonic() < deadline:
+        send(members, signal.SIGKILL)
+        time.sleep(TICK_SECONDS)

@@ -1,0 +1,1 @@
+"""What outlives a worker: checkpoints, claims and finished trials."""

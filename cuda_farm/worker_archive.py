@@ -1,0 +1,41 @@
+"""Packs cuda_farm/worker/ into the bundles that use it. `make generate` runs this.
+
+The deadline client refuses paths outside a bundle, so each needs a copy.
+"""
+
+import io
+import zipfile
+from pathlib import Path
+
+from cuda_farm.project import PACKAGE, find_project
+
+ARCHIVE = "worker.pyz"
+NOTICE = b"Generated from cuda_farm/worker/ by `make generate`. Don't edit."
+_ENTRY = b"from cuda_farm.worker.bootstrap import main\n\nmain()\n"
+
+
+def build_archive() -> bytes:
+    """The same bytes everywhere: no dates, and no compression, which differs between libraries."""
+    members = {"__main__.py": _ENTRY, "cuda_farm/__init__.py": b""}
+    for path in (PACKAGE / "worker").rglob("*"):
+        if path.suffix in (".py", ".txt", ".jinja"):
+            name = path.relative_to(PACKAGE.parent).as_posix()
+            members[name] = path.read_text("utf-8").encode()
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.comment = NOTICE
+        for name in sorted(members):
+            entry = zipfile.ZipInfo(name)
+            entry.create_system = 3  # Unix, whichever system packs it
+            archive.writestr(entry, members[name])
+    return content.getvalue()
+
+
+def archive_paths(project: Path) -> list[Path]:
+    templates = sorted(project.glob("job_bundles/*/template.yaml"))
+    return [path.with_name(ARCHIVE) for path in templates if ARCHIVE in path.read_text("utf-8")]
+
+
+if __name__ == "__main__":
+    for destination in archive_paths(find_project()):
+        destination.write_bytes(build_archive())
