@@ -36,6 +36,7 @@ benchmark: setup
 	$(BIN)/python -m benchmarks.synthesis
 	$(BIN)/python -m benchmarks.startup
 	$(OFFLINE) $(BIN)/python -m benchmarks.follow_memory
+	$(OFFLINE) $(BIN)/python -m benchmarks.runtime
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("cuda-farm needs Python 3.11 or later. Name one: make PYTHON=python3.12")'

@@ -18,7 +18,7 @@ from cuda_farm.jobs.queue import Queue
 from cuda_farm.jobs.result import JobResult
 from cuda_farm.shell import shell_line
 from cuda_farm.worker.console import counted
-from cuda_farm.worker.layout import REPORT, STATE, SUMMARY
+from cuda_farm.worker.layout import REPORT, SUMMARY, holds_run
 
 POLL_SECONDS = 1
 INTERRUPTED = 130
@@ -132,6 +132,6 @@ def finish(
 def _summary_among(outputs: list[Outputs]) -> dict[str, Any]:
     for output in outputs:
         with suppress(OSError, ValueError):
-            if (output.path / STATE).is_dir():
+            if holds_run(output.path):
                 return dict(json.loads((output.path / SUMMARY).read_bytes()))
     return {}

@@ -12,7 +12,6 @@ from cuda_farm.jobs import receipts
 from cuda_farm.jobs.display import Display
 from cuda_farm.jobs.output_folders import RUNS, Outputs
 from cuda_farm.jobs.queue import Queue, Record
-from cuda_farm.worker.layout import STATE
 
 
 def download_outputs(
@@ -76,8 +75,8 @@ def _select(
         for file in files:
             if not PurePosixPath(file.path).is_relative_to(relative):
                 continue
+            count += 1
             path = PurePosixPath(file.path).relative_to(relative).as_posix()
-            count += not path.startswith(f"{STATE}/")
             if not _has_content(destination / path, file.hash, algorithm):
                 moved = type(file)(path=path, hash=file.hash, size=file.size, mtime=file.mtime)
                 missing.files_by_hash_alg.setdefault(algorithm, []).append(moved)

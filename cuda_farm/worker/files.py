@@ -45,7 +45,8 @@ def scan(folder: Path, *, skip: Callable[[str], bool] = lambda _: False) -> dict
 
 def _inner_target(link: Path, folder: Path) -> str | None:
     target = Path(os.path.realpath(link))
-    if target.exists() and target.is_relative_to(folder.resolve()):
+    is_loop = link.parent.resolve().is_relative_to(target)
+    if target.exists() and target.is_relative_to(folder.resolve()) and not is_loop:
         return os.path.relpath(target, link.parent.resolve())
     return None
 

@@ -9,9 +9,11 @@ TRIALS = "trials"
 LOG = "output.log"
 METRICS = "metrics.json"
 CHECKPOINT = "checkpoint"
-# The runtime's own files: each task's account of its work and, for a local run, the store.
+# Each task's account of its work. It isn't hidden, as the worker agent uploads no hidden file.
+ACCOUNTS = "workers"
+# A local run's store and scratch space.
 STATE = ".cuda-farm"
-RESULT_NAMES = (SUMMARY, REPORT, TRIALS, STATE)
+RESULT_NAMES = (SUMMARY, REPORT, TRIALS, ACCOUNTS)
 # The folder under a queue's attachments where its role may also delete.
 STORE_FOLDER = "Checkpoints"
 RUN_KEY = "run.json"
@@ -24,7 +26,7 @@ def local_store(output_dir: Path) -> Path:
 
 
 def account_file(output_dir: Path, worker: int) -> Path:
-    return output_dir / STATE / "workers" / f"{worker}.json"
+    return output_dir / ACCOUNTS / f"{worker}.json"
 
 
 def holds_run(folder: Path) -> bool:

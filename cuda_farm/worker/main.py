@@ -26,10 +26,10 @@ def main(arguments: list[str]) -> int:
                 from cuda_farm.worker.results.check import check
 
                 return check(Path(output_dir))
-            case "rank", [plan, *command]:
+            case "rank", []:
                 from cuda_farm.worker.running.rank_entry import become_rank
 
-                return become_rank(plan, command)
+                return become_rank()
             case "janitor", [task, *folders]:
                 from cuda_farm.worker.running.janitor import clean_up_after
 

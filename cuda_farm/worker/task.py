@@ -136,6 +136,7 @@ class Task:
             sampler=Sampler(limits, gpus),
             halt=self._halt,
             scratch=scratch,
+            is_on_farm=bool(self._job_id),
         )
         scheduler = Scheduler(
             bench,

@@ -12,15 +12,23 @@ LARGE_BYTES = 1_000_000
 
 
 class FlakyDoor(LoopbackServer):
-    """Each request takes the next of `faults`: an error code, DROP, or None to pass."""
+    """Each request takes the next of `faults`: an error code, DROP, or None to pass.
+
+    While `is_closed(request)`, S3 is down. `passed` has each request's method and target.
+    """
 
     def __init__(self, aws):
         self.faults = deque()
         self.large_replies_to_cut = 0
+        self.is_closed = lambda request: False
+        self.loses_reply = lambda request: False
+        self.passed = []
         self._emulator = urlsplit(aws.url).netloc
         super().__init__(self._relay)
 
     def _relay(self, request):
+        if self.is_closed(request):
+            return 503, {}, b"<Error><Code>ServiceUnavailable</Code></Error>"
         fault = self.faults.popleft() if self.faults else None
         if fault == DROP:
             return None
@@ -33,6 +41,9 @@ class FlakyDoor(LoopbackServer):
             body = response.read()
         finally:
             connection.close()
+        self.passed.append((request.method, request.target))
+        if self.loses_reply(request):
+            return None
         if len(body) > LARGE_BYTES and self.large_replies_to_cut:
             self.large_replies_to_cut -= 1
             return response.status, dict(response.headers) | {"Connection": "close"}, body[:1000]

@@ -40,6 +40,7 @@ class Bench:
     sampler: Sampler
     halt: Halt
     scratch: Path
+    is_on_farm: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,9 +76,9 @@ class Attempt:
     def run(self, checkpoints: Checkpoints, footprint: Footprint, *, label: str) -> Ending:
         bench, folders, started = self._bench, self._folders, time.monotonic()
         assert folders.work
-        command = self._command()
+        command, variables = self._command()
         try:
-            tree = ProcessTree(command, env=self._environment(), cwd=folders.work.path)
+            tree = ProcessTree(command, env=self._environment() | variables, cwd=folders.work.path)
         except OSError as error:
             return Ending(exit_code=127, last_words=f"{command[0]} can't start: {error.strerror}")
         assert tree.root.stdout
@@ -108,19 +109,19 @@ class Attempt:
             checkpoint_is_whole=not is_doubtful,
         )
 
-    def _command(self) -> list[str]:
+    def _command(self) -> tuple[list[str], dict[str, str]]:
         workshop, ranks = self._bench.workshop, self._bench.settings.ranks
         # A bundle's own program reads its values from the environment, with their types.
         values = {} if self._bench.settings.is_own_program else self._trial.values
         command = fill(workshop.command, self._places, values)
         if workshop.launcher is None:
-            return command
+            return command, {}
         first = self._lease.slot * ranks
         cpus = [
             share_cpus(self._bench.limits.cpus, parts=self._at_once * ranks, part=first + rank)
             for rank in range(ranks)
         ]
-        return workshop.launcher.command(command, cards=self._cards, cpus=cpus)
+        return workshop.launcher.launch(command, cards=self._cards, cpus=cpus)
 
     def _environment(self) -> dict[str, str]:
         bench, own = self._bench, self._bench.workshop.env

@@ -50,7 +50,8 @@ class ProgramLog:
     @property
     def last_words(self) -> str:
         """The line that is most likely to say why the program failed."""
-        return (self._error or next(reversed(self.tail), ""))[:300]
+        worded = (line for line in reversed(self.tail) if any(map(str.isalnum, line)))
+        return (self._error or next(worded, "")).strip()[:300]
 
     def _carry(self, pipe: IO[bytes], path: Path) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")

@@ -7,12 +7,14 @@ import sys
 
 # Open MPI, MPICH and torchrun.
 _LOCAL_RANK_VARIABLES = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "LOCAL_RANK")
+PLAN_VARIABLE = "CUDA_FARM_RANK_PLAN"
 NOT_FOUND = 127
 
 
-def become_rank(plan: str, command: list[str]) -> int:
+def become_rank() -> int:
     rank = next(os.environ[name] for name in _LOCAL_RANK_VARIABLES if name in os.environ)
-    share = json.loads(plan)[int(rank)]
+    plan = json.loads(os.environ.pop(PLAN_VARIABLE))
+    command, share = plan["program"], plan["ranks"][int(rank)]
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, share["cpus"])
     os.environ.update(share["variables"], CUDA_FARM_RANK=rank)

@@ -11,6 +11,7 @@ from pathlib import Path
 from cuda_farm.worker.errors import FarmError
 from cuda_farm.worker.host.gpus import Card
 from cuda_farm.worker.host.tuning import egl_device
+from cuda_farm.worker.running.rank_entry import PLAN_VARIABLE
 from cuda_farm.worker.verbs import own_command
 
 _MAX_SCRIPT_BYTES = 2**20
@@ -33,9 +34,10 @@ class Launcher:
     python: str
     has_mpi4py: bool
 
-    def command(
+    def launch(
         self, program: list[str], *, cards: Sequence[Card], cpus: Sequence[Sequence[int]]
-    ) -> list[str]:
+    ) -> tuple[list[str], dict[str, str]]:
+        """The command, and the variables that it needs."""
         plan: list[dict[str, object]] = [{"cpus": list(share), "variables": {}} for share in cpus]
         for rank, card in zip(plan, cards, strict=False):
             # torchrun's programs pick cuda:LOCAL_RANK, so they must see every rank's card.
@@ -45,7 +47,9 @@ class Launcher:
             # Without this, a rank that raises waits for the others for ever.
             flags = _leading_flags(program[1:])
             program = [self.python, *flags, "-m", "mpi4py", *program[1 + len(flags) :]]
-        return [*self.prefix, *own_command("rank", json.dumps(plan), *program)]
+        # Not as arguments, where mpiexec would take a `:` for its own and torchrun a `${...}`.
+        variables = {PLAN_VARIABLE: json.dumps({"program": program, "ranks": plan})}
+        return [*self.prefix, *own_command("rank")], variables
 
 
 def find_launcher(

@@ -1,6 +1,7 @@
 """Where one trial's files lie while it runs, and where they end up."""
 
 import itertools
+import re
 import shutil
 from pathlib import Path
 
@@ -54,14 +55,18 @@ class TrialFolders:
         output = _within(OUTPUT, scan(self.output))
         return log | self.scan_checkpoint() | output | _within(WORK, work)
 
-    def deliver(self, destination: Path, *, with_checkpoint: bool) -> None:
-        """OUTPUT_DIR and the working folder merge. A name that is taken gets a number."""
+    def deliver(self, destination: Path, *, with_checkpoint: bool, unhide: bool) -> None:
+        """OUTPUT_DIR and the working folder merge. A name that is taken gets a number.
+
+        The worker agent uploads nothing whose name starts with a dot, so `unhide` makes that `_`.
+        """
         empty(destination)
         for name, version in self.scan().items():
             area, _, rest = name.partition("/")
             if area != CHECKPOINT or with_checkpoint:
-                relative = Path(rest if area in (OUTPUT, WORK) else name)
-                place(self.locate(name), version, _free_path(destination, relative))
+                relative = rest if area in (OUTPUT, WORK) else name
+                relative = re.sub(r"(^|/)\.", r"\1_", relative) if unhide else relative
+                place(self.locate(name), version, _free_path(destination, Path(relative)))
 
 
 def _within(area: str, files: dict[str, Version]) -> dict[str, Version]:

@@ -56,7 +56,9 @@ class TrialRun:
         """Puts the trial's files in the output folder, and says how it went."""
         ending = self._endings[-1]
         is_wanted = ending.checkpoint_is_whole and not self._bench.settings.is_own_program
-        self._folders.deliver(self._destination, with_checkpoint=is_wanted)
+        self._folders.deliver(
+            self._destination, with_checkpoint=is_wanted, unhide=self._bench.is_on_farm
+        )
         metrics, note = read_metrics(self._destination)
         if note:
             say(self.label + note)

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from tests.rehearsal import processes
 from tests.rehearsal.service import fleets
+from tests.rehearsal.worker.fake_nvml import HAS_COMPILER, fake_gpus
 from tests.rehearsal.worker.metadata import MetadataProxy
+from tests.rehearsal.worker.nvidia_smi import CARDS
 
 HERE = Path(__file__).parent
 # The Python behind the project's environment, so that jobs see none of the project's packages.
@@ -54,6 +56,7 @@ class Host:
             env=environment
             | {name: os.environ[name] for name in _INHERITED if name in os.environ}
             | dict([self._marker])
+            | (self._simulate_nvml(gpus) if gpus and not real_gpu else {})
             | {
                 "AWS_SHARED_CREDENTIALS_FILE": folder / "credentials",
                 "HOME": folder / "home",
@@ -85,6 +88,10 @@ class Host:
     def close(self):
         self.power_off()
         self.metadata.close()
+
+    def _simulate_nvml(self, chips):
+        cards = [f"{CARDS[chip][1]} ok {CARDS[chip][0]} (simulated)" for chip in chips]
+        return fake_gpus(self.folder / "nvml", *cards) if HAS_COMPILER else {}
 
     def _install_commands(self, *, simulate_gpu):
         commands = self.folder / "bin"

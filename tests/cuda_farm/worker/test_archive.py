@@ -1,0 +1,64 @@
+import ast
+import os
+import shutil
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+from cuda_farm.project import PACKAGE
+from cuda_farm.worker_archive import archive_paths, build_archive
+from tests.rehearsal.worker.host import WHEELS
+from tests.rehearsal.workstation import REPOSITORY
+
+WORKER = PACKAGE / "worker"
+
+
+def test_the_committed_archives_are_current():
+    paths = archive_paths(REPOSITORY)
+    assert paths
+    for path in paths:
+        assert path.read_bytes() == build_archive(), "Run `make generate`."
+
+
+def test_the_runtime_imports_nothing_else_from_the_package():
+    for path in WORKER.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("cuda_farm"):
+                assert node.module.startswith("cuda_farm.worker"), path
+
+
+def test_its_pins_are_the_tested_ones_and_need_nothing_more():
+    pins = (WORKER / "requirements.txt").read_text().splitlines()[1:]
+    assert set(pins) <= set((REPOSITORY / "constraints.txt").read_text().splitlines())
+    names = [pin.partition("==")[0] for pin in pins]
+    for name in names:
+        for needed in map(Requirement, metadata.requires(name) or []):
+            if not needed.marker or needed.marker.evaluate({"extra": ""}):
+                assert needed.name.lower() in names
+
+
+def test_the_command_checks_a_job_without_modules_that_windows_lacks():
+    script = "import sys, cuda_farm.cli.run_job; sys.exit('cuda_farm.worker.cache' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_bootstrap_starts_on_python_3_9(tmp_path):
+    found = [shutil.which("python3.9"), *Path.home().glob(".pyenv/versions/3.9*/bin/python")]
+    works = [
+        p for p in found if p and not subprocess.run([p, "-V"], capture_output=True).returncode
+    ]
+    if not works:
+        pytest.skip("Python 3.9 isn't installed")
+    env = {"PATH": os.environ["PATH"], "HOME": tmp_path, "PIP_NO_INDEX": "1"}
+    (tmp_path / "summary.json").write_text('{"status": "failed", "reason": "It got this far."}')
+    result = subprocess.run(
+        [works[0], archive_paths(REPOSITORY)[0], "check", tmp_path],
+        env=env | {"PIP_FIND_LINKS": WHEELS.as_uri()},
+        capture_output=True,
+        text=True,
+    )
+    assert result.stdout.endswith("once for this worker.\nopenjd_fail: It got this far.\n")

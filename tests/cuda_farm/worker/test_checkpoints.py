@@ -1,0 +1,197 @@
+"""Checkpoints and claims in S3: half-written files, outages, retries and several workers."""
+
+import hashlib
+import json
+import shutil
+import uuid
+
+import pytest
+
+from tests.cuda_farm.worker.jobs import Job
+from tests.rehearsal.processes import wait_for
+
+OFTEN = {"CheckpointSeconds": 0.1}
+RESTORES = """
+if any(CKPT.iterdir()):
+    tell(**{p.name: p.read_text() for p in CKPT.iterdir()}); sys.exit()
+"""
+
+
+def generations(bucket):
+    keys = bucket.keys("checkpoints")
+    if not keys:
+        return []
+    body = bucket.s3.get_object(Bucket=bucket.name, Key=keys[0])["Body"]
+    return json.load(body)["generations"]
+
+
+def await_stored(bucket, text, name="state"):
+    digest = hashlib.sha256(text.encode()).hexdigest()
+
+    def is_stored():
+        return any(
+            g.get(f"checkpoint/{name}", {}).get("sha256") == digest for g in generations(bucket)
+        )
+
+    wait_for(is_stored, what=f"{text!r} to be stored", seconds=40)
+    return digest
+
+
+def on_another_worker(job):
+    shutil.rmtree(job.output, ignore_errors=True)
+    job.session = job.folder / uuid.uuid4().hex
+    return job
+
+
+def lose_host(job, process):
+    process.kill()
+    job.wait(process, expect=-9)
+    return on_another_worker(job)
+
+
+def test_two_generations_are_kept_and_nothing_is_sent_twice(tmp_path, bucket):
+    script = """
+(CKPT / "frozen").write_text("weights")
+for n in "123":
+    (CKPT / "state").write_text(n); await_file(n)
+"""
+    job = Job(tmp_path, RESTORES + script, env=bucket.job(), **OFTEN)
+    process = job.start()
+    digests = []
+    for n in "123":
+        digests.append(await_stored(bucket, n))
+        (job.shared / n).touch() if n != "3" else None
+    wait_for(lambda: not any(digests[0] in key for key in bucket.keys("blobs")), what="pruning")
+    assert [g["checkpoint/state"]["sha256"] for g in generations(bucket)] == digests[:0:-1]
+
+    [newest] = [key for key in bucket.keys("blobs") if digests[2] in key]
+    bucket.s3.put_object(Bucket=bucket.name, Key=newest, Body=b"rotten")
+    assert lose_host(job, process).run().facts() == {"frozen": "weights", "state": "2"}
+    assert "checkpoint/state is corrupt" in job.log
+    frozen = hashlib.sha256(b"weights").hexdigest()
+    assert sum(m == "PUT" and frozen in target for m, target in bucket.door.passed) == 1
+
+
+@pytest.mark.parametrize(
+    "accident",
+    ["time.sleep(600)", "os.kill(os.getpid(), 9)", "file.close(); raise OSError('disk full')"],
+    ids=["host lost", "program killed", "program failed"],
+)
+def test_a_half_written_file_never_replaces_a_good_one(tmp_path, bucket, accident):
+    script = f"""
+(CKPT / "state").write_text("good and whole"); (CKPT / "other").write_text("old"); await_file("go")
+file = (CKPT / "state").open("w"); file.write("ha"); file.flush()
+(CKPT / "other").write_text("new"); time.sleep(1.8); (SHARED / "half").touch(); {accident}
+"""
+    job = Job(tmp_path, RESTORES + script, env=bucket.job(), **OFTEN)
+    process = job.start()
+    await_stored(bucket, "good and whole")
+    (job.shared / "go").touch()
+    job.await_file("half")
+    if "sleep" in accident:
+        lose_host(job, process)
+    else:
+        job.wait(process)
+        job.env |= bucket.job("job-2")
+        on_another_worker(job).parameters["Resume"] = "job-1"
+    assert job.run().facts() == {"state": "good and whole", "other": "old"}
+
+
+def test_an_interrupted_upload_leaves_the_last_checkpoint(tmp_path, bucket):
+    script = "for n in '12': (CKPT / 'state').write_text(n); await_file(n)"
+    job = Job(tmp_path, RESTORES + script, env=bucket.job(), **OFTEN)
+    process = job.start()
+    await_stored(bucket, "1")
+    bucket.door.is_closed = lambda request: request.target.endswith("/checkpoints/main")
+    (job.shared / "1").touch()
+    stray = hashlib.sha256(b"2").hexdigest()
+    wait_for(lambda: any(stray in key for key in bucket.keys("blobs")), what="the new content")
+    lose_host(job, process)
+    bucket.door.is_closed = lambda request: False
+    assert job.run().facts() == {"state": "1"}
+    assert not any(stray in key for key in bucket.keys("blobs"))
+
+
+def test_a_program_that_saves_without_pause_is_still_synced_whole(tmp_path, bucket):
+    script = """
+log = (CKPT / "train.log").open("w")
+for n in range(10**6):
+    with (CKPT / "state").open("w") as file:
+        file.write("<"); file.flush(); time.sleep(0.01); file.write(">")
+    print(n, file=log, flush=True); time.sleep(0.03)
+"""
+    job = Job(tmp_path, RESTORES + script, env=bucket.job(), **OFTEN)
+    process = job.start()
+    wait_for(lambda: generations(bucket), what="a checkpoint")
+    assert lose_host(job, process).run().facts()["state"] == "<>"
+
+
+def test_an_outage_stops_neither_a_trial_nor_the_next(tmp_path, bucket):
+    script = """
+    (SHARED / ("started-" + ARGS["--n"])).touch(); await_file("down")
+    (CKPT / "state").write_text(ARGS["--n"]); metrics(n=int(ARGS["--n"]))
+    """
+    job = Job(tmp_path, script, env=bucket.job(), sweep="grid: {n: [1, 2, 3]}", CoresPerTrial=999)
+    process = job.start()
+    job.await_file("started-1")
+    bucket.door.is_closed = lambda request: True
+    (job.shared / "down").touch()
+    job.await_file("started-3")
+    assert bucket.keys("results") == []
+    bucket.door.is_closed = lambda request: False
+    job.wait(process)
+    assert len(bucket.keys("results")) == 3
+    assert job.report().summary["metrics"] == {"n": 3}
+
+
+def test_a_long_run_checkpoints_and_asks_for_a_retry(tmp_path, bucket):
+    env = bucket.job() | {"CUDA_FARM_TASK_HOURS": str(4 / 3600)}
+    script = (
+        RESTORES + "if ARGS['--saves'] == 'yes': (CKPT / 'state').write_text('1')\ntime.sleep(600)"
+    )
+    job = Job(tmp_path, script, env=env, sweep="grid: {saves: [yes, no]}", CoresPerTrial=0.1)
+    assert "five-day limit" in job.wait(job.start(), expect=75)
+    job.env["CUDA_FARM_TASK_HOURS"] = "1"
+    assert on_another_worker(job).run().facts("trial-001") == {"state": "1"}
+    assert "nothing in CHECKPOINT_DIR" in job.trials["trial-002"]["reason"]
+
+
+def test_workers_claim_by_their_room_and_a_retry_takes_back_its_own(tmp_path, bucket, gpus):
+    script = """
+    n = ARGS["--n"]
+    (SHARED / f"{os.environ['HOST']}-{n}-{os.getpid()}").touch()
+    (OUT / "model").write_text(n)
+    if n != "0": await_file("go")
+    """
+    sweep = f"grid: {{n: {list(range(14))}}}"
+    options = {"Workers": 2, "GpuMemoryPerTrialGiB": 4.5, "CoresPerTrial": 0.05, "sweep": sweep}
+    small, big = (
+        Job(
+            tmp_path, script, env=bucket.job() | {"HOST": name} | gpus(card, folder=name), **options
+        )
+        for name, card in (("small", "12288 ok Small"), ("big", "49140 ok Big"))
+    )
+    small.parameters["RamPerTrialGiB"] = big.parameters["RamPerTrialGiB"] = 0.01
+    lost = []
+    bucket.door.loses_reply = lambda request: (
+        request.target.endswith("/trial-002") and not lost and not lost.append(request)
+    )
+
+    def started(host):
+        return sorted(int(path.name.split("-")[1]) for path in small.shared.glob(f"{host}-*"))
+
+    first = small.start(worker=1)
+    wait_for(lambda: started("small") == [0, 1, 2] and bucket.keys("results"), what="small")
+    lose_host(small, first)
+    second = big.start(worker=2)
+    wait_for(lambda: len(started("big")) == 10, what="the big card to fill")
+    assert started("big") == list(range(3, 13))
+    retry = small.start(worker=1)
+    wait_for(lambda: started("small") == [0, 1, 1, 2, 2], what="the retry")
+    (small.shared / "go").touch()
+    small.wait(retry), big.wait(second)
+
+    assert lost
+    assert (started("small") + started("big")).count(13) == 1
+    assert {row["status"] for row in small.report().trials.values()} == {"succeeded"}
+    assert small.file("model", "trial-001").read_text() == "0"

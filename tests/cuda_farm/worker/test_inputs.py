@@ -1,0 +1,101 @@
+"""Requirements, data from S3 and secrets."""
+
+import json
+import zipfile
+
+from tests.cuda_farm.worker.jobs import Job
+from tests.rehearsal.loopback import LoopbackServer
+from tests.rehearsal.processes import wait_for
+
+OFFLINE = {"PIP_NO_INDEX": "1"}
+
+
+def write_wheel(folder, version):
+    path = folder / f"tiny-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr("tiny.py", f"VERSION = '{version}'")
+        info = f"tiny-{version}.dist-info"
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: tiny\nVersion: {version}")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr(f"{info}/RECORD", "")
+    return path
+
+
+def test_requirements_are_installed_once_and_a_killed_install_is_not_reused(tmp_path):
+    wheel, asked = write_wheel(tmp_path, "1.0"), []
+
+    def serve(request):
+        if not request.target.endswith(".whl"):
+            return 200, {"Content-Type": "text/html"}, f'<a href="{wheel.name}">x</a>'.encode()
+        asked.append(request)
+        if len(asked) == 1:
+            process.kill()
+            return None
+        return 200, {}, wheel.read_bytes()
+
+    def again(name):
+        job.output = tmp_path / name
+        return job.resumed(Resume="").run()
+
+    with LoopbackServer(serve) as index:
+        env = OFFLINE | {"PIP_FIND_LINKS": index.url, "PIP_RETRIES": "0"}
+        requirements = tmp_path / "requirements.txt"
+        requirements.write_bytes("# é\r\n-r more.txt\r\n".encode("utf-8-sig"))
+        (tmp_path / "more.txt").write_text("tiny")
+        script = "import tiny, psutil; tell(version=tiny.VERSION)"
+        job = Job(tmp_path, script, env=env, Requirements=requirements)
+        process = job.start()
+        job.wait(process, expect=-9)
+        wait_for(lambda: not job.processes(), what="pip to go")
+        assert again("second").facts() == {"version": "1.0"}
+        assert "Reusing the packages" in again("third").log
+        assert len(asked) == 2
+        (tmp_path / "more.txt").write_text("tiny==2")
+        assert "No matching distribution found for tiny==2" in again("fourth").summary["reason"]
+
+
+def test_data_is_fetched_once_and_then_kept_current(tmp_path, bucket):
+    def put(key, text):
+        bucket.s3.put_object(Bucket=bucket.name, Key=key, Body=text.encode())
+
+    def seen(job_id, uri="scans/"):
+        bucket.door.passed.clear()
+        job = Job(tmp_path, script, env=bucket.job(job_id), DataUri=f"s3://{bucket.name}/{uri}")
+        fetched = job.run().summary["reason"] or job.facts()
+        return fetched, sum(m == "GET" and "/scans/" in t for m, t in bucket.door.passed)
+
+    script = """
+    data = Path(os.environ["DATA_DIR"])
+    tell(**{str(p.relative_to(data)): p.read_text() for p in data.rglob("*") if p.is_file()})
+    """
+    for key in ("scans/a", "scans/d é/b", "scans/d é/", "scans-private/c"):
+        put(key, "1")
+    assert seen("job-1") == ({"a": "1", "d é/b": "1"}, 2)
+    assert seen("job-2")[1] == 0
+    put("scans/a", "2")
+    bucket.s3.delete_object(Bucket=bucket.name, Key="scans/d é/b")
+    assert seen("job-3") == ({"a": "2"}, 1)
+    assert seen("job-4", "scans/a")[0] == {"a": "2"}
+    assert "there is nothing there" in seen("job-5", "scan")[0]
+
+
+def test_a_secret_reaches_the_program_and_nothing_else(tmp_path, cloud, bucket):
+    value = json.dumps({"user": "bob", "key": "hunter2-hunter2"}, indent=1)
+    cloud.client("secretsmanager").create_secret(Name="login", SecretString=value)
+    script = """
+    secret = os.environ["LOGIN"]
+    metrics(length=len(secret))
+    print(secret, os.environ, "x" * 70_000 + secret)
+    print("hunter2-", end=""); time.sleep(0.2); print("hunter2")
+    raise ValueError(json.loads(secret)["key"])
+    """
+    job = Job(tmp_path, script, env=bucket.job(), Secrets="LOGIN=login").run()
+    assert job.trials["main"]["metrics"] == {"length": len(value)}
+    assert job.summary["reason"].endswith("ValueError: [secret]")
+    files = [path.read_text() for path in job.output.rglob("*") if path.is_file()]
+    assert "hunter2" not in "".join([job.log, *files])
+
+
+def test_a_missing_secret_is_refused(tmp_path, bucket):
+    job = Job(tmp_path, "", env=bucket.job(), Secrets="KEY=absent").run()
+    assert job.summary["reason"].startswith("The secret for KEY: ")
