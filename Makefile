@@ -37,13 +37,14 @@ benchmark: setup
 	$(BIN)/python -m benchmarks.startup
 	$(OFFLINE) $(BIN)/python -m benchmarks.follow_memory
 	$(OFFLINE) $(BIN)/python -m benchmarks.runtime
+	$(BIN)/python -m benchmarks.rl_speed
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("cuda-farm needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,rl]'
 	@touch $@
 
 # The launcher puts .venv/bin first, so that cdk finds this Python without activation.

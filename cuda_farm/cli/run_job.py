@@ -47,6 +47,8 @@ def here(typed: str, options: RunOptions) -> None:
     with request.with_code_chosen(partial(_confirm, display, options)) as values:
         job = LocalRun(bundle, values, display, verbose=options.verbose)
         paths = prepare_outputs(bundle, values, continuing=earlier.folder if earlier else None)
+        if earlier:
+            _set_aside(Path(values[MAIN_PARAMETER]), display)
         if request.settings:
             request.remember(Path(values[MAIN_PARAMETER]))
         with display.live():
@@ -83,12 +85,17 @@ def on_farm(target: Target, typed: str, options: RunOptions) -> None:
             )
     display.say(f"Submitted {expand(request.bundle.template, values)[0].job.name} as {job_id}.")
     request.remember(job_id)
-    if folder and (aside := set_earlier_results_aside(folder)):
-        display.say(f"The earlier results are now in {aside}.")
+    if folder:
+        _set_aside(folder, display)
     if options.detach:
         display.say(f"To follow it and fetch its outputs: {target.command('follow', job_id)}")
     else:
         watch(target, queue, job_id, display, verbose=options.verbose)
+
+
+def _set_aside(folder: Path, display: Display) -> None:
+    if aside := set_earlier_results_aside(folder):
+        display.say(f"The earlier results are now in {aside}.")
 
 
 def _confirm(display: Display, options: RunOptions, question: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from cuda_farm.cli.run import RunOptions
 from cuda_farm.errors import FarmError
-from cuda_farm.jobs import parameters, receipts, script
+from cuda_farm.jobs import parameters, preflight, receipts, script
 from cuda_farm.jobs.bundle import find_bundle, load_bundle
 from cuda_farm.jobs.code_folder import select_code
 from cuda_farm.jobs.display import Display
@@ -62,6 +62,7 @@ class Request:
         if bundle.uses_runtime:
             self.settings = Settings.of(self.values)
             self._check_sweep(self.settings)
+            preflight.run_own_checks(bundle, self.values)
 
     def was_given(self, name: str) -> bool:
         return bool(self._given.get(name))

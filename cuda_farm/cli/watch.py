@@ -1,9 +1,7 @@
 """What `run` and `follow` share: watching a job to its end, and the closing report."""
 
-import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -12,13 +10,13 @@ from cuda_farm.jobs.display import Display
 from cuda_farm.jobs.download import download_outputs
 from cuda_farm.jobs.follow import Follower
 from cuda_farm.jobs.interrupts import Interrupts
-from cuda_farm.jobs.output_folders import Outputs
+from cuda_farm.jobs.output_folders import Outputs, read_summary
 from cuda_farm.jobs.patience import patiently
 from cuda_farm.jobs.queue import Queue
 from cuda_farm.jobs.result import JobResult
 from cuda_farm.shell import shell_line
 from cuda_farm.worker.console import counted
-from cuda_farm.worker.layout import REPORT, SUMMARY, holds_run
+from cuda_farm.worker.layout import REPORT
 
 POLL_SECONDS = 1
 INTERRUPTED = 130
@@ -104,7 +102,7 @@ def finish(
 ) -> None:
     """Prints the closing report, with a failure's reason last, and exits with the job's result."""
     ending, colour = _ENDINGS.get(result.status, ("Failed", "red"))
-    summary = {} if result.status == "CANCELED" else _summary_among(outputs)
+    summary = read_summary(outputs[0].path) if outputs and result.status != "CANCELED" else {}
     display.say("")
     for output in outputs:
         display.say(f"Outputs: {output.path} ({counted(output.files, 'file')})")
@@ -127,11 +125,3 @@ def finish(
     if advice:
         display.say(advice)
     raise click.exceptions.Exit(0 if result.succeeded else 1)
-
-
-def _summary_among(outputs: list[Outputs]) -> dict[str, Any]:
-    for output in outputs:
-        with suppress(OSError, ValueError):
-            if holds_run(output.path):
-                return dict(json.loads((output.path / SUMMARY).read_bytes()))
-    return {}

@@ -15,6 +15,7 @@ from cuda_farm.shell import shell_line
 _DISTRIBUTIONS = {
     "PIL": "pillow",
     "cv2": "opencv-python-headless",
+    "pygame": "pygame-ce",
     "pynvml": "nvidia-ml-py",
     "rattler": "py-rattler",
     "skimage": "scikit-image",

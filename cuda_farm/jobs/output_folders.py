@@ -1,5 +1,7 @@
 """Where a run's outputs go."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
@@ -71,17 +73,23 @@ def prepare_outputs(
 
 
 def set_earlier_results_aside(folder: Path) -> Path | None:
-    """A download overwrites nothing, so it would leave the old summary under the usual name."""
-    if not holds_run(folder):
+    """Makes way for a resumed run, which must neither replace them nor be mistaken for them."""
+    names = [*RESULT_NAMES, *read_summary(folder).get("files", [])] if holds_run(folder) else []
+    paths = [path for name in names if (path := folder / Path(name).name).exists()]
+    if not paths:
         return None
-    aside = next(
-        folder / EARLIER / str(n) for n in count(1) if not (folder / EARLIER / str(n)).exists()
-    )
+    aside = next(path for n in count(1) if not (path := folder / EARLIER / str(n)).exists())
     aside.mkdir(parents=True)
-    for path in [folder / name for name in RESULT_NAMES]:
-        if path.exists():
-            path.rename(aside / path.name)
+    for path in paths:
+        path.rename(aside / path.name)
     return aside
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    """Empty, unless the worker runtime wrote one there."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((folder / SUMMARY).read_bytes())) if holds_run(folder) else {}
+    return {}
 
 
 def outputs_in(paths: list[Path]) -> list[Outputs]:

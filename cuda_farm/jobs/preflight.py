@@ -1,18 +1,37 @@
 """Checks what the worker runtime would refuse, before a worker is paid to find it."""
 
+import subprocess
+import sys
+from typing import Any
+
 from botocore.exceptions import ClientError
 
 from cuda_farm.aws import is_denied
 from cuda_farm.errors import FarmError
+from cuda_farm.jobs.bundle import Bundle
 from cuda_farm.jobs.fleets import Fleet
 from cuda_farm.jobs.queue import Queue
+from cuda_farm.project import find_project, shipped_project
 from cuda_farm.worker.inputs.data_listing import list_data
 from cuda_farm.worker.inputs.secrets import not_allowed, region_of
+from cuda_farm.worker.program import REFUSED
 from cuda_farm.worker.settings import Settings
 
 # Of a card's nominal memory, what a program finds free.
 USABLE_SHARE = 0.915
 NO_SUCH_STAGE = "cuda-farm-access-check"
+
+
+def run_own_checks(bundle: Bundle, values: dict[str, Any]) -> None:
+    """Runs scripts/preflight.py, but only that of a bundle in the shipped project or the user's."""
+    script = bundle.folder / "scripts" / "preflight.py"
+    homes = [(project / "job_bundles").resolve() for project in (shipped_project(), find_project())]
+    if script.is_file() and bundle.folder.parent in homes:
+        arguments = [f"{name}={value}" for name, value in values.items()]
+        command = [sys.executable, "-B", "-X", "utf8", str(script), *arguments]
+        result = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
+        if result.returncode == REFUSED:  # a check that can't run here is left to the worker
+            raise FarmError(result.stdout.splitlines()[-1])
 
 
 def gpu_request(

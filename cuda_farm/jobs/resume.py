@@ -1,6 +1,5 @@
 """Finds the run that `--resume` names, and the settings that it had."""
 
-import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from botocore.exceptions import ClientError
 from cuda_farm.aws import error_code
 from cuda_farm.errors import FarmError
 from cuda_farm.jobs import receipts
+from cuda_farm.jobs.output_folders import read_summary
 from cuda_farm.jobs.queue import Queue, find_job, has_ended
 from cuda_farm.shell import user_path
 from cuda_farm.worker import layout
@@ -75,8 +75,5 @@ def farm_run(typed: str, queue: Queue) -> EarlierRun:
 
 def _job_named(typed: str) -> str | None:
     """An ID as typed, or the one in a downloaded output folder."""
-    summary = user_path(typed) / layout.SUMMARY
-    try:
-        return str(json.loads(summary.read_bytes())["job_id"] or "") or None
-    except (OSError, ValueError, KeyError, TypeError):
-        return typed if re.fullmatch("job-[0-9a-f]+", typed.lower()) else None
+    is_id = re.fullmatch("job-[0-9a-f]+", typed.lower())
+    return read_summary(user_path(typed)).get("job_id") or (typed if is_id else None)

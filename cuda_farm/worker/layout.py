@@ -8,6 +8,7 @@ REPORT = "report.html"
 TRIALS = "trials"
 LOG = "output.log"
 METRICS = "metrics.json"
+DETAILS = "details.json"
 CHECKPOINT = "checkpoint"
 # Each task's account of its work. It isn't hidden, as the worker agent uploads no hidden file.
 ACCOUNTS = "workers"

@@ -23,6 +23,7 @@ class Settings:
     command: list[str]
     is_own_program: bool
     code_dir: Path | None
+    own_requirements: Path | None  # of a bundle's own program
     requirements: Path | None
     data_dir: Path | None
     data_uri: str
@@ -63,6 +64,7 @@ class Settings:
             command=list(program) or (_command(text("Command")) if "Command" in parameters else []),
             is_own_program=bool(program),
             code_dir=path("CodeDir"),
+            own_requirements=path("OwnRequirements"),
             requirements=path("Requirements"),
             data_dir=path("DataDir"),
             data_uri=_data_uri(text("DataUri").strip()),

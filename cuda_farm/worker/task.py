@@ -110,6 +110,7 @@ class Task:
         ledger = patiently(lambda: self._open_ledger(settings), what="the start")
         self._account |= {
             "command": "" if settings.is_own_program else shlex.join(settings.command),
+            "has_details": settings.is_own_program,
             "sweep": asdict(sweep),
             "stores": [store.address for store in ledger.stores],
             "stamp": ledger.stamp(),
@@ -124,7 +125,9 @@ class Task:
         limits, gpus = Limits.here(), self._find_gpus(settings)
         say(_describe(limits, gpus))
         packer, need = fit(settings, limits, gpus)
-        workshop = prepare(settings, scratch=scratch, session=self._session)
+        workshop = prepare(
+            settings, scratch=scratch, session=self._session, is_on_farm=bool(self._job_id)
+        )
         if settings.max_hours:
             started_at = patiently(ledger.started_at, what="the start")
             self._halt.after(started_at + settings.max_hours * 3600 - time.time(), Reason.MAX_HOURS)
@@ -163,8 +166,9 @@ class Task:
     def _open_ledger(self, settings: Settings) -> Ledger:
         earlier = self._store_address(settings.resume) if settings.resume else None
         stores = open_run(open_store(self._store_address(None)), earlier, resume=settings.resume)
-        # Paths differ from worker to worker, and say nothing about the work.
-        words = [word for word in settings.command if not (settings.is_own_program and "/" in word)]
+        words = (
+            list(map(_portable, settings.command)) if settings.is_own_program else settings.command
+        )
         work = json.dumps([words, settings.variables, settings.ranks])
         fingerprint = hashlib.sha256(work.encode()).hexdigest()[:16]
         return Ledger(stores, run_id=self._run_id, fingerprint=fingerprint)
@@ -183,6 +187,15 @@ class Task:
     def _find_gpus(self, settings: Settings) -> Gpus:
         visible = (os.environ | settings.variables).get("CUDA_VISIBLE_DEVICES")
         return Gpus("" if settings.device == "cpu" else visible)
+
+
+def _portable(argument: str) -> str:
+    """A path differs from worker to worker. What matters is what a parameter's file holds."""
+    name, equals, value = argument.partition("=")
+    if not Path(value or name).is_absolute():
+        return argument
+    is_small_file = equals and Path(value).is_file() and Path(value).stat().st_size < 2**20
+    return hashlib.sha256(Path(value).read_bytes()).hexdigest() if is_small_file else ""
 
 
 def _describe(limits: Limits, gpus: Gpus) -> str:

@@ -11,8 +11,10 @@ _START = (
 )
 
 
+ARCHIVE = Path(__file__).absolute().parents[2]
+
+
 def own_command(*arguments: str, python: str | None = None) -> list[str]:
     """Neither flag lets a file in the working folder stand in for a library."""
     flag = "-I" if python or sys.flags.isolated else "-P"
-    archive = Path(__file__).absolute().parents[2]
-    return [python or sys.executable, flag, "-c", _START, str(archive), *arguments]
+    return [python or sys.executable, flag, "-c", _START, str(ARCHIVE), *arguments]

@@ -136,7 +136,7 @@ def test_a_failed_sweep_from_the_plain_client_delivers_its_report(farm, user, tm
     submit = ("deadline", "bundle", "submit", "job_bundles/run_script", "--yes")
     user.run(*submit, *options, "--max-retries-per-task", "0")
     output = user.cuda_farm("follow", "--output", "out", expect=1)
-    assert output.endswith("All 3 trials failed; trial-001, as it exited with code 3: broke on 1\n")
+    assert output.endswith("All 3 trials failed. trial-001: it exited with code 3: broke on 1\n")
     assert farm.latest_job().steps == {
         "Run": "SUCCEEDED",
         "Report": "SUCCEEDED",

@@ -89,6 +89,10 @@ class Sampler:
         finally:
             del self._watched[tree]
 
+    @property
+    def is_watching(self) -> bool:
+        return bool(self._watched)
+
     def account(self) -> dict[str, Any]:
         """`points` has rows of seconds, cores, RAM in MiB, then each card's percent and MiB."""
         return {

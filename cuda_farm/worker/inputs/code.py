@@ -3,11 +3,13 @@
 import os
 import shutil
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 from cuda_farm.worker.files import Version, place, scan
 from cuda_farm.worker.layout import EMPTY_FOLDER_MARK, holds_run
 
+CODE = "code"
 _CLUTTER = (".git", ".hg", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__")
 
 
@@ -20,20 +22,22 @@ def is_clutter(path: Path) -> bool:
 
 
 class WorkFolder:
+    """The copy lies one level down, so that what a program writes to `..` is its own too."""
+
     def __init__(self, source: Path | None, path: Path) -> None:
-        self._source, self.path = source, path
-        path.mkdir(parents=True, exist_ok=True)
+        self._source, self.path, self.cwd = source, path, path / CODE
+        self.cwd.mkdir(parents=True, exist_ok=True)
         if source and source.exists():  # an empty one doesn't reach a worker
             shutil.copytree(
                 source,
-                path,
+                self.cwd,
                 ignore=_left_out,
                 copy_function=_copy,
                 ignore_dangling_symlinks=True,
                 dirs_exist_ok=True,
             )
+        self._folders = set(_unlocked_folders(path))
         self._original = scan(path)
-        self._entries = set(path.rglob("*"))
 
     def changes(self) -> dict[str, Version]:
         files = scan(self.path, skip=lambda name: is_clutter(Path(name)))
@@ -41,22 +45,23 @@ class WorkFolder:
 
     def reset(self, *, keeping_changes_in: Path | None = None) -> None:
         """Undoes a trial's work, at the cost of what it touched rather than of another copy."""
-        for name, version in self.changes().items():
-            if keeping_changes_in:
+        folders = list(_unlocked_folders(self.path))
+        if keeping_changes_in:
+            for name, version in self.changes().items():
                 place(self.path / name, version, keeping_changes_in / name)
-            (self.path / name).unlink()
-        for path in sorted(set(self.path.rglob("*")) - self._entries):
-            if path.is_symlink() or not path.is_dir():
-                if path.parent.name != "__pycache__":
-                    path.unlink(missing_ok=True)
-            elif path.name != "__pycache__":  # the next trial needn't compile again
-                shutil.rmtree(path, ignore_errors=True)
-        for path in sorted(self._entries):
-            name = path.relative_to(self.path).as_posix()
-            if name not in self._original:
-                path.mkdir(exist_ok=True)
-            elif self._source and not path.exists():
-                _copy(str(self._source / name), str(path))
+        for folder in filter(self._folders.__contains__, folders):
+            for path in folder.iterdir():
+                if path.is_symlink() or not path.is_dir():
+                    name = path.relative_to(self.path).as_posix()
+                    if self._original.get(name) != Version.of(path.lstat()):
+                        path.unlink()
+                elif path not in self._folders and path.name != "__pycache__":
+                    shutil.rmtree(path)
+        for folder in sorted(self._folders):
+            folder.mkdir(exist_ok=True)
+        for name in self._original:
+            if self._source and not (path := self.path / name).exists():
+                _copy(str(self._source / path.relative_to(self.cwd)), str(path))
                 self._original[name] = Version.of(path.stat())
 
 
@@ -72,11 +77,20 @@ class WorkFolders:
             if self._idle:
                 return self._idle.pop()
             self._made += 1
-            path = self._scratch / f"code-{self._made}"
+            path = self._scratch / f"work-{self._made}"
         return WorkFolder(self._source, path)
 
     def give_back(self, folder: WorkFolder) -> None:
         self._idle.append(folder)
+
+
+def _unlocked_folders(root: Path) -> Iterator[Path]:
+    """A copy of read-only data is read-only itself. Links aren't followed."""
+    root.chmod(0o755)
+    yield root
+    for path in root.iterdir():
+        if path.is_dir() and not path.is_symlink():
+            yield from _unlocked_folders(path)
 
 
 def _left_out(parent: str, names: list[str]) -> list[str]:

@@ -14,6 +14,7 @@ from cuda_farm.worker.inputs.packages import install
 from cuda_farm.worker.running.ranks import MPI_VARIABLES, Launcher, find_launcher
 from cuda_farm.worker.settings import Settings
 from cuda_farm.worker.storage.patience import patiently
+from cuda_farm.worker.verbs import ARCHIVE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,7 @@ class Workshop:
     launcher: Launcher | None
 
 
-def prepare(settings: Settings, *, scratch: Path, session: Path) -> Workshop:
+def prepare(settings: Settings, *, scratch: Path, session: Path, is_on_farm: bool) -> Workshop:
     env = {"PYTHONUNBUFFERED": "1"} | cache_variables() | dict(os.environ) | settings.variables
     python = env.pop("CUDA_FARM_JOB_PYTHON", sys.executable)
     secrets: list[str] = []
@@ -35,12 +36,16 @@ def prepare(settings: Settings, *, scratch: Path, session: Path) -> Workshop:
 
         values = patiently(lambda: fetch_secrets(settings.secrets), what="fetching the secrets")
         env, secrets = env | values, texts_to_hide(values.values())
-    if settings.requirements:
+    # A local run has the bundle's libraries from this Python.
+    own = settings.own_requirements if is_on_farm else None
+    for requirements in filter(None, (own, settings.requirements)):
         environment = install(
-            settings.requirements, python=python, env=env, secrets=secrets, session=session
+            requirements, python=python, env=env, secrets=secrets, session=session
         )
         python = str(environment / "bin" / "python")
         env["PATH"] = os.pathsep.join([str(environment / "bin"), *os.get_exec_path(env)])
+    if settings.is_own_program:
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(ARCHIVE), env.get("PYTHONPATH"))))
 
     command = _runnable(settings, python=python, env=env)
     launcher = None

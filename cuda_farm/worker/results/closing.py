@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cuda_farm.worker.console import say
 from cuda_farm.worker.layout import REPORT, SUMMARY
+from cuda_farm.worker.results.details import promote, read_details
 from cuda_farm.worker.results.gathering import gather
 from cuda_farm.worker.results.page import number_text, render, value_text
 from cuda_farm.worker.results.summary import Summary, summarize
@@ -16,11 +17,14 @@ RANKED_IN_THE_LOG = 5
 
 def report(output_dir: Path) -> int:
     gathered = gather(output_dir)
-    summary = summarize(gathered)
+    details = read_details(gathered, output_dir)
+    summary = summarize(gathered, details)
+    best = summary["best"]
+    summary["files"] = promote(best, details[best], output_dir) if best in details else []
     # Half of a surrogate pair, which JSON allows in a program's metrics, isn't valid UTF-8.
     for name, text in (
         (SUMMARY, json.dumps(summary, indent=1, ensure_ascii=False)),
-        (REPORT, render(summary, gathered, output_dir)),
+        (REPORT, render(summary, gathered, details, output_dir)),
     ):
         (output_dir / name).write_text(text, "utf-8", errors="replace")
     for line in (*_results(summary), *_verdict(summary)):

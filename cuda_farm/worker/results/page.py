@@ -1,5 +1,6 @@
 """Renders report.html: one page that opens offline, with all of the user's text escaped."""
 
+import base64
 import json
 import os
 import pkgutil
@@ -11,11 +12,14 @@ import jinja2
 
 from cuda_farm.worker.console import duration, size_text
 from cuda_farm.worker.layout import LOG, TRIALS
+from cuda_farm.worker.program import Details
 from cuda_farm.worker.results import plots
 from cuda_farm.worker.results.gathering import Gathered
 from cuda_farm.worker.results.summary import Summary
 
 MAX_METRIC_COLUMNS = 8
+MAX_CURVES = 8
+MAX_CLIP_BYTES = 2**24
 MAX_LOGS = 10
 LOG_TAIL_BYTES = 4000
 MAX_FILES_LISTED = 30
@@ -29,7 +33,9 @@ def value_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def render(summary: Summary, gathered: Gathered, output_dir: Path) -> str:
+def render(
+    summary: Summary, gathered: Gathered, details: dict[str, Details], output_dir: Path
+) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"number": number_text, "value": value_text, "duration": duration}
     environment.filters["mib"] = lambda mib: size_text(mib << 20)
@@ -38,7 +44,8 @@ def render(summary: Summary, gathered: Gathered, output_dir: Path) -> str:
     metrics = [objective["metric"]] if objective and objective["reported"] else []
     metrics = list(dict.fromkeys([*metrics, *(name for row in rows for name in row["metrics"])]))
     with_logs = rows if len(rows) == 1 else [row for row in rows if row["status"] == "failed"]
-    folder = output_dir / TRIALS
+    folder, best = output_dir / TRIALS, details.get(summary["best"])
+    curves = [(row["name"], details[row["name"]].curve) for row in rows if row["name"] in details]
     return environment.from_string(source.decode()).render(
         summary=summary,
         counts=Counter(row["status"] for row in rows),
@@ -51,6 +58,9 @@ def render(summary: Summary, gathered: Gathered, output_dir: Path) -> str:
             for worker, account in gathered.accounts.items()
             if account.get("usage", {}).get("points")
         },
+        details=best,
+        clip=_clip(folder / summary["best"] / best.clip) if best and best.clip else "",
+        curve=plots.plot("Return while training", dict(curves[:MAX_CURVES]), x_label="steps"),
         frame=plots,
         log_name=LOG,
     )
@@ -63,6 +73,13 @@ def _tail(path: Path) -> str:
         start = file.seek(max(0, file.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
         text = file.read().decode(errors="replace")
     return text.partition("\n")[2] or text if start else text
+
+
+def _clip(path: Path) -> str:
+    """As an address that holds it, so that the page still shows it when it is sent alone."""
+    if not path.is_file() or path.stat().st_size > MAX_CLIP_BYTES:
+        return ""
+    return f"data:image/gif;base64,{base64.b64encode(path.read_bytes()).decode()}"
 
 
 def _files(folder: Path) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from cuda_farm.worker.console import counted
 from cuda_farm.worker.layout import FORMAT
+from cuda_farm.worker.program import Details
 from cuda_farm.worker.results.gathering import Gathered
 from cuda_farm.worker.results.verdict import judge
 from cuda_farm.worker.sweep import typed
@@ -23,7 +24,7 @@ _HIGHER_IS_BETTER = re.compile(
 _HELD_OUT = re.compile(r"val|eval|test")
 
 
-def summarize(gathered: Gathered) -> Summary:
+def summarize(gathered: Gathered, details: dict[str, Details]) -> Summary:
     accounts, plan = gathered.accounts.values(), gathered.plan
     problem = next((each["problem"] for each in accounts if "problem" in each), "")
     out_of_time = any(each.get("out_of_time") for each in accounts)
@@ -39,6 +40,8 @@ def summarize(gathered: Gathered) -> Summary:
     status = "stopped" if counts["stopped"] else "succeeded" if counts["succeeded"] else "failed"
     best = rows[0] if status != "failed" else None
     usages = {n: each["usage"] for n, each in gathered.accounts.items() if "usage" in each}
+    reasons = [each.gpu_unneeded for each in details.values()]
+    gpu_unneeded = reasons[0] if reasons and all(reasons) else ""
     return {
         "format": FORMAT,
         "status": status,
@@ -53,7 +56,7 @@ def summarize(gathered: Gathered) -> Summary:
             {"worker": worker} | vars(finding)
             for worker, usage in usages.items()
             if gathered.accounts[worker]["records"]
-            for finding in judge(usage, trials=len(rows))
+            for finding in judge(usage, trials=len(rows), gpu_unneeded=gpu_unneeded)
         ],
         "trials": rows,
     }
@@ -94,11 +97,13 @@ def _reason(status: str, rows: list[Row], problem: str) -> str:
     if status == "stopped":
         left = sum(row["status"] == "stopped" for row in rows)
         what = "the run" if len(rows) == 1 else counted(left, "trial")
-        return f"MaxHours passed with {what} unfinished."
+        is_lost = any(r["status"] == "stopped" and r.get("has_checkpoint") is False for r in rows)
+        warning = " With nothing in CHECKPOINT_DIR, a resumed trial starts over." if is_lost else ""
+        return f"MaxHours passed with {what} unfinished.{warning}"
     if status == "succeeded":
         return ""
     if not rows or rows[0]["reason"] == problem:
         return problem
     if len(rows) == 1:
-        return f"The program failed, as {rows[0]['reason']}"
-    return f"All {len(rows):,} trials failed; {rows[0]['name']}, as {rows[0]['reason']}"
+        return f"The run failed: {rows[0]['reason']}"
+    return f"All {len(rows):,} trials failed. {rows[0]['name']}: {rows[0]['reason']}"

@@ -27,7 +27,8 @@ class Finding:
     advice: str = ""
 
 
-def judge(usage: Usage, *, trials: int) -> list[Finding]:
+def judge(usage: Usage, *, trials: int, gpu_unneeded: str = "") -> list[Finding]:
+    """`gpu_unneeded` is the program's own reason for having stayed on the CPU."""
     cards = usage["gpus"]
     used = [card for card in cards if card["used"]]
     if usage["mean_cores"] is None:
@@ -37,6 +38,15 @@ def judge(usage: Usage, *, trials: int) -> list[Finding]:
         ]
     if not cards and not usage["problem"]:
         findings = [_cpu_only(usage)]
+    elif gpu_unneeded:
+        findings = [
+            Finding(
+                code="gpu_never_used",
+                headline="The GPU was never used for training: this job doesn't need one.",
+                evidence=f"{gpu_unneeded} {_cpu(usage)}",
+                advice="Add a fleet with `gpus: []` to farm.yaml, and pass --gpus 0.",
+            )
+        ]
     elif all(card["used"] is None for card in cards):
         problem = usage["problem"] or "The driver offers no readings"
         headline = "The GPU couldn't be measured."

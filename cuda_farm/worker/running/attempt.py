@@ -11,7 +11,9 @@ from cuda_farm.worker.host.limits import Limits
 from cuda_farm.worker.host.packer import Lease
 from cuda_farm.worker.host.tuning import gpu_variables, thread_variables
 from cuda_farm.worker.host.usage import Footprint, Sampler
+from cuda_farm.worker.inputs.code import CODE
 from cuda_farm.worker.inputs.workshop import Workshop
+from cuda_farm.worker.program import REFUSED
 from cuda_farm.worker.running.arguments import fill
 from cuda_farm.worker.running.halt import Halt, Reason
 from cuda_farm.worker.running.processes import ProcessTree
@@ -19,14 +21,17 @@ from cuda_farm.worker.running.program_log import ProgramLog
 from cuda_farm.worker.running.ranks import share_cpus
 from cuda_farm.worker.running.stopping import stop_tree
 from cuda_farm.worker.running.syncer import Syncer
-from cuda_farm.worker.running.trial_folders import TrialFolders
+from cuda_farm.worker.running.trial_folders import WORK, TrialFolders
 from cuda_farm.worker.settings import Settings
 from cuda_farm.worker.storage.checkpoints import Checkpoints
+from cuda_farm.worker.storage.wholeness import is_quiet
 from cuda_farm.worker.sweep import Trial, typed
 
 # For what a program leaves running when it ends.
 LEFTOVER_GRACE_SECONDS = 4
 POLL_SECONDS = 0.1
+# A shell reports its child's signal as 128 more.
+_OF_SIGTERM, _OF_SIGKILL = ((-number, 128 + number) for number in (signal.SIGTERM, signal.SIGKILL))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,13 +54,14 @@ class Ending:
     stopped_by: Reason | None = None
     seconds: float = 0
     last_words: str = ""
+    is_refusal: bool = False
     ran_out_of_gpu_memory: bool = False
     checkpoint_is_whole: bool = True
 
     @property
     def was_killed(self) -> bool:
-        """As the kernel does when RAM runs out. A shell reports it as 128 + 9."""
-        return self.exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL)
+        """As the kernel does when RAM runs out."""
+        return self.exit_code in _OF_SIGKILL
 
 
 class Attempt:
@@ -78,7 +84,12 @@ class Attempt:
         assert folders.work
         command, variables = self._command()
         try:
-            tree = ProcessTree(command, env=self._environment() | variables, cwd=folders.work.path)
+            tree = ProcessTree(
+                command,
+                env=self._environment() | variables,
+                cwd=folders.work.cwd,
+                ranks=bench.settings.ranks,
+            )
         except OSError as error:
             return Ending(exit_code=127, last_words=f"{command[0]} can't start: {error.strerror}")
         assert tree.root.stdout
@@ -88,32 +99,45 @@ class Attempt:
         with bench.sampler.watching(tree, list(self._lease.mib_by_card), footprint):
             while not tree.exited.wait(POLL_SECONDS) and not bench.halt.reason:
                 pass
-            stopped_by = None if tree.exited.is_set() else bench.halt.reason
+            reason = None if tree.exited.is_set() else bench.halt.reason
             stop_tree(
                 tree,
-                grace_seconds=bench.halt.grace_seconds if stopped_by else LEFTOVER_GRACE_SECONDS,
+                grace_seconds=bench.halt.grace_seconds if reason else LEFTOVER_GRACE_SECONDS,
                 is_saving=lambda: checkpoints.is_saving(tree.files_being_written()),
+                is_between_saves=lambda used: is_quiet(
+                    folders.scan_checkpoint(), patience_used=used
+                ),
             )
         syncer.close()
         log.finish()
         code = -signal.SIGKILL if tree.root.returncode is None else tree.root.returncode
-        # Our own signals wait for a save to end. Anyone else's may have come at any moment.
-        died_unwatched = not stopped_by and (code < 0 or code == 128 + signal.SIGKILL)
-        is_doubtful = tree.was_cut or died_unwatched or (code and checkpoints.file_cut_short())
+        is_refusal = code == REFUSED and bench.settings.is_own_program and bool(log.tail)
         return Ending(
             exit_code=code,
-            stopped_by=stopped_by,
+            stopped_by=reason if tree.was_stopped else None,
             seconds=time.monotonic() - started,
-            last_words=log.last_words,
+            last_words=log.tail[-1] if is_refusal else log.last_words,
+            is_refusal=is_refusal,
             ran_out_of_gpu_memory=log.ran_out_of_gpu_memory,
-            checkpoint_is_whole=not is_doubtful,
+            checkpoint_is_whole=self._is_whole(checkpoints, tree, code),
         )
+
+    def _is_whole(self, checkpoints: Checkpoints, tree: ProcessTree, code: int) -> bool:
+        """Our own signals wait for a save to end. Anyone else's may have come at any moment."""
+        has_ranks = self._bench.settings.ranks > 1  # whose launcher kills them when one fails
+        if tree.was_cut:
+            return not code and not checkpoints.file_cut_short()
+        if not code or (tree.was_stopped and code in _OF_SIGTERM and not has_ranks):
+            return True
+        is_killed = not tree.was_stopped and (code < 0 or code in _OF_SIGKILL or has_ranks)
+        return not is_killed and not checkpoints.file_cut_short()
 
     def _command(self) -> tuple[list[str], dict[str, str]]:
         workshop, ranks = self._bench.workshop, self._bench.settings.ranks
         # A bundle's own program reads its values from the environment, with their types.
-        values = {} if self._bench.settings.is_own_program else self._trial.values
-        command = fill(workshop.command, self._places, values)
+        command = workshop.command
+        if not self._bench.settings.is_own_program:
+            command = fill(command, self._places, self._trial.values)
         if workshop.launcher is None:
             return command, {}
         first = self._lease.slot * ranks
@@ -128,10 +152,10 @@ class Attempt:
         threads = max(1, int(bench.limits.cores / (self._at_once * bench.settings.ranks)))
         is_shared = self._lease.need.gpu_mib is not None
         given = {f"{name.upper()}_DIR": path for name, path in self._places.items()} | {
-            "PWD": str(self._folders.locate("work/")),
+            "PWD": str(self._folders.locate(f"{WORK}/{CODE}")),
             "CUDA_FARM_TRIAL": self._trial.name,
             "CUDA_FARM_VALUES": json.dumps(typed(self._trial.values)),
-            "CUDA_FARM_SLOT": str(self._lease.slot),
+            "CUDA_FARM_CHECKPOINT_SECONDS": str(bench.settings.checkpoint_seconds),
         }
         if "DATA_DIR" in bench.settings.variables:
             del given["DATA_DIR"]

@@ -18,7 +18,10 @@ RANK_VARIABLE = "CUDA_FARM_RANK"
 class ProcessTree:
     """A process belongs by its session, its parent or an inherited variable: daemons drop some."""
 
-    def __init__(self, command: Sequence[str], *, env: Mapping[str, str], cwd: Path) -> None:
+    def __init__(
+        self, command: Sequence[str], *, env: Mapping[str, str], cwd: Path, ranks: int = 1
+    ) -> None:
+        self._ranks = ranks
         self._mark = uuid.uuid4().hex
         self._lock = threading.Lock()
         self._examined = set(psutil.pids())
@@ -33,7 +36,7 @@ class ProcessTree:
             bufsize=0,
             start_new_session=True,
         )
-        self.was_cut = False
+        self.was_stopped = self.was_cut = False
         self.exited = threading.Event()
         threading.Thread(target=self._await_exit, daemon=True).start()
 
@@ -50,8 +53,10 @@ class ProcessTree:
             return list(self._members.values())
 
     def is_intact(self) -> bool:
-        """Whether the program still runs, and hasn't been signalled in the middle of a save."""
-        return not self.was_cut and any(member.pid == self.root.pid for member in self.members())
+        """Whether it and all its ranks still run, and weren't signalled in the middle of a save."""
+        members = self.members()
+        has_ranks = self._ranks == 1 or len(set(filter(None, map(rank_of, members)))) == self._ranks
+        return has_ranks and not self.was_cut and self.root.pid in {each.pid for each in members}
 
     def files_being_written(self) -> set[Path]:
         paths = set()
@@ -89,6 +94,12 @@ class ProcessTree:
             if process.pid != self.root.pid:
                 os.waitpid(process.pid, os.WNOHANG)  # orphans are this process's to collect
         return False
+
+
+def rank_of(process: psutil.Process) -> str | None:
+    with suppress(psutil.Error, OSError):
+        return process.environ().get(RANK_VARIABLE)
+    return None
 
 
 def send(processes: Iterable[psutil.Process], number: int) -> None:

@@ -14,6 +14,7 @@ from cuda_farm.worker.console import counted, say
 from cuda_farm.worker.layout import LOG
 
 TAIL_LINES = 20
+MAX_REASON = 700
 MAX_LINE = 16_000
 # The worker agent relays about 1,600 lines a second, and a full pipe would stall the program.
 LINES_A_SECOND = 100
@@ -23,7 +24,7 @@ HIDDEN = "[secret]"
 # As PyTorch, CuPy, JAX, TensorFlow and the CUDA libraries word it.
 _OUT_OF_GPU_MEMORY = re.compile(
     r"CUDA.{0,60}out of memory|OutOfMemoryError: (CUDA|Out of memory alloc)|CUDA_ERROR_OUT_OF_MEM"
-    r"|cudaErrorMemoryAllocation|STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED|OOM when allocating",
+    r"|cudaErrorMemoryAllocation|STATUS_ALLOC_FAILED|RESOURCE_?EXHAUSTED|OOM when allocating",
     re.IGNORECASE,
 )
 _ERROR = re.compile(r"(\[rank\d+\]: )?(?P<text>[\w.]*(Error|Exception)\b.*|\S+: error: .*)")
@@ -51,7 +52,7 @@ class ProgramLog:
     def last_words(self) -> str:
         """The line that is most likely to say why the program failed."""
         worded = (line for line in reversed(self.tail) if any(map(str.isalnum, line)))
-        return (self._error or next(worded, "")).strip()[:300]
+        return (self._error or next(worded, "")).strip()[:MAX_REASON]
 
     def _carry(self, pipe: IO[bytes], path: Path) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -90,11 +91,14 @@ class ProgramLog:
         lines = text.split("\n")
         with suppress(OSError):  # with the disk full, the pipe must still be drained
             file.write(f"{text}\n".encode())
-        self.ran_out_of_gpu_memory |= bool(_OUT_OF_GPU_MEMORY.search(text))
         self.tail.extend(line[:MAX_LINE] for line in lines if line.strip())
-        for found in filter(None, map(_ERROR.fullmatch, lines[-200:])):
-            if "ChildFailedError" not in found["text"]:  # torchrun's, which names no cause
+        for line in lines[-200:]:
+            found = _ERROR.fullmatch(line)
+            if found and "ChildFailedError" not in line:  # torchrun's, which names no cause
                 self._error = found["text"]
+                # The program got past an earlier one, unless this is another rank's complaint.
+                self.ran_out_of_gpu_memory &= line.startswith("[rank")
+            self.ran_out_of_gpu_memory |= bool(_OUT_OF_GPU_MEMORY.search(line))
         self._show(lines)
 
     def _show(self, lines: list[str], *, is_last: bool = False) -> None:

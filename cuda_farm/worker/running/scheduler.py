@@ -72,8 +72,9 @@ class Scheduler:
             with suppress(queue.Empty):
                 self._settle(*self._finished.get(timeout=TICK_SECONDS))
         for run, _ in self._retries:
-            self._close(run, is_over=False)
-        self.is_unfinished |= bool(self._waiting)
+            if run.has_started:
+                self._close(run, is_over=False)
+        self.is_unfinished |= bool(self._waiting or self._retries)
 
     def wait_for_uploads(self) -> Exception | None:
         """Returns why some work isn't in the store, if any isn't."""
@@ -128,9 +129,11 @@ class Scheduler:
 
     def _settle(self, run: TrialRun, lease: Lease, ending: Ending | BaseException) -> None:
         self._packer.release(lease)
-        if isinstance(ending, BaseException):
+        if isinstance(ending, Unreachable) and self._bench.sampler.is_watching:
+            self._retries.append((run, lease.need))  # its checkpoint can wait while others run
+        elif isinstance(ending, BaseException):
             raise ending
-        if ending.stopped_by is Reason.TASK_LIMIT and not run.has_checkpoint:
+        elif ending.stopped_by is Reason.TASK_LIMIT and not run.has_checkpoint:
             self._close(run, problem=NO_CHECKPOINT)
         elif ending.stopped_by:
             self._close(run, is_over=ending.stopped_by is Reason.MAX_HOURS)
@@ -142,8 +145,8 @@ class Scheduler:
             else:
                 self._close(
                     run,
-                    problem="it ran out of GPU memory with the whole card to itself. Make the "
-                    "batch smaller, or ask for a bigger card with --gpu-memory",
+                    problem="it ran out of GPU memory with all that this host has. Make the batch "
+                    f"smaller, or ask for a bigger card with --gpu-memory. {ending.last_words}",
                 )
         elif ending.was_killed and self._total > 1 and (need := self._packer.alone(lease)):
             say(f"{run.label}It was killed, perhaps for want of RAM, and will run again alone.")

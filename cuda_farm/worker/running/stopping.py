@@ -7,14 +7,24 @@ from contextlib import suppress
 
 import psutil
 
-from cuda_farm.worker.running.processes import RANK_VARIABLE, ProcessTree, send
+from cuda_farm.worker.running.processes import ProcessTree, rank_of, send
 
 TICK_SECONDS = 0.02
 KILL_WAIT_SECONDS = 10
+WAIT_FOR_QUIET_SECONDS = 3
 
 
-def stop_tree(tree: ProcessTree, *, grace_seconds: float, is_saving: Callable[[], bool]) -> None:
-    """SIGTERM for every process, then SIGKILL. Notes on the tree if either interrupted a save."""
+def stop_tree(
+    tree: ProcessTree,
+    *,
+    grace_seconds: float,
+    is_saving: Callable[[], bool],
+    is_between_saves: Callable[[float], bool],
+) -> None:
+    """SIGTERM for every process, then SIGKILL. Notes on the tree if either interrupted a save.
+
+    `is_between_saves` takes the share of the wait for a pause that has been used up.
+    """
     started = time.monotonic()
     told: set[psutil.Process] = set()
     while members := tree.members():
@@ -22,6 +32,7 @@ def stop_tree(tree: ProcessTree, *, grace_seconds: float, is_saving: Callable[[]
         if spent >= 1:
             with tree.frozen():
                 tree.was_cut |= is_saving()
+                tree.was_stopped |= not tree.exited.is_set()
                 _kill(tree)
             break
         due = [process for process in members if process not in told]
@@ -29,11 +40,13 @@ def stop_tree(tree: ProcessTree, *, grace_seconds: float, is_saving: Callable[[]
             due = _first_in_line(due, members, is_first_round=not told)
         # Most programs die of the signal on the spot, so a save that is under way may finish first.
         is_patient = spent < (1 if told else 1 / 3)
-        if due and not (is_patient and is_saving()):
+        waited = (time.monotonic() - started) / min(WAIT_FOR_QUIET_SECONDS, grace_seconds / 3)
+        if due and not (is_patient and is_saving()) and (told or is_between_saves(waited)):
             with tree.frozen():
                 saving = is_saving()
                 if not (saving and is_patient):
                     tree.was_cut |= saving
+                    tree.was_stopped |= tree.root.pid in {p.pid for p in tree.members()}
                     send(due, signal.SIGTERM)
                     told.update(due)
         time.sleep(TICK_SECONDS)
@@ -49,7 +62,7 @@ def _first_in_line(
     after its own signal, and what a handler starts is part of the save.
     """
     by_pid = {process.pid: process for process in members}
-    ranks = [process for process in members if _is_rank(process)]
+    ranks = [process for process in members if rank_of(process)]
     due = []
     for process in waiting:
         with suppress(psutil.Error):
@@ -59,12 +72,6 @@ def _first_in_line(
             if not is_launcher and not is_helper:
                 due.append(process)
     return due
-
-
-def _is_rank(process: psutil.Process) -> bool:
-    with suppress(psutil.Error, OSError):
-        return RANK_VARIABLE in process.environ()
-    return False
 
 
 def _is_fork(process: psutil.Process, parent: psutil.Process) -> bool:

@@ -12,10 +12,10 @@ from cuda_farm.worker.storage.store import Unreachable
 from cuda_farm.worker.storage.wholeness import QUIET_SECONDS, is_quiet
 
 RETRY_SECONDS = 0.23  # no multiple of the round numbers that programs sleep for
-# A program that never pauses is caught between two saves instead.
 WAIT_FOR_QUIET_SECONDS = 10
 # While the program has been asked to stop, in case it saves and then lingers.
 STOPPING_SECONDS = 5
+WARN_SECONDS = 600
 
 
 class Syncer:
@@ -39,15 +39,19 @@ class Syncer:
         self._done.set()
 
     def _run(self) -> None:
-        synced_at = time.monotonic()
+        synced_at, has_warned = time.monotonic(), False
         while not self._done.wait(RETRY_SECONDS):
             interval = min(self._seconds, STOPPING_SECONDS) if self._halt.reason else self._seconds
             overdue = time.monotonic() - synced_at - interval
             patience = min(WAIT_FOR_QUIET_SECONDS, max(interval, 2 * QUIET_SECONDS))
-            if overdue < 0 or not (overdue > patience or is_quiet(self._folders.scan_checkpoint())):
+            if overdue < 0:
                 continue
-            if self._try():
-                synced_at = time.monotonic()
+            files = self._folders.scan_checkpoint()
+            if is_quiet(files, patience_used=overdue / patience) and self._try():
+                synced_at, has_warned = time.monotonic(), False
+            elif overdue > WARN_SECONDS and not has_warned:
+                has_warned = True
+                say(f"{self._label}CHECKPOINT_DIR is never at rest, so its sync is overdue.")
 
     def _try(self) -> bool:
         try:

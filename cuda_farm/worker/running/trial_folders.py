@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from cuda_farm.worker.files import Version, empty, place, scan
-from cuda_farm.worker.inputs.code import WorkFolder
+from cuda_farm.worker.inputs.code import CODE, WorkFolder
 from cuda_farm.worker.layout import CHECKPOINT, LOG
 
 OUTPUT = "output"
@@ -55,7 +55,7 @@ class TrialFolders:
         output = _within(OUTPUT, scan(self.output))
         return log | self.scan_checkpoint() | output | _within(WORK, work)
 
-    def deliver(self, destination: Path, *, with_checkpoint: bool, unhide: bool) -> None:
+    def deliver(self, destination: Path, *, checkpoint_as: str | None, unhide: bool) -> None:
         """OUTPUT_DIR and the working folder merge. A name that is taken gets a number.
 
         The worker agent uploads nothing whose name starts with a dot, so `unhide` makes that `_`.
@@ -63,10 +63,12 @@ class TrialFolders:
         empty(destination)
         for name, version in self.scan().items():
             area, _, rest = name.partition("/")
-            if area != CHECKPOINT or with_checkpoint:
-                relative = rest if area in (OUTPUT, WORK) else name
-                relative = re.sub(r"(^|/)\.", r"\1_", relative) if unhide else relative
-                place(self.locate(name), version, _free_path(destination, Path(relative)))
+            if area == CHECKPOINT and not checkpoint_as:
+                continue
+            places = {CHECKPOINT: f"{checkpoint_as}/{rest}", WORK: rest.removeprefix(f"{CODE}/")}
+            relative = places.get(area, rest or name)
+            relative = re.sub(r"(^|/)\.", r"\1_", relative) if unhide else relative
+            place(self.locate(name), version, _free_path(destination, Path(relative)))
 
 
 def _within(area: str, files: dict[str, Version]) -> dict[str, Version]:
@@ -76,7 +78,7 @@ def _within(area: str, files: dict[str, Version]) -> dict[str, Version]:
 def _free_path(folder: Path, relative: Path) -> Path:
     for depth, part in enumerate(relative.parts, 1):
         is_folder = depth < len(relative.parts)
-        numbered = (f"{Path(part).stem} ({n}){Path(part).suffix}" for n in itertools.count(1))
+        numbered = (f"{Path(part).stem[:60]} ({n}){Path(part).suffix}" for n in itertools.count(1))
         for path in (folder / name for name in itertools.chain([part], numbered)):
             if not path.is_symlink() and (not path.exists() or (is_folder and path.is_dir())):
                 folder = path

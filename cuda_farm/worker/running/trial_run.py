@@ -3,13 +3,14 @@
 import shutil
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from cuda_farm.worker.console import say
 from cuda_farm.worker.files import scan
 from cuda_farm.worker.host.packer import Lease
 from cuda_farm.worker.host.usage import Footprint
-from cuda_farm.worker.layout import TRIALS
+from cuda_farm.worker.layout import CHECKPOINT, TRIALS
 from cuda_farm.worker.results.metrics import read_metrics
 from cuda_farm.worker.running.attempt import Attempt, Bench, Ending
 from cuda_farm.worker.running.halt import Reason
@@ -19,6 +20,8 @@ from cuda_farm.worker.storage.checkpoints import Checkpoints
 from cuda_farm.worker.storage.ledger import Ledger, Record
 from cuda_farm.worker.storage.patience import patiently
 from cuda_farm.worker.sweep import SINGLE_RUN, Trial
+
+DOUBTFUL_CHECKPOINT = "checkpoint-maybe-half-written"
 
 
 class TrialRun:
@@ -35,8 +38,12 @@ class TrialRun:
         self._was_restored = False
 
     @property
+    def has_started(self) -> bool:
+        return bool(self._endings)
+
+    @property
     def has_checkpoint(self) -> bool:
-        return self._checkpoints.exists or bool(self._folders.scan_checkpoint())
+        return self._checkpoints.exists or self._was_restored or self._has_own_checkpoint()
 
     def attempt(self, lease: Lease, *, at_once: int) -> Ending:
         bench, folders = self._bench, self._folders
@@ -46,8 +53,9 @@ class TrialRun:
         attempt = Attempt(bench, self.trial, folders, lease, at_once=at_once)
         ending = attempt.run(self._checkpoints, self._footprint, label=self.label)
         self._endings.append(ending)
-        folders.leave_work_folder()
-        bench.workshop.work_folders.give_back(work)
+        with suppress(OSError):  # then the folder stays this trial's, and the next gets a new one
+            folders.leave_work_folder()
+            bench.workshop.work_folders.give_back(work)
         if not ending.checkpoint_is_whole and folders.scan_checkpoint():
             say(f"{self.label}Its last save may be half-written, so the stored one is kept.")
         return ending
@@ -55,10 +63,15 @@ class TrialRun:
     def deliver(self, problem: str = "") -> Record:
         """Puts the trial's files in the output folder, and says how it went."""
         ending = self._endings[-1]
-        is_wanted = ending.checkpoint_is_whole and not self._bench.settings.is_own_program
-        self._folders.deliver(
-            self._destination, with_checkpoint=is_wanted, unhide=self._bench.is_on_farm
-        )
+        name = CHECKPOINT if ending.checkpoint_is_whole else DOUBTFUL_CHECKPOINT
+        try:
+            self._folders.deliver(
+                self._destination,
+                checkpoint_as=None if self._bench.settings.is_own_program else name,
+                unhide=self._bench.is_on_farm,
+            )
+        except OSError as error:
+            problem = f"its files can't be collected: {error}"
         metrics, note = read_metrics(self._destination)
         if note:
             say(self.label + note)
@@ -96,10 +109,14 @@ class TrialRun:
             say(f"{self.label}The checkpoint is stored.")
         shutil.rmtree(self._folders.root, ignore_errors=True)
 
+    def _has_own_checkpoint(self) -> bool:
+        is_whole = self._endings and self._endings[-1].checkpoint_is_whole
+        return bool(is_whole and self._folders.scan_checkpoint())
+
     def _restore(self) -> None:
         ledger, folders = self._ledger, self._folders
         self._checkpoints.wait_for_sync()
-        if self._endings and self._endings[-1].checkpoint_is_whole and folders.scan_checkpoint():
+        if self._has_own_checkpoint():
             folders.move_back_into_work_folder()
             return
         source = ledger.store if self._checkpoints.exists else None
@@ -116,6 +133,8 @@ def _reason(ending: Ending) -> str:
         return "MaxHours passed" if ending.stopped_by is Reason.MAX_HOURS else "it was interrupted"
     if not ending.exit_code:
         return ""
+    if ending.is_refusal:
+        return ending.last_words
     if ending.was_killed:
         return "it was killed, most likely for want of RAM"
     how = f"it exited with code {ending.exit_code}"

@@ -7,10 +7,12 @@ earlier generations untouched.
 import json
 import shutil
 import threading
+import time
+import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from cuda_farm.worker.console import say
 from cuda_farm.worker.files import Version, empty
@@ -22,10 +24,16 @@ from cuda_farm.worker.storage.store import Store
 from cuda_farm.worker.storage.wholeness import OpenFiles, is_log, looks_cut_short
 
 GENERATIONS = 2
+ROUNDS, ROUND_PAUSE_SECONDS = 20, 0.013
 FOLDER = "checkpoints"
 
 Value = TypeVar("Value")
-Sources = dict[str, tuple[Entry, Path]]
+
+
+class Source(NamedTuple):
+    version: Version
+    entry: Entry
+    path: Path  # where its content can be read
 
 
 class Checkpoints:
@@ -34,6 +42,7 @@ class Checkpoints:
         self._folders, self._blobs = folders, blobs
         self._generations: list[Manifest] = []  # the newest first
         self._synced: dict[str, Version] = {}
+        self._restored: dict[str, Version] = {}
         self._open_files = OpenFiles()
         self._lock = threading.Lock()
 
@@ -52,6 +61,7 @@ class Checkpoints:
             except Damaged as error:
                 say(f"A stored checkpoint can't be used: {error}.")
                 continue
+            self._restored = self._folders.scan_checkpoint()
             if source is self._store:
                 self._generations, self._synced = generations[number:], self._folders.scan()
                 self._blobs.keep_only(self._generations, also_strays=True)
@@ -71,29 +81,16 @@ class Checkpoints:
         The files are copied aside first. An upload may take longer than the program leaves them.
         """
         with self._lock:
-            files = self._folders.scan()
-            if self._has_nothing_new(files):
+            if self._has_nothing_new(self._folders.scan()):
                 return True
-            open_paths = tree.files_being_written()
-            # A program that has died holds nothing open, however far it had got.
-            if self.is_saving(open_paths) or not tree.is_intact():
-                return False
-            held = {name for name in files if self._folders.locate(name) in open_paths}
-            held = {name for name in held if not is_log(name)}
-            state = {name: v for name, v in _state_of(files).items() if name not in held}
             empty(self._folders.staging)
             try:
-                sources = self._copy_aside(state, label="state")
-                now = _state_of(self._folders.scan_checkpoint())
-                if {n: v for n, v in now.items() if n not in held} != state or (
-                    sources.keys() != state.keys()
-                ):
-                    return False
-                rest = {n: v for n, v in files.items() if n not in state and n not in held}
-                self._commit(files, sources | self._copy_aside(rest, label="rest"))
+                copies: dict[str, Source] = {}
+                # Each round copies only what changed in the last, so a small restless file doesn't
+                # keep a large one from ever being taken.
+                return any(self._try_commit(tree, copies) for _ in range(ROUNDS))
             finally:
                 shutil.rmtree(self._folders.staging, ignore_errors=True)
-            return True
 
     def wait_for_sync(self) -> None:
         with self._lock:
@@ -105,16 +102,18 @@ class Checkpoints:
             if not self._has_nothing_new(files):
                 paths = {name: self._folders.locate(name) for name in files}
                 describe = self._blobs.describe
-                self._commit(files, {n: (describe(p, files[n]), p) for n, p in paths.items()})
+                self._commit(
+                    files, {n: Source(files[n], describe(p, files[n]), p) for n, p in paths.items()}
+                )
 
     def file_cut_short(self) -> str | None:
         """The name of one that a failed program seems to have left unfinished."""
         files = self._folders.scan_checkpoint()
-        changed = {name: v for name, v in files.items() if self._synced.get(name) != v}
+        good = self._synced or self._restored
+        changed = {name: v for name, v in files.items() if good.get(name) != v}
         newest = max(changed, key=lambda name: changed[name].mtime_ns, default="")
-        sizes = {name: v.size for name, v in (self._synced | files).items() if name != newest}
-        sizes |= {name: v.size for name, v in self._synced.items()}
-        return looks_cut_short(self._folders.root, changed, sizes)
+        kin = {name: version for name, version in files.items() if name != newest} | good
+        return looks_cut_short(self._folders.root, changed, {n: v.size for n, v in kin.items()})
 
     def _has_nothing_new(self, files: dict[str, Version]) -> bool:
         # An emptied folder is a program making room for its next save.
@@ -122,26 +121,44 @@ class Checkpoints:
         lost_its_state = self.exists and _state_of(self._generations[0]) and not _state_of(files)
         return not has_checkpoint or bool(lost_its_state) or files == self._synced
 
-    def _copy_aside(self, files: dict[str, Version], *, label: str) -> Sources:
-        """Leaves out a file that changed while it was read."""
-        sources = {}
-        for number, (name, version) in enumerate(files.items()):
-            path, copy = self._folders.locate(name), self._folders.staging / f"{label}{number}"
+    def _try_commit(self, tree: ProcessTree, copies: dict[str, Source]) -> bool:
+        files, open_paths = self._folders.scan(), tree.files_being_written()
+        # A program that has died holds nothing open, however far it had got.
+        if self.is_saving(open_paths) or not tree.is_intact() or self._has_nothing_new(files):
+            time.sleep(ROUND_PAUSE_SECONDS)
+            return False
+        held = {n for n in files if self._folders.locate(n) in open_paths and not is_log(n)}
+        state = {name: v for name, v in _state_of(files).items() if name not in held}
+        self._copy_aside(state, copies)
+        now = _state_of(self._folders.scan_checkpoint())
+        if {name: v for name, v in now.items() if name not in held} != state:
+            return False
+        self._copy_aside({n: v for n, v in files.items() if n not in held}, copies)
+        self._commit(files, {n: c for n, c in copies.items() if files.get(n) == c.version})
+        return True
+
+    def _copy_aside(self, files: dict[str, Version], copies: dict[str, Source]) -> None:
+        """Leaves out a file that changes while it is read."""
+        for name, version in files.items():
+            if name in copies and copies[name].version == version:
+                continue
+            if stale := copies.pop(name, None):
+                stale.path.unlink(missing_ok=True)
+            path, copy = self._folders.locate(name), self._folders.staging / uuid.uuid4().hex
             with suppress(FileNotFoundError):
                 entry = self._blobs.describe(path, version, copy_to=copy)
                 if version.link or is_log(name) or Version.of(path.stat()) == version:
-                    sources[name] = entry, copy
-        return sources
+                    copies[name] = Source(version, entry, copy)
 
-    def _commit(self, files: dict[str, Version], sources: Sources) -> None:
+    def _commit(self, files: dict[str, Version], sources: dict[str, Source]) -> None:
         newest = self._generations[0] if self.exists else {}
         # A file that couldn't be taken keeps its last good version.
         manifest = {name: newest[name] for name in files if name in newest}
-        manifest |= {name: entry for name, (entry, _) in sources.items()}
+        manifest |= {name: source.entry for name, source in sources.items()}
         # Only a new checkpoint makes a new generation: a growing log mustn't push out the old one.
         is_new = _contents(_state_of(manifest)) != _contents(_state_of(newest))
         generations = [manifest, *self._generations[0 if is_new else 1 :]][:GENERATIONS]
-        self._blobs.send(sources.values())
+        self._blobs.send((source.entry, source.path) for source in sources.values())
         document = {"format": FORMAT, "generations": generations}
         self._store.write(self._key, json.dumps(document).encode())
         self._generations = generations

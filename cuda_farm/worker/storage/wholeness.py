@@ -12,7 +12,7 @@ from cuda_farm.worker.files import Version
 QUIET_SECONDS = 1.0
 # A file that stays open for this long is a database or the like, and not a save in progress.
 HELD_OPEN_SECONDS = 300
-_LOG = re.compile(r"\.(log|csv|jsonl|out|wandb)$|tfevents|(^|[/_.-])logs?[^/]*\.txt$")
+_LOG = re.compile(r"\.(log|csv|tsv|jsonl|out|wandb)$|tfevents|(^|[/_.-])logs?[^/]*\.txt$")
 
 
 def is_log(name: str) -> bool:
@@ -24,10 +24,11 @@ def without_logs(files: dict[str, Version]) -> dict[str, Version]:
     return {name: version for name, version in files.items() if not is_log(name)}
 
 
-def is_quiet(files: dict[str, Version]) -> bool:
-    now = time.time()
+def is_quiet(files: dict[str, Version], *, patience_used: float) -> bool:
+    """The pause that is asked for shrinks to none, so a restless program's longest is taken."""
+    now, pause = time.time(), QUIET_SECONDS * (1 - patience_used)
     ages = (now - version.mtime_ns / 1e9 for version in without_logs(files).values())
-    return not any(-QUIET_SECONDS < age < QUIET_SECONDS for age in ages)
+    return not any(abs(age) < pause for age in ages)
 
 
 class OpenFiles:

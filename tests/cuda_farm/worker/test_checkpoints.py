@@ -195,3 +195,14 @@ def test_workers_claim_by_their_room_and_a_retry_takes_back_its_own(tmp_path, bu
     assert (started("small") + started("big")).count(13) == 1
     assert {row["status"] for row in small.report().trials.values()} == {"succeeded"}
     assert small.file("model", "trial-001").read_text() == "0"
+
+
+def test_a_small_restless_file_does_not_hold_up_a_large_one(tmp_path):
+    script = """
+    (CKPT / "model").write_bytes(bytes(2**27))
+    for n in range(10**6): (CKPT / "progress").write_text(str(n)); time.sleep(0.05)
+    """
+    job = Job(tmp_path, script, **OFTEN)
+    process = job.start()
+    wait_for((job.output / ".cuda-farm/store/checkpoints/main").exists, what="a sync", seconds=30)
+    lose_host(job, process)

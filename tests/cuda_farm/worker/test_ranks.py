@@ -6,6 +6,7 @@ import os
 import pytest
 
 from tests.cuda_farm.worker.jobs import Job
+from tests.rehearsal.processes import wait_for
 
 JOIN = {
     "mpi": """
@@ -72,3 +73,22 @@ time.sleep(1 + rank)
     process.terminate()
     job.wait(process, expect=143)
     assert [job.file(f"checkpoint/{rank}").read_text() for rank in "01"] == ["1", "1"]
+
+
+def test_a_rank_that_is_killed_in_its_save_spoils_no_checkpoint(tmp_path):
+    script = """
+if (CKPT / "state").exists() and "--read" in ARGS:
+    tell(state=(CKPT / "state").read_text()); sys.exit()
+if os.environ["LOCAL_RANK"] == "1":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(time.sleep(3))); time.sleep(600)
+(CKPT / "state").write_text("whole"); await_file("go")
+file = (CKPT / "state").open("w"); file.write("half!"); file.flush(); os.kill(os.getpid(), 9)
+"""
+    job = Job(tmp_path, script, Ranks=2, CheckpointSeconds=0.1)
+    process = job.start()
+    wait_for((job.output / ".cuda-farm/store/checkpoints/main").exists, what="a sync")
+    (job.shared / "go").touch()
+    job.wait(process)
+    assert job.resumed(Ranks=1, Command="python train.py --read it").run().facts() == {
+        "state": "whole"
+    }

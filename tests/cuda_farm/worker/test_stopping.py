@@ -135,3 +135,41 @@ def test_the_signal_waits_for_a_save_that_is_under_way(tmp_path):
     job.await_file("ready")
     give_notice(job, process)
     assert job.file("checkpoint/state").read_text() == "first\nsecond\n"
+
+
+def test_the_signal_does_not_fall_between_the_files_of_one_save(tmp_path):
+    script = """
+    for n in map(str, range(999)):
+        (CKPT / "model").write_text(n); (SHARED / "ready").touch(); time.sleep(0.15)
+        (CKPT / "optimizer").write_text(n); time.sleep(0.7)
+    """
+    job = Job(tmp_path, script)
+    process = job.start()
+    job.await_file("ready")
+    give_notice(job, process)
+    assert job.file("checkpoint/model").read_text() == job.file("checkpoint/optimizer").read_text()
+
+
+def test_a_handlers_save_counts_though_a_file_was_open(tmp_path):
+    script = """
+    file = (CKPT / "notes").open("w")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(not (CKPT / "state").write_text("1")))
+    (SHARED / "ready").touch(); time.sleep(600)
+    """
+    job = Job(tmp_path, script)
+    process = job.start()
+    job.await_file("ready")
+    assert "The checkpoint is stored." in give_notice(job, process, seconds=4)
+
+
+def test_a_resumed_run_that_fails_in_its_save_keeps_the_earlier_checkpoint(tmp_path):
+    script = """
+    if "--read" in ARGS: tell(state=(CKPT / "state").read_text()); sys.exit()
+    (CKPT / "state").write_text(ARGS["--write"]); sys.exit(ARGS["--write"] == "ha")
+    """
+    job = Job(tmp_path, script, Command="python train.py --write 'good and whole'").run()
+    for name, arguments in (("second", "--write ha"), ("third", "--read it")):
+        job.resumed(Command=f"python train.py {arguments}").output = tmp_path / name
+        job.run()
+    assert job.facts() == {"state": "good and whole"}
+    assert (tmp_path / "second/trials/main/checkpoint-maybe-half-written/state").exists()

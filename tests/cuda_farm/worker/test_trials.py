@@ -62,6 +62,27 @@ def test_each_trial_finds_the_code_as_it_was(tmp_path):
     assert [job.facts(name)["files"] for name in job.trials] == [clean] * 3
 
 
+def test_a_program_may_relink_lock_or_leave_its_folder(tmp_path):
+    script = """
+    import shutil
+    shutil.rmtree("data"); os.symlink(os.environ["DATA_DIR"], "data")
+    os.makedirs("../results"); Path("../results/model").write_text(ARGS["--n"])
+    os.chmod("../results", 0o555)
+    """
+    job = Job(
+        tmp_path, script, sweep="grid: {n: [1, 2]}", CoresPerTrial=999, DataDir=tmp_path / "d"
+    )
+    (job.code / "data").mkdir()
+    (job.code / "data/README").touch()
+    assert job.run().file("results/model", "trial-002").read_text() == "2"
+    assert list((tmp_path / "d").iterdir()) == []
+
+
+def test_an_out_of_memory_error_that_was_handled_is_not_the_reason(tmp_path):
+    job = Job(tmp_path, "print('CUDA out of memory. Trying 256'); raise KeyError('x')").run()
+    assert job.summary["reason"].endswith("code 1: KeyError: 'x'")
+
+
 def test_a_script_gets_its_execute_bit_back(tmp_path):
     job = Job(tmp_path, "", Command="go.sh")
     (job.code / "go.sh").write_text("#!/bin/sh\necho went\n")

@@ -1,0 +1,40 @@
+"""The peer of rl_speed.py: PPO as one would write it with Stable-Baselines3 alone.
+
+Usage: stock_sb3.py ENV STEPS SEED HYPERPARAMETERS_JSON. It writes metrics.json in OUTPUT_DIR.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
+
+
+def main(env_id: str, steps: str, seed: str, hyperparameters: str) -> None:
+    settings = {
+        name: LinearSchedule(float(value[4:]), 0, 1) if str(value).startswith("lin_") else value
+        for name, value in json.loads(hyperparameters).items()
+    }
+    count, policy = settings.pop("n_envs", 1), settings.pop("policy", "MlpPolicy")
+    env: VecEnv
+    if policy == "CnnPolicy":
+        env = VecFrameStack(make_atari_env(f"ale_py:{env_id}", count), 4)
+    else:
+        env = make_vec_env(env_id, count)
+    env = VecNormalize(env) if settings.pop("normalize", False) else env
+    model = PPO(policy, env, seed=int(seed), device="cpu", **settings)
+    started = time.perf_counter()
+    model.learn(int(steps))
+    speed = model.num_timesteps / (time.perf_counter() - started)
+    Path(os.environ["OUTPUT_DIR"], "metrics.json").write_text(
+        json.dumps({"steps_per_second": speed})
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

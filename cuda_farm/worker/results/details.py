@@ -1,0 +1,31 @@
+"""What a bundle's own program left for the report, and the best trial's files."""
+
+import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from cuda_farm.worker.layout import DETAILS, TRIALS
+from cuda_farm.worker.program import Details
+from cuda_farm.worker.results.gathering import Gathered
+
+
+def read_details(gathered: Gathered, output_dir: Path) -> dict[str, Details]:
+    """By trial. One that failed early has none."""
+    found = {}
+    for trial in gathered.plan["sweep"]["trials"] if gathered.plan.get("has_details") else ():
+        with suppress(OSError, ValueError):
+            path = output_dir / TRIALS / trial["name"] / DETAILS
+            found[trial["name"]] = Details(**json.loads(path.read_bytes()))
+    return found
+
+
+def promote(trial: str, details: Details, output_dir: Path) -> list[str]:
+    """Copies the trial's main files to the top of the output folder, and returns their names."""
+    promoted = []
+    for name in details.best_files:
+        (output_dir / name).unlink(missing_ok=True)  # that of a run which was resumed in place
+        if (source := output_dir / TRIALS / trial / name).is_file():
+            shutil.copyfile(source, output_dir / name)
+            promoted.append(name)
+    return promoted

@@ -1,0 +1,103 @@
+"""Plays the trained agent: for its score, and for a short clip."""
+
+import copy
+import multiprocessing
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+from farm_rl.environments import Environments
+from farm_rl.registry import is_atari
+
+# Far from the training seeds, which count up from Seed.
+SEED_OFFSET = 2**31
+CLIP_FRAMES, CLIP_PIXELS, CLIP_FPS = 150, 360, 25
+CLIP_TIMEOUT_SECONDS = 60
+
+
+def evaluate(
+    model: BaseAlgorithm, environments: Environments, episodes: int
+) -> tuple[float, float]:
+    """The mean and deviation of whole episodes' returns, neither normalized nor clipped."""
+    with closing(_playground(model, environments)) as env:
+        returns, _ = evaluate_policy(
+            model,
+            env,
+            episodes,
+            deterministic=_is_greedy(environments),
+            return_episode_rewards=True,
+        )
+    return float(np.mean(returns)), float(np.std(returns))
+
+
+def record_clip(model: BaseAlgorithm, environments: Environments, path: Path) -> bool:
+    """In a process of its own, since a renderer with no display may abort or hang."""
+    model.policy.to("cpu")
+    recorder = multiprocessing.get_context("fork").Process(
+        target=_record, args=(model, environments, path)
+    )
+    recorder.start()
+    recorder.join(CLIP_TIMEOUT_SECONDS)
+    recorder.kill()
+    recorder.join()
+    if recorder.exitcode:
+        path.unlink(missing_ok=True)
+    return path.exists()
+
+
+def _is_greedy(environments: Environments) -> bool:
+    return not is_atari(environments.spec)  # where a greedy agent may never press fire
+
+
+def _playground(model: BaseAlgorithm, environments: Environments, **arguments: Any) -> VecEnv:
+    env = environments.for_evaluation(**arguments)
+    if trained := model.get_vec_normalize_env():
+        frozen: VecNormalize = copy.deepcopy(trained)
+        frozen.set_venv(env)
+        frozen.training = frozen.norm_reward = False
+        env = frozen
+    env.seed((model.seed or 0) + SEED_OFFSET)
+    return env
+
+
+def _record(model: BaseAlgorithm, environments: Environments, path: Path) -> None:
+    torch.set_num_threads(1)  # the parent's thread pool didn't come along
+    try:
+        with closing(environments.for_evaluation()) as plain:
+            if "rgb_array" not in plain.metadata.get("render_modes", []):
+                print("No clip: the environment doesn't render pictures.")
+                return
+        frames, seconds = _frames(model, environments)
+        frames[0].save(
+            path, save_all=True, append_images=frames[1:], duration=seconds * 1e3, loop=0
+        )
+    except Exception as error:
+        print(f"No clip, as rendering failed: {error}")
+        sys.exit(1)
+
+
+def _frames(model: BaseAlgorithm, environments: Environments) -> tuple[list[Any], float]:
+    from PIL import Image
+
+    env = _playground(model, environments, render_mode="rgb_array")
+    metadata: dict[str, Any] = env.metadata
+    steps_a_second = metadata.get("render_fps") or CLIP_FPS
+    steps_a_second = 15 if is_atari(environments.spec) else steps_a_second  # four frames a step
+    stride = max(1, round(steps_a_second / CLIP_FPS))
+    observation: Any = env.reset()
+    frames = []
+    for step in range(CLIP_FRAMES * stride):
+        if step % stride == 0:
+            frame = Image.fromarray(np.asarray(env.get_images()[0]))
+            frame.thumbnail((CLIP_PIXELS, CLIP_PIXELS), Image.Resampling.BOX)
+            frames.append(frame.quantize(64, Image.Quantize.FASTOCTREE))
+        action, _ = model.predict(observation, deterministic=_is_greedy(environments))
+        observation = env.step(action)[0]
+    return frames, stride / steps_a_second

@@ -1,0 +1,1 @@
+"""PPO for small networks in NumPy, with the mathematics of Stable-Baselines3."""

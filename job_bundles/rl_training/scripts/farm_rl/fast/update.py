@@ -1,0 +1,105 @@
+"""PPO's epochs over one rollout, in the same minibatches as Stable-Baselines3 would draw."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from stable_baselines3 import PPO
+
+from farm_rl.fast.heads import Head
+from farm_rl.fast.network import ONE, Floats, Network, Pass
+
+
+class Update:
+    """`data` has a column for each sample: its inputs, its action, and then four numbers."""
+
+    def __init__(
+        self, model: PPO, network: Network, head: Head, passes: Callable[[int], Pass]
+    ) -> None:
+        self._model, self._network, self._head, self._passes = model, network, head, passes
+        progress = model._current_progress_remaining
+        schedules: Any = model
+        self.clip: float = schedules.clip_range(progress)
+        self.value_clip: float | None = model.clip_range_vf and schedules.clip_range_vf(progress)
+
+    def run(self, data: Floats, inputs: int) -> dict[str, float]:
+        """Returns what Stable-Baselines3 logs, measured on the last epoch."""
+        model, count = self._model, data.shape[1]
+        log_ratios, errors = np.zeros((2, count), np.float32)
+        for _ in range(model.n_epochs):
+            shuffled = data.take(np.random.permutation(count), axis=1)
+            observed, actions = shuffled[:inputs], shuffled[inputs:-4]
+            old_log_probs, advantages, returns, old_values = shuffled[-4:]
+            if model.normalize_advantage:
+                _normalize(advantages, model.batch_size)
+            # The clipped term is the smaller, and so has no gradient, where the ratio has gone past
+            # its limit in the advantage's direction.
+            signs = np.copysign(ONE, advantages)
+            limits, pulls = signs + self.clip, -advantages
+            model._n_updates += 1
+            for start in range(0, count, model.batch_size):
+                end = min(start + model.batch_size, count)
+                run = self._passes(end - start)
+                run.forward(observed[:, start:end])
+                log_ratio = np.subtract(
+                    self._head.log_prob(run, actions[:, start:end]),
+                    old_log_probs[start:end],
+                    out=log_ratios[start:end],
+                )
+                ratio = np.exp(log_ratio)
+                self._value_gradient(
+                    run, returns[start:end], old_values[start:end], errors[start:end]
+                )
+                is_far = model.target_kl is not None and _kl(log_ratio) > 1.5 * model.target_kl
+                if is_far:
+                    break
+                ratio *= ratio * signs[start:end] <= limits[start:end]
+                ratio *= pulls[start:end]
+                ratio /= end - start
+                self._head.backward(run, ratio, -model.ent_coef / (end - start))
+                run.backward()
+                self._network.step(model.max_grad_norm)
+            if is_far:
+                break
+        return self._statistics(log_ratios[:end], advantages[:end], errors[:end])
+
+    def _value_gradient(self, run: Pass, returns: Floats, old: Floats, errors: Floats) -> None:
+        scale = 2 * self._model.vf_coef / len(returns)
+        if self.value_clip is None:
+            np.subtract(run.values, returns, out=errors)
+            np.multiply(errors, scale, out=run.values_gradient)
+            return
+        change = run.values - old
+        clipped = np.minimum(np.maximum(change, -self.value_clip), self.value_clip)
+        np.subtract(old + clipped, returns, out=errors)
+        np.multiply(errors * scale, clipped == change, out=run.values_gradient)
+
+    def _statistics(
+        self, log_ratios: Floats, advantages: Floats, errors: Floats
+    ) -> dict[str, float]:
+        ratios, count, model = np.exp(log_ratios), len(errors), self._model
+        clipped = np.minimum(np.maximum(ratios, 1 - self.clip), 1 + self.clip)
+        policy_loss = -float(np.minimum(advantages * ratios, advantages * clipped).sum()) / count
+        value_loss, entropy = float(errors.dot(errors)) / count, self._head.entropy()
+        return {
+            "entropy_loss": -entropy,
+            "policy_gradient_loss": policy_loss,
+            "value_loss": value_loss,
+            "approx_kl": _kl(log_ratios),
+            "clip_fraction": np.count_nonzero(clipped != ratios) / count,
+            "loss": policy_loss - model.ent_coef * entropy + model.vf_coef * value_loss,
+            "clip_range": self.clip,
+        }
+
+
+def _kl(log_ratios: Floats) -> float:
+    return float((np.expm1(log_ratios) - log_ratios).sum()) / len(log_ratios)
+
+
+def _normalize(advantages: Floats, batch: int) -> None:
+    """In place, within each minibatch. One of a single sample stays as it is."""
+    whole = len(advantages) // batch * batch
+    for rows in (advantages[:whole].reshape(-1, batch), advantages[None, whole:]):
+        if rows.size and (size := rows.shape[1]) > 1:
+            rows -= np.add.reduce(rows, axis=1, keepdims=True) / size
+            rows /= np.sqrt(np.add.reduce(rows * rows, axis=1, keepdims=True) / (size - 1)) + 1e-8

@@ -1,0 +1,112 @@
+"""Watches a run: its log, curve and checkpoints, and the request to stop."""
+
+import signal
+import time
+from typing import Any
+
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+
+from cuda_farm.worker.program import checkpoint_seconds, report_progress
+from farm_rl.checkpoint import Checkpoint
+from farm_rl.clock import Clock, Enough
+from farm_rl.environments import Timed
+
+CURVE_POINTS = 200
+TENSORBOARD_SECONDS = 0.5
+LOG_SECONDS = 10
+# A rollout that is under way when the signal comes gets this long, and is otherwise dropped.
+ROLLOUT_GRACE_SECONDS = 5
+# So that a large checkpoint takes at most a tenth of the time.
+SAVE_SHARE = 0.1
+
+
+class Progress(Clock):
+    def __init__(self, env: Timed, checkpoint: Checkpoint, *, timesteps: int) -> None:
+        super().__init__(env)
+        self._checkpoint, self._timesteps = checkpoint, timesteps
+        self._earlier: dict[str, float] = checkpoint.history.get("seconds", {})
+        self.curve: list[tuple[int, float]] = checkpoint.history.get("curve", [])
+        now = time.monotonic()
+        self._due = {
+            "tensorboard": now,
+            "log": now + LOG_SECONDS,
+            "save": now + checkpoint_seconds(),
+        }
+        self._rollout_start = 0
+        self._asked_to_stop_at: float | None = None
+        signal.signal(signal.SIGTERM, self._ask_to_stop)
+
+    @property
+    def total_seconds(self) -> dict[str, float]:
+        """Of this sitting and the earlier ones."""
+        return {part: own + self._earlier.get(part, 0) for part, own in self.seconds.items()}
+
+    @property
+    def steps_a_second(self) -> float:
+        return self.model.num_timesteps / max(sum(self.total_seconds.values()), 1e-9)
+
+    @property
+    def recent_return(self) -> float | None:
+        episodes = self.model.ep_info_buffer
+        return float(sum(each["r"] for each in episodes) / len(episodes)) if episodes else None
+
+    @property
+    def is_asked_to_stop(self) -> bool:
+        return self._asked_to_stop_at is not None
+
+    def between_rollouts(self) -> None:
+        steps = self._rollout_start = self.model.num_timesteps
+        if self.is_asked_to_stop:
+            raise Enough
+        if steps >= (self.curve[-1][0] if self.curve else 0) + self._timesteps / CURVE_POINTS:
+            self._add_point()
+        if self._is_due("tensorboard", TENSORBOARD_SECONDS) and steps:
+            self.model.dump_logs()
+        if self._is_due("log", LOG_SECONDS):
+            self._say()
+        if (started := time.monotonic()) >= self._due["save"]:
+            self._save()
+            spent = time.monotonic() - started
+            self._due["save"] = started + max(checkpoint_seconds(), spent / SAVE_SHARE)
+
+    def finish(self) -> None:
+        self._add_point()
+        self.model.dump_logs()
+        self._say()
+        self._save()
+
+    def _on_step(self) -> bool:
+        asked_at = self._asked_to_stop_at
+        if asked_at is not None and time.monotonic() > asked_at + ROLLOUT_GRACE_SECONDS:
+            is_on_policy = isinstance(self.model, OnPolicyAlgorithm)
+            # Only steps that it has learned from, or stored, count.
+            self.model.num_timesteps = (
+                self._rollout_start
+                if is_on_policy
+                else self.model.num_timesteps - self.model.n_envs
+            )
+            raise Enough
+        return True
+
+    def _ask_to_stop(self, *_: Any) -> None:
+        self._asked_to_stop_at = self._asked_to_stop_at or time.monotonic()
+
+    def _is_due(self, what: str, seconds: float) -> bool:
+        if is_due := (now := time.monotonic()) >= self._due[what]:
+            self._due[what] = now + seconds
+        return is_due
+
+    def _add_point(self) -> None:
+        if (value := self.recent_return) is not None:
+            self.curve.append((self.model.num_timesteps, value))
+
+    def _say(self) -> None:
+        steps, value = self.model.num_timesteps, self.recent_return
+        episodes = "no episode has ended" if value is None else f"recent return {value:.1f}"
+        print(
+            f"Step {steps:,} of {self._timesteps:,}: {episodes}, {self.steps_a_second:,.0f} steps/s"
+        )
+        report_progress(steps / self._timesteps)
+
+    def _save(self) -> None:
+        self._checkpoint.save(self.model, {"seconds": self.total_seconds, "curve": self.curve})

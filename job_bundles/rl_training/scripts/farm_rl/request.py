@@ -1,0 +1,95 @@
+"""What one trial is asked to train: the parameters, under the Zoo file's and the sweep's values."""
+
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cuda_farm.worker.errors import FarmError, nearest, suggestion
+from cuda_farm.worker.program import trial_values
+from cuda_farm.worker.sweep import typed
+from cuda_farm.worker.yaml_file import YamlFile, read_yaml
+from farm_rl.hyperparameters import OF_ALGORITHM, number, read_hyperparameter
+
+DEFAULT_TIMESTEPS = 100_000
+# A sweep may vary these too, in any letter case.
+SWEPT_PARAMETERS = ("algorithm", "env", "seed", "timesteps")
+_ATARI = re.compile(r"^ALE/|(NoFrameskip|Deterministic)-v\d+$", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    algorithm: str
+    env: str
+    seed: int
+    timesteps: int
+    device: str
+    evaluation_episodes: int
+    hyperparameters: dict[str, Any]
+
+
+def read_request(parameters: dict[str, str], values: dict[str, Any] | None = None) -> Request:
+    values = trial_values() if values is None else values
+    given: dict[str, Any] = {name.lower(): value for name, value in parameters.items()}
+    given |= {name.lower(): v for name, v in values.items() if name.lower() in SWEPT_PARAMETERS}
+    algorithm, env = str(given["algorithm"]).lower(), str(given["env"]).strip()
+    if algorithm not in OF_ALGORITHM:
+        raise FarmError(f"Algorithm = {algorithm}: unknown. {suggestion(algorithm, OF_ALGORITHM)}")
+    path = parameters.get("Hyperparameters")
+    chosen = _from_file(_read(Path(path)), algorithm, env) if path else {}
+    if timesteps := _whole("Timesteps", given["timesteps"]):
+        chosen["n_timesteps"] = timesteps
+    for name, value in values.items():
+        try:
+            if name.lower() not in SWEPT_PARAMETERS:
+                chosen[name.lower()] = read_hyperparameter(algorithm, name, value)
+        except ValueError as error:
+            raise FarmError(f"In the sweep file, {error}") from None
+    chosen = {name: value for name, value in chosen.items() if value is not None}
+    return Request(
+        algorithm=algorithm,
+        env=env,
+        seed=_whole("Seed", given["seed"]),
+        timesteps=chosen.pop("n_timesteps", DEFAULT_TIMESTEPS),
+        device=given["device"],
+        evaluation_episodes=int(given["evaluationepisodes"]),
+        hyperparameters=chosen,
+    )
+
+
+def _whole(name: str, value: Any) -> int:
+    try:
+        return int(number(0, 2**31 - 1 if name == "Seed" else 1e15, whole=True)(value))
+    except ValueError as error:
+        raise FarmError(f"{name} = {value}: {error}") from None
+
+
+@functools.cache
+def _read(path: Path) -> YamlFile:
+    return read_yaml(path)
+
+
+def _from_file(file: YamlFile, algorithm: str, env: str) -> dict[str, Any]:
+    if not isinstance(file.data, dict) or not any(isinstance(v, dict) for v in file.data.values()):
+        raise FarmError(
+            f"{file.path}: must be keyed by environment. Put the values under `{env}:`."
+        )
+    keys = {key.lower(): key for key in file.data}
+    wanted = [env, env.rpartition(":")[2], *(["atari"] if _ATARI.search(env) else []), "default"]
+    key = next((keys[name.lower()] for name in wanted if name.lower() in keys), None)
+    if key is None:
+        match = nearest(env, file.data)
+        raise FarmError(
+            f"{file.path}: has nothing for {env}.{f' The nearest is {match}.' if match else ''} "
+            f"Add `{env}:` or `default:`, or change Env."
+        )
+    if not isinstance(file.data[key] or {}, dict):
+        raise FarmError(f"{file.locate((key,))}: {key} must hold lines such as `gamma: 0.99`.")
+    chosen = {}
+    for name, value in (file.data[key] or {}).items():
+        try:
+            chosen[name.lower()] = read_hyperparameter(algorithm, name, typed(value))
+        except ValueError as error:
+            raise FarmError(f"{file.locate((key, name))}: {error}") from None
+    return chosen

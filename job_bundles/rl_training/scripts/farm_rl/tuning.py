@@ -1,0 +1,179 @@
+"""Measures which vector environment, device and threads to use. No hyperparameter changes."""
+
+import ctypes
+import math
+import sys
+import time
+import warnings
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecEnv
+from threadpoolctl import threadpool_limits
+
+from cuda_farm.worker.errors import FarmError
+from farm_rl.clock import Clock, Enough
+from farm_rl.environments import Environments, Timed
+from farm_rl.models import build_model
+from farm_rl.request import Request
+
+MEASURE_SECONDS = 0.25
+# About what a step's round trip to another process costs.
+PIPE_SECONDS = 100e-6
+# More threads, processes or a GPU must earn their cost, and a short measurement is noisy.
+WORTHWHILE = 1.15
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: str
+    threads: int
+
+    def __str__(self) -> str:
+        threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
+        return "the GPU" if self.device == "cuda" else f"the CPU with {threads}"
+
+    def apply(self) -> None:
+        torch.set_num_threads(self.threads)
+        threadpool_limits(self.threads, user_api="blas")
+
+
+def tune_process() -> None:
+    # Checking each distribution's arguments also makes the CPU wait for the GPU.
+    torch.distributions.Distribution.set_default_validate_args(False)
+    warnings.filterwarnings("ignore", "You are trying to run .* on the GPU")  # that is measured
+    if sys.platform == "linux":
+        # glibc would hand each batch's memory back to the kernel, and fault it in again.
+        with suppress(AttributeError):
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
+            ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**28)
+
+
+def tune_model(model: BaseAlgorithm) -> None:
+    if model.device.type == "cpu":  # its convolutions are faster in this layout
+        model.policy.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def why_no_gpu() -> str:
+    if not torch.version.cuda:
+        return "this PyTorch is a CPU build"
+    if not torch.cuda.is_available():
+        return "PyTorch finds no GPU"
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:
+        if "out of memory" in str(error):
+            raise  # the runtime then gives this trial more room
+        return f"the GPU doesn't work ({str(error).splitlines()[0]})"
+    return ""
+
+
+def choose_vectorization(environments: Environments, cores: int) -> tuple[bool, str]:
+    """Whether each environment gets a process, and why."""
+    if environments.count == 1 or cores == 1:
+        reason = "there is only one" if environments.count == 1 else "this trial has one core"
+        return False, f"in this process, as {reason}"
+    here = _step_seconds(environments.for_training())
+    if here < PIPE_SECONDS:
+        return False, f"in this process: a step takes {_short(here)}, less than a trip to another"
+    apart = _step_seconds(environments.for_training(in_subprocesses=True))
+    figures = f"a step takes {_short(here)} in this process and {_short(apart)} spread over others"
+    is_apart = apart * WORTHWHILE < here
+    return is_apart, f"{'in a process each' if is_apart else 'in this process'}: {figures}"
+
+
+def choose_placement(
+    request: Request, environments: Environments, cores: int
+) -> tuple[Placement, str]:
+    no_gpu = "Device is cpu" if request.device == "cpu" else why_no_gpu()
+    if request.device == "cuda":
+        if no_gpu:
+            raise FarmError(f"Device = cuda, and {no_gpu}. Use a GPU fleet, or set Device to auto.")
+        return Placement("cuda", 1), "as Device is cuda"
+    options = [Placement("cpu", threads) for threads in sorted({1, min(cores, 4), cores})]
+    options += [] if no_gpu else [Placement("cuda", 1)]
+    if len(options) == 1:
+        return options[0], f"as {no_gpu} and this trial has one core"
+    with closing(Timed(environments.normalized(environments.for_training()))) as env:
+        costs = {option: _network_seconds(request, env, option) for option in options}
+    best = options[0]
+    for option in options[1:]:
+        best = option if costs[option] * WORTHWHILE < costs[best] else best
+    figures = ", ".join(f"{_short(cost)} on {option}" for option, cost in costs.items())
+    return (
+        best,
+        f"as {f'{no_gpu}, and ' if no_gpu else ''}the networks' share of a step is {figures}",
+    )
+
+
+def _short(seconds: float) -> str:
+    return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} µs"
+
+
+def _step_seconds(env: VecEnv) -> float:
+    with closing(env):
+        env.reset()
+        actions = np.array([env.action_space.sample() for _ in range(env.num_envs)])
+        started, steps = time.perf_counter(), 0
+        while (spent := time.perf_counter() - started) < MEASURE_SECONDS and steps < 500:
+            env.step(actions)
+            steps += 1
+    return spent / steps / env.num_envs
+
+
+class _Probe(Clock):
+    """Stops after a round that warms up and MEASURE_SECONDS of others."""
+
+    def __init__(self, env: Timed) -> None:
+        super().__init__(env)
+        self.warm_steps, self.rounds = 0, 0
+
+    def between_rollouts(self) -> None:
+        if not self.warm_steps:
+            if self.model._n_updates:
+                self.warm_steps = self.model.num_timesteps
+                self.restart()
+            return
+        self.rounds += 1
+        if sum(self.seconds.values()) > MEASURE_SECONDS:
+            raise Enough
+
+
+def _network_seconds(request: Request, env: Timed, placement: Placement) -> float:
+    """For each environment step. A throwaway model runs short rounds with the real batch size."""
+    placement.apply()
+    settings, envs = request.hyperparameters, env.num_envs
+    changes: dict[str, Any] = {}
+    learning_a_step = 0.0  # the real run's, as a multiple of one short round's
+    if request.algorithm == "ppo":
+        has_images = len(env.observation_space.shape or ()) > 2
+        samples = settings.get("batch_size", 64) * (1 if has_images else 4)
+        changes = {"n_steps": min(settings.get("n_steps", 2048), math.ceil(samples / envs))}
+        changes["n_epochs"] = 1
+        learning_a_step = settings.get("n_epochs", 10) / (changes["n_steps"] * envs)
+    elif request.algorithm == "a2c":
+        learning_a_step = 1 / (settings.get("n_steps", 5) * envs)
+    else:
+        every = settings.get("train_freq", (4 if request.algorithm == "dqn" else 1,))[0] * envs
+        updates = settings.get("gradient_steps", 1)
+        learning_a_step = 1 if updates < 0 else updates / every
+        changes = {"learning_starts": 0, "buffer_size": 1000 * envs, "train_freq": 1}
+        # Hindsight replay can't sample before an episode has ended, which may take long.
+        changes |= {"gradient_steps": 1, "replay_buffer_class": None, "replay_buffer_kwargs": None}
+        changes["optimize_memory_usage"] = False
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model = build_model(request, env, placement.device, **changes)
+    tune_model(model)
+    model.set_logger(Logger(None, []))
+    probe = _Probe(env)
+    with suppress(Enough):
+        model.learn(10**9, callback=probe, log_interval=None)  # type: ignore[arg-type]
+    seconds, steps = probe.seconds, model.num_timesteps - probe.warm_steps
+    return seconds["inference"] / steps + seconds["learning"] / probe.rounds * learning_a_step
