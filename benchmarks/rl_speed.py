@@ -20,7 +20,7 @@ import psutil
 from cuda_farm.project import shipped_project
 
 ROUNDS = 3
-TRAIN = shipped_project() / "job_bundles/rl_training/scripts/train.py"
+TRAIN = shipped_project() / "job_bundles/rl_training/scripts/train_rl.py"
 STOCK = Path(__file__).with_name("stock_sb3.py")
 ATARI = "SpaceInvadersNoFrameskip-v4"
 

@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
@@ -16,7 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 
 def main(env_id: str, steps: str, seed: str, hyperparameters: str) -> None:
-    settings = {
+    settings: dict[str, Any] = {
         name: LinearSchedule(float(value[4:]), 0, 1) if str(value).startswith("lin_") else value
         for name, value in json.loads(hyperparameters).items()
     }

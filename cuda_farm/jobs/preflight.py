@@ -23,10 +23,11 @@ NO_SUCH_STAGE = "cuda-farm-access-check"
 
 
 def run_own_checks(bundle: Bundle, values: dict[str, Any]) -> None:
-    """Runs scripts/preflight.py, but only that of a bundle in the shipped project or the user's."""
-    script = bundle.folder / "scripts" / "preflight.py"
+    """Runs scripts/preflight*.py, but only of a bundle in the shipped project or the user's."""
     homes = [(project / "job_bundles").resolve() for project in (shipped_project(), find_project())]
-    if script.is_file() and bundle.folder.parent in homes:
+    for script in (
+        bundle.folder.glob("scripts/preflight*.py") if bundle.folder.parent in homes else ()
+    ):
         arguments = [f"{name}={value}" for name, value in values.items()]
         command = [sys.executable, "-B", "-X", "utf8", str(script), *arguments]
         result = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)

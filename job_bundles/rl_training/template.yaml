@@ -208,7 +208,7 @@ steps:
         - OwnRequirements={{Param.ScriptDir}}/requirements.txt
         - "--"
         - python
-        - "{{Param.ScriptDir}}/train.py"
+        - "{{Param.ScriptDir}}/train_rl.py"
         - Algorithm={{Param.Algorithm}}
         - Env={{Param.Env}}
         - Timesteps={{Param.Timesteps}}

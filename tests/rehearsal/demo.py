@@ -1,4 +1,4 @@
-"""make demo: deploys a farm in the rehearsal cloud, runs the GPU test on it and destroys it."""
+"""make demo: deploys a farm in the rehearsal cloud, tests its GPU, trains an agent on it."""
 
 import re
 import shlex
@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from tests.rehearsal.cloud import Cloud
@@ -28,6 +29,7 @@ def show(workstation, command, *, only=""):
 
 
 def main():
+    results = Path("runs", f"demo-{time.strftime('%Y%m%d-%H%M%S')}").absolute()
     real_gpu = has_real_gpu()
     notice = (
         "The cloud is EMULATED on this machine: no AWS account is used and nothing is billed.\n"
@@ -50,9 +52,14 @@ def main():
             "deadline job logs --output verbose --limit 500",
             only=r"\] (Read s3:|\||\+|GPU \d|Host:|openjd_fail)",
         )
-        show(user, "cuda-farm run gpu_test")
+        show(
+            user,
+            f"cuda-farm run rl_training --output {shlex.quote(str(results))}",
+            only=r"^(Submitted|Host|Task|Trainer|Device|Step|Return|Outputs|Time|Succeeded\.)",
+        )
         show(user, "cdk destroy --force", only="✅")
-    print(f"\nThe GPU test passed.\n{notice}")
+    print(f"\nThe GPU test passed, and an agent was trained.\n{notice}")
+    print(f"Its report: {results / 'report.html'}")
 
 
 if __name__ == "__main__":

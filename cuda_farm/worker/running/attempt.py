@@ -103,6 +103,7 @@ class Attempt:
             stop_tree(
                 tree,
                 grace_seconds=bench.halt.grace_seconds if reason else LEFTOVER_GRACE_SECONDS,
+                root_first=bench.settings.is_own_program,
                 is_saving=lambda: checkpoints.is_saving(tree.files_being_written()),
                 is_between_saves=lambda used: is_quiet(
                     folders.scan_checkpoint(), patience_used=used

@@ -20,10 +20,12 @@ def stop_tree(
     grace_seconds: float,
     is_saving: Callable[[], bool],
     is_between_saves: Callable[[float], bool],
+    root_first: bool,
 ) -> None:
     """SIGTERM for every process, then SIGKILL. Notes on the tree if either interrupted a save.
 
     `is_between_saves` takes the share of the wait for a pause that has been used up.
+    `root_first` is for a program that is known to end its own children.
     """
     started = time.monotonic()
     told: set[psutil.Process] = set()
@@ -37,7 +39,7 @@ def stop_tree(
             break
         due = [process for process in members if process not in told]
         if spent < 1 / 2:
-            due = _first_in_line(due, members, is_first_round=not told)
+            due = _first_in_line(due, members, is_first_round=not told and not root_first)
         # Most programs die of the signal on the spot, so a save that is under way may finish first.
         is_patient = spent < (1 if told else 1 / 3)
         waited = (time.monotonic() - started) / min(WAIT_FOR_QUIET_SECONDS, grace_seconds / 3)

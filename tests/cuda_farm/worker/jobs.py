@@ -51,13 +51,13 @@ class Job:
             "XDG_CACHE_HOME": str(folder / "cache"),
         }
         self.env |= env or {}
-        self.log = ""
+        self.log, self.program = "", []
 
     def start(self, worker=1, **options):
         self.session.mkdir(exist_ok=True)
         where = {"OutputDir": self.output, "Session": self.session, "Worker": worker}
         arguments = [f"{name}={value}" for name, value in (where | self.parameters).items()]
-        return self._start("run", *arguments, **options)
+        return self._start("run", *arguments, "--", *self.program, **options)
 
     def wait(self, process, *, expect=0):
         try:

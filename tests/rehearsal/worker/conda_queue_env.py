@@ -2,7 +2,8 @@
 
 Like those, this is built on rattler and reads S3 channels with the job's credentials. It reads
 them even for a job with no packages, so that every job proves the channel. `deadline-cloud` is
-empty here, and so is conda-forge unless REHEARSAL_CONDA_FORGE is set.
+empty here, and so is conda-forge unless REHEARSAL_CONDA_FORGE is set. Without it, a job that
+asks only for packages in BORROWED gets the project's own Python environment in their place.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import asyncio
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -22,6 +24,7 @@ from rattler.networking.middleware import S3Middleware
 from rattler.shell import ActivationVariables, Shell, activate
 
 STAMP = ".updated"
+BORROWED = {"python", "pip", "numpy", "pytorch", "mpi4py", "mpich"}
 
 
 def parse(arguments):
@@ -82,7 +85,16 @@ def export_activation(prefix):
             print(f"openjd_env: {json.dumps(entry)}")
 
 
+def can_borrow(options):
+    names = {re.split("[=<>]", spec)[0] for spec in options.packages.split()}
+    return names and names <= BORROWED and not is_reachable("conda-forge")
+
+
 def enter(options):
+    if can_borrow(options):
+        print(f"The rehearsal has no conda-forge, and lends {sys.prefix} for {options.packages}")
+        print(f"openjd_env: PATH={Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+        return
     prefix = options.env_dir
     if options.persist_envs_hashed:
         key = hashlib.sha256(f"{options.channels}\n{options.packages}".encode()).hexdigest()

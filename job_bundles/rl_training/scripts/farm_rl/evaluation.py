@@ -3,6 +3,7 @@
 import copy
 import multiprocessing
 import sys
+import warnings
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -70,15 +71,14 @@ def _playground(model: BaseAlgorithm, environments: Environments, **arguments: A
 def _record(model: BaseAlgorithm, environments: Environments, path: Path) -> None:
     torch.set_num_threads(1)  # the parent's thread pool didn't come along
     try:
-        with closing(environments.for_evaluation()) as plain:
-            if "rgb_array" not in plain.metadata.get("render_modes", []):
-                print("No clip: the environment doesn't render pictures.")
-                return
         frames, seconds = _frames(model, environments)
         frames[0].save(
             path, save_all=True, append_images=frames[1:], duration=seconds * 1e3, loop=0
         )
     except Exception as error:
+        if isinstance(error, NotImplementedError) or "render_mode" in str(error):
+            print("No clip: the environment doesn't render pictures.")
+            return
         print(f"No clip, as rendering failed: {error}")
         sys.exit(1)
 
@@ -86,6 +86,7 @@ def _record(model: BaseAlgorithm, environments: Environments, path: Path) -> Non
 def _frames(model: BaseAlgorithm, environments: Environments) -> tuple[list[Any], float]:
     from PIL import Image
 
+    warnings.simplefilter("ignore")  # that it has no such render mode
     env = _playground(model, environments, render_mode="rgb_array")
     metadata: dict[str, Any] = env.metadata
     steps_a_second = metadata.get("render_fps") or CLIP_FPS
@@ -95,7 +96,9 @@ def _frames(model: BaseAlgorithm, environments: Environments) -> tuple[list[Any]
     frames = []
     for step in range(CLIP_FRAMES * stride):
         if step % stride == 0:
-            frame = Image.fromarray(np.asarray(env.get_images()[0]))
+            if (picture := env.get_images()[0]) is None:
+                raise NotImplementedError
+            frame = Image.fromarray(picture)
             frame.thumbnail((CLIP_PIXELS, CLIP_PIXELS), Image.Resampling.BOX)
             frames.append(frame.quantize(64, Image.Quantize.FASTOCTREE))
         action, _ = model.predict(observation, deterministic=_is_greedy(environments))

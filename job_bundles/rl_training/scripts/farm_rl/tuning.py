@@ -48,6 +48,9 @@ def tune_process() -> None:
     # Checking each distribution's arguments also makes the CPU wait for the GPU.
     torch.distributions.Distribution.set_default_validate_args(False)
     warnings.filterwarnings("ignore", "You are trying to run .* on the GPU")  # that is measured
+    warnings.filterwarnings(
+        "ignore", ".* is ignored because a custom .*NStepReplayBuffer"
+    )  # untrue
     if sys.platform == "linux":
         # glibc would hand each batch's memory back to the kernel, and fault it in again.
         with suppress(AttributeError):
