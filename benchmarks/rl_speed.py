@@ -41,12 +41,12 @@ CNN = zoo(
     "clip_range=lin_0.1 ent_coef=0.01"
 )
 CASES = {
-    "CartPole, defaults": ("CartPole-v1", 20_480, {}, 10),
+    "CartPole, defaults": ("CartPole-v1", 10_240, {}, 10),
     "CartPole, Zoo": ("CartPole-v1", 20_480, CARTPOLE, 10),
-    "Pendulum, defaults": ("Pendulum-v1", 20_480, {}, 6),
-    "Pendulum, Zoo": ("Pendulum-v1", 20_480, PENDULUM, 6),
-    "HalfCheetah, normalized": ("HalfCheetah-v5", 12_288, {"normalize": True}, 3),
-    "SpaceInvaders, Zoo": (ATARI, 3072, CNN, 1),
+    "Pendulum, defaults": ("Pendulum-v1", 10_240, {}, 6),
+    "Pendulum, Zoo": ("Pendulum-v1", 12_288, PENDULUM, 6),
+    "HalfCheetah, normalized": ("HalfCheetah-v5", 8192, {"normalize": True}, 3),
+    "SpaceInvaders, Zoo": (ATARI, 2048, CNN, 1),
 }
 
 

@@ -88,8 +88,7 @@ def _frames(model: BaseAlgorithm, environments: Environments) -> tuple[list[Any]
 
     warnings.simplefilter("ignore")  # that it has no such render mode
     env = _playground(model, environments, render_mode="rgb_array")
-    metadata: dict[str, Any] = env.metadata
-    steps_a_second = metadata.get("render_fps") or CLIP_FPS
+    steps_a_second = env.get_attr("metadata")[0].get("render_fps") or CLIP_FPS
     steps_a_second = 15 if is_atari(environments.spec) else steps_a_second  # four frames a step
     stride = max(1, round(steps_a_second / CLIP_FPS))
     observation: Any = env.reset()
