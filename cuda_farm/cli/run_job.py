@@ -109,7 +109,7 @@ def _place(target: Target, request: Request, queue: Queue) -> dict[str, Placemen
     fleets, gpus, memory, why = queue.fleets(), request.gpus, request.gpu_memory_gib, ""
     if settings := request.settings:
         gpus, memory = preflight.gpu_request(settings, fleets, gpus=gpus, gpu_memory_gib=memory)
-        why = preflight.why_more_was_asked(settings)
+        why = preflight.why_more_was_asked(settings, fleets)
     try:
         return place_steps(job, fleets, gpus=gpus, gpu_memory_gib=memory)
     except NoFleetFits as error:

@@ -53,8 +53,9 @@ def gpu_request(
     return gpus or for_ranks, max(gpu_memory_gib or 0, nominal) or None
 
 
-def why_more_was_asked(settings: Settings) -> str:
-    reasons = []
+def why_more_was_asked(settings: Settings, fleets: list[Fleet]) -> str:
+    has_cpu_fleet = any(not fleet.gpus for fleet in fleets)
+    reasons = ["For a job that needs no GPU, pass --gpus 0."] if has_cpu_fleet else []
     if settings.ranks > 1:
         reasons += [f"Ranks = {settings.ranks} needs a GPU for each rank, unless Device is cpu."]
     if gib := settings.gpu_memory_per_trial_gib:

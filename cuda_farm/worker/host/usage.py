@@ -177,7 +177,7 @@ class Sampler:
                 self._cpu_seconds[process] = times.user + times.system
                 spent.append(times.user + times.system - before.get(process, 0))
                 # Forked loaders share their parent's pages, which only the dearer reading divides.
-                memory = process.memory_full_info() if len(members) > 2 else process.memory_info()
+                memory = process.memory_full_info() if len(members) > 1 else process.memory_info()
                 ram_bytes += getattr(memory, "pss", memory.rss)
         return spent, ram_bytes
 

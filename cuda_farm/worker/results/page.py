@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import pkgutil
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -72,7 +73,8 @@ def _tail(path: Path) -> str:
     with path.open("rb") as file:
         start = file.seek(max(0, file.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
         text = file.read().decode(errors="replace")
-    return text.partition("\n")[2] or text if start else text
+    text = (text.partition("\n")[2] or text) if start else text
+    return re.sub(r"(?m)^openjd_progress: .*\n", "", text)
 
 
 def _clip(path: Path) -> str:

@@ -19,7 +19,7 @@ def read_expression(text: str) -> Any:
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"is longer than {MAX_CHARACTERS:,} characters.")
     try:
-        return _value(ast.parse(text.strip(), mode="eval").body)
+        return _value(ast.parse(" ".join(text.split()), mode="eval").body)
     except (SyntaxError, RecursionError, MemoryError, TypeError):
         raise ValueError("can't be read. Write it like dict(net_arch=[64, 64]).") from None
 

@@ -111,7 +111,7 @@ def choose_placement(
     figures = ", ".join(f"{_short(cost)} on {option}" for option, cost in costs.items())
     return (
         best,
-        f"as {f'{no_gpu}, and ' if no_gpu else ''}the networks' share of a step is {figures}",
+        f"as the networks take, for each step, {figures}" + (no_gpu and f"; {no_gpu}"),
     )
 
 
