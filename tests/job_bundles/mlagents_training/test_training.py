@@ -90,6 +90,10 @@ def test_it_saves_on_sigterm_and_resumes(laptop, command):
     assert int(output.partition("Resuming training from step ")[2].partition(".")[0]) >= 2000
     assert 8000 <= summary(laptop)["metrics"]["timesteps"] < 8200
 
+    path = laptop.project / "trainer.yaml"
+    path.write_bytes(path.read_bytes().replace(b"hidden_units: 16", b"hidden_units: 32"))
+    assert "another trainer_type or network" in laptop.run(*command, "--resume", "out", expect=1)
+
 
 def test_concurrent_trials_have_their_own_ports(laptop, command):
     (laptop.project / "s.yaml").write_text("grid: {hyperparameters.learning_rate: [1e-9, 3e-3]}")

@@ -61,7 +61,19 @@ def test_a_zoo_file_is_read_however_it_was_saved(read):
             "net_arch": {"pi": [8], "vf": [8]},
         },
     }
-    assert read(FILE, Env="ALE/Pong-v5").hyperparameters == {"frame_stack": 2}
+
+
+@pytest.mark.parametrize(
+    ("env", "entry"),
+    [
+        ("ALE/Pong-v5", "atari"),
+        ("BeamRider-v4", "atari"),
+        ("CartPole-v2", "CartPole-v1"),
+        ("X", "default"),
+    ],
+)
+def test_the_entry_that_suits_is_used_and_named(read, env, entry):
+    assert read(FILE + "default: {}", Env=env).source == f"{entry} in ppo.yml"
 
 
 def test_timesteps_wins_over_the_file_and_a_sweep_over_both(read):
@@ -78,7 +90,7 @@ def test_timesteps_wins_over_the_file_and_a_sweep_over_both(read):
         ("CartPole-v1:\n  gamma: 99", "line 2: gamma = 99: must be a number from 0 to 1."),
         ("CartPole-v1: {n_steps: 1.5}", "must be a whole number, 1 or more."),
         ("CartPole-v1: {learning_rate: cos_1}", "a schedule such as lin_3e-4"),
-        ("CartPole-v0: {gamma: 1}", "has nothing for CartPole-v1. The nearest is CartPole-v0."),
+        ("CartPol-v1: {gamma: 1}", "has nothing for CartPole-v1. The nearest is CartPol-v1."),
         ("gamma: 0.9", "must be keyed by environment"),
         ("default: {policy_kwargs: 'dict(a=[1]'}", "can't be read"),
         ("default: {policy_kwargs: 'dict(a=__import__(\"os\").getpid())'}", "would have to be run"),

@@ -162,6 +162,17 @@ def test_a_slow_environment_gets_processes_and_no_hyperparameter_changes(trainer
     assert (model.n_envs, model.n_steps, model.n_epochs, model._n_updates) == (4, 16, 3, 3)
 
 
+def test_an_environment_that_hangs_in_a_fork_stays_in_this_process(trainer, monkeypatch):
+    monkeypatch.setattr(tuning, "FORK_TIMEOUT_SECONDS", 1)
+    hangs = OWN_ENV.replace(
+        "sleep(self.delay)", f"sleep(0.002 if os.getpid() == {os.getpid()} else 99)"
+    )
+    (trainer.code / "hangs.py").write_text("import os\n" + hangs.replace("NAME", "Hangs-v0"))
+    values = {"n_envs": 2, "n_steps": 32, "env_kwargs": {"delay": 1}}
+    trainer.run(values, cores=2, Env="Hangs-v0", Timesteps=64)
+    assert "don't work in forked ones" in trainer.details["facts"]["Environments"]
+
+
 @pytest.mark.parametrize(("on_the_gpu", "device"), [(5e-6, "cuda"), (95e-6, "cpu")])
 def test_auto_takes_the_gpu_only_where_it_clearly_wins(monkeypatch, on_the_gpu, device):
     costs = {"cpu": 100e-6, "cuda": on_the_gpu}
@@ -190,6 +201,9 @@ def test_every_algorithm_can_be_measured(trainer, algorithm):
         ({"Algorithm": "dqn", "Env": "Pendulum-v1"}, {}, "Use ppo, a2c, sac, td3."),
         ({}, {"policy_kwargs": "dict(net_arc=[8])"}, "Did you mean net_arch?"),
         ({}, {"policy_kwargs": "dict(activation_fn=nn.Relu)"}, "Did you mean ReLU?"),
+        ({}, {"policy_kwargs": "dict(net_arch=dict(pi=[8], fv=[8]))"}, "dict(pi=[64], vf=[64])"),
+        ({"Env": "Blackjack-v1"}, {}, "FlattenObservation"),
+        ({}, {"env_kwargs": {"gravty": 1}}, "argument 'gravty'. Check its spelling."),
         ({}, {"env_wrapper": "os.system"}, "isn't a kind of Wrapper"),
         ({}, {"policy": "CnnPolicy"}, "refuses these hyperparameters"),
         ({"Algorithm": "dqn", "Timesteps": 10**13}, {"buffer_size": 1e13}, "Lower buffer_size"),

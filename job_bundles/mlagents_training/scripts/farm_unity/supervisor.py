@@ -19,6 +19,7 @@ from mlagents.trainers.subprocess_env_manager import SubprocessEnvManager
 from mlagents.trainers.trainer_controller import TrainerController
 
 from cuda_farm.worker import program
+from cuda_farm.worker.errors import FarmError
 
 RETURN = "Environment/Cumulative Reward"
 RECENT_EPISODES = 100
@@ -26,10 +27,16 @@ CURVE_POINTS = 200
 
 
 class Supervisor(StatsWriter):  # type: ignore[misc]
-    def __init__(self, run_folder: Path) -> None:
-        self._run_folder = run_folder
+    def __init__(self, run_folder: Path, *, networks: list[list[Any]]) -> None:
+        self._run_folder, self._networks = run_folder, networks
+        self._has_started = False
         self._history_file = run_folder / "history.json"
         history = json.loads(self._history_file.read_text()) if self._history_file.exists() else {}
+        if history.get("networks", networks) != networks:  # it would start anew, at the old step
+            raise FarmError(
+                "The checkpoint was trained with another trainer_type or network_settings. Put "
+                "those back, or start a new run."
+            )
         self.curve: list[tuple[int, float]] = history.get("curve", [])
         self._spent: dict[str, float] = defaultdict(float, history.get("spent", {}))
         self._returns: deque[float] = deque(history.get("returns", []), RECENT_EPISODES)
@@ -47,13 +54,19 @@ class Supervisor(StatsWriter):  # type: ignore[misc]
         ):
             setattr(owner, name, self._timed(getattr(owner, name), name))
         advance, save_models = TrainerController.advance, TrainerController._save_models
+        reset_env = TrainerController._reset_env
+
+        def reset(controller: Any, env_manager: Any) -> None:
+            reset_env(controller, env_manager)  # which also makes the trainers, and loads them
+            self._trainers, self._has_started = controller.trainers, True
 
         def supervised(controller: Any, env_manager: Any) -> int:
             self._between_steps(controller)
             return int(advance(controller, env_manager))
 
         def save(controller: Any) -> None:
-            self._trainers = controller.trainers
+            if not self._has_started:  # after a failed load, this would replace the checkpoint
+                return
             with program.saving(program.checkpoint_dir()):
                 save_models(controller)
                 learn.write_training_status(str(self._run_folder / "run_logs"))
@@ -62,9 +75,10 @@ class Supervisor(StatsWriter):  # type: ignore[misc]
                     "spent": self._spent,
                     "returns": list(self._returns),
                 }
-                self._history_file.write_text(json.dumps(history))
+                self._history_file.write_text(json.dumps(history | {"networks": self._networks}))
 
         TrainerController.advance, TrainerController._save_models = supervised, save
+        TrainerController._reset_env = reset
 
     @property
     def steps(self) -> int:
@@ -101,7 +115,6 @@ class Supervisor(StatsWriter):  # type: ignore[misc]
         program.report_progress(self.steps / max(1, self.max_steps))
 
     def _between_steps(self, controller: Any) -> None:
-        self._trainers = controller.trainers
         if self.is_asked_to_stop:
             raise KeyboardInterrupt  # the one thing that makes it save. Here it breaks no update.
         last = self.curve[-1][0] if self.curve else 0

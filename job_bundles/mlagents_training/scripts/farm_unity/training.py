@@ -86,8 +86,9 @@ def _learn(config: Config, facts: dict[str, str], *, gpu_unneeded: str) -> None:
     # It sizes its threads by the whole host. The players need the cores more.
     torch.set_num_threads(max(1, min(4, program.cores() // 2)))
     torch.onnx.export = functools.partial(torch.onnx.export, dynamo=False)  # the new exporter fails
+    torch.load = functools.partial(torch.load, map_location="cpu")  # it may be another host's
     folder = program.checkpoint_dir() / RUN_ID
-    supervisor = Supervisor(folder)
+    supervisor = Supervisor(folder, networks=_networks(config))
     supervisor.install()
     try:
         learn.run_cli(_options(learn, config, folder))
@@ -113,6 +114,10 @@ def _learn(config: Config, facts: dict[str, str], *, gpu_unneeded: str) -> None:
             f"Training ended at step {supervisor.steps:,} of {supervisor.max_steps:,}, as a player "
             "quit or crashed. Its log is in run_logs/."
         )
+
+
+def _networks(config: Config) -> list[list[Any]]:
+    return [[t.get("trainer_type", "ppo"), t.get("network_settings")] for t in trainers_in(config)]
 
 
 def _options(learn: Any, config: Config, folder: Path) -> Any:

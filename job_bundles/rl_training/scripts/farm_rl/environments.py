@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.monitor import Monitor
@@ -75,6 +76,11 @@ class Environments:
             env = gym.make(self.spec, disable_env_checker=True, **self._arguments | arguments)
         except gym.error.DependencyNotInstalled as error:
             raise FarmError(f"Env = {self.spec.id}: {error}. Add that to Requirements.") from None
+        except TypeError as error:
+            if not any(f"'{name}'" in str(error) for name in self._settings.get("env_kwargs", {})):
+                raise
+            said = str(error).partition(" was raised")[0]
+            raise FarmError(f"env_kwargs: {said}. Check its spelling.") from None
         env = Monitor(env, **self._settings.get("monitor_kwargs", {}))
         for wrapper, wrapper_arguments in self._wrappers:
             env = wrapper(env, **wrapper_arguments)
@@ -86,12 +92,18 @@ class Environments:
         env: VecEnv
         if in_subprocesses:
             # A fork shares this process's libraries, where a new Python would import PyTorch again.
+            makers = [partial(_on_one_thread, make) for make in makers]
             env = SubprocVecEnv(makers, start_method="fork" if sys.platform == "linux" else None)
         else:
             env = InProcess(makers)
         for wrapper, arguments in self._vector_wrappers:
             env = wrapper(env, **arguments)
         return VecFrameStack(env, self._frames) if self._frames > 1 else env
+
+
+def _on_one_thread(make: Callable[[], gym.Env[Any, Any]]) -> gym.Env[Any, Any]:
+    torch.set_num_threads(1)  # a fork has no thread pool, and would wait for it for ever
+    return make()
 
 
 class InProcess(DummyVecEnv):

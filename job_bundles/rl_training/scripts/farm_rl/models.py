@@ -61,6 +61,12 @@ def check_fit(request: Request, env: VecEnv) -> None:
             f"{kind}. {advice}"
         )
     observations, settings = env.observation_space, request.hyperparameters
+    if not isinstance(observations, (*_ANY_ACTIONS, spaces.Dict)):
+        raise FarmError(
+            f"Env = {request.env}: Stable-Baselines3 can't take its observations, {observations}. "
+            "Add the hyperparameter `env_wrapper: gymnasium.wrappers.FlattenObservation`."
+        )
+    _check_layers(request.algorithm, settings.get("policy_kwargs", {}).get("net_arch"))
     if request.algorithm in ("dqn", "sac", "td3") and isinstance(observations, spaces.Box):
         rows = min(settings.get("buffer_size", _DEFAULT_BUFFER_SIZE), request.timesteps)
         size = rows * observations.low.nbytes * (1 if settings.get("optimize_memory_usage") else 2)
@@ -94,6 +100,18 @@ def model_arguments(request: Request, env: VecEnv) -> dict[str, Any]:
         zeros = np.zeros(env.action_space.shape or ())
         arguments["action_noise"] = noise(zeros, zeros + settings["noise_std"])
     return arguments
+
+
+def _check_layers(algorithm: str, layers: Any) -> None:
+    """Stable-Baselines3 gives a misspelt network no hidden layer, and says nothing."""
+    networks = {"ppo": ["pi", "vf"], "a2c": ["pi", "vf"], "dqn": []}.get(algorithm, ["pi", "qf"])
+    is_old_form = "vf" in networks and isinstance(layers, list) and len(layers) == 1
+    layers = layers[0] if is_old_form and isinstance(layers[0], dict) else layers
+    has_each = isinstance(layers, dict) and networks and sorted(layers) == networks
+    for sizes in layers.values() if has_each else [[] if layers is None else layers]:
+        if not isinstance(sizes, list | tuple) or not all(type(n) is int and n > 0 for n in sizes):
+            each = f", or dict({networks[0]}=[64], {networks[1]}=[64])" if networks else ""
+            raise FarmError(f"net_arch = {layers}: for {algorithm}, write it like [64, 64]{each}.")
 
 
 def _policy(request: Request, observations: spaces.Space[Any]) -> Any:

@@ -1,6 +1,7 @@
 """What one trial is asked to train: the parameters, under the Zoo file's and the sweep's values."""
 
 import functools
+import importlib.util
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,7 @@ class Request:
     device: str
     evaluation_episodes: int
     hyperparameters: dict[str, Any]
+    source: str  # of those that no sweep set
 
 
 def read_request(parameters: dict[str, str], values: dict[str, Any] | None = None) -> Request:
@@ -37,7 +39,7 @@ def read_request(parameters: dict[str, str], values: dict[str, Any] | None = Non
     if algorithm not in OF_ALGORITHM:
         raise FarmError(f"Algorithm = {algorithm}: unknown. {suggestion(algorithm, OF_ALGORITHM)}")
     path = parameters.get("Hyperparameters")
-    chosen = _from_file(_read(Path(path)), algorithm, env) if path else {}
+    source, chosen = _from_file(_read(Path(path)), algorithm, env) if path else ("the defaults", {})
     if timesteps := _whole("Timesteps", given["timesteps"]):
         chosen["n_timesteps"] = timesteps
     for name, value in values.items():
@@ -55,6 +57,7 @@ def read_request(parameters: dict[str, str], values: dict[str, Any] | None = Non
         device=given["device"],
         evaluation_episodes=int(given["evaluationepisodes"]),
         hyperparameters=chosen,
+        source=source,
     )
 
 
@@ -70,14 +73,12 @@ def _read(path: Path) -> YamlFile:
     return read_yaml(path)
 
 
-def _from_file(file: YamlFile, algorithm: str, env: str) -> dict[str, Any]:
+def _from_file(file: YamlFile, algorithm: str, env: str) -> tuple[str, dict[str, Any]]:
     if not isinstance(file.data, dict) or not any(isinstance(v, dict) for v in file.data.values()):
         raise FarmError(
             f"{file.path}: must be keyed by environment. Put the values under `{env}:`."
         )
-    keys = {key.lower(): key for key in file.data}
-    wanted = [env, env.rpartition(":")[2], *(["atari"] if _ATARI.search(env) else []), "default"]
-    key = next((keys[name.lower()] for name in wanted if name.lower() in keys), None)
+    key = _entry_for(env, list(file.data))
     if key is None:
         match = nearest(env, file.data)
         raise FarmError(
@@ -92,4 +93,30 @@ def _from_file(file: YamlFile, algorithm: str, env: str) -> dict[str, Any]:
             chosen[name.lower()] = read_hyperparameter(algorithm, name, typed(value))
         except ValueError as error:
             raise FarmError(f"{file.locate((key, name))}: {error}") from None
-    return chosen
+    return f"{key} in {file.path.name}", chosen
+
+
+def _entry_for(env: str, keys: list[str]) -> str | None:
+    """Its own, or else another version's: the Zoo's files lag behind Gymnasium."""
+
+    def unversioned(name: str) -> str:
+        return re.sub(r"-v\d+$", "", name.lower())
+
+    name = env.rpartition(":")[2]
+    found = [key for key in keys if key.lower() in (env.lower(), name.lower())]
+    found += sorted((key for key in keys if unversioned(key) == unversioned(name)), reverse=True)
+    if not found and "atari" in keys and _is_atari(name):
+        return "atari"
+    return next(iter(found), "default" if "default" in keys else None)
+
+
+def _is_atari(name: str) -> bool:
+    if _ATARI.search(name):
+        return True
+    if not importlib.util.find_spec("ale_py"):
+        return False
+    from ale_py import roms
+
+    return name.partition("-")[0].lower() in {
+        rom.replace("_", "") for rom in roms.get_all_rom_ids()
+    }

@@ -50,6 +50,7 @@ def train(request: Request) -> None:
     tuning.tune_model(model)
     facts = {
         "Task": f"{request.algorithm.upper()} on {environments.spec.id}, seed {request.seed}",
+        "Hyperparameters": request.source,
         "Trainer": _describe_trainer(request, model),
         "Device": f"{placement}, {why}",
         "Environments": f"{environments.count}, {vectorization}",

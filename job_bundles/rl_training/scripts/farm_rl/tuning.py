@@ -2,6 +2,8 @@
 
 import ctypes
 import math
+import multiprocessing
+import signal
 import sys
 import time
 import warnings
@@ -13,6 +15,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import VecEnv
 from threadpoolctl import threadpool_limits
 
@@ -23,6 +26,7 @@ from farm_rl.models import build_model
 from farm_rl.request import Request
 
 MEASURE_SECONDS = 0.25
+FORK_TIMEOUT_SECONDS = 120
 # About what a step's round trip to another process costs.
 PIPE_SECONDS = 100e-6
 # More threads, processes or a GPU must earn their cost, and a short measurement is noisy.
@@ -59,7 +63,8 @@ def tune_process() -> None:
 
 
 def tune_model(model: BaseAlgorithm) -> None:
-    if model.device.type == "cpu":  # its convolutions are faster in this layout
+    # Convolutions on a CPU are faster in this layout, which the user's own `view` may not take.
+    if model.device.type == "cpu" and model.policy.features_extractor_class is NatureCNN:
         model.policy.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
@@ -85,7 +90,9 @@ def choose_vectorization(environments: Environments, cores: int) -> tuple[bool, 
     here = _step_seconds(environments.for_training())
     if here < PIPE_SECONDS:
         return False, f"in this process: a step takes {_short(here)}, less than a trip to another"
-    apart = _step_seconds(environments.for_training(in_subprocesses=True))
+    apart = None if torch.cuda.is_initialized() else _step_seconds_apart(environments)  # type: ignore[no-untyped-call]
+    if apart is None:
+        return False, "in this process, as they don't work in forked ones"
     figures = f"a step takes {_short(here)} in this process and {_short(apart)} spread over others"
     is_apart = apart * WORTHWHILE < here
     return is_apart, f"{'in a process each' if is_apart else 'in this process'}: {figures}"
@@ -128,6 +135,25 @@ def _step_seconds(env: VecEnv) -> float:
             env.step(actions)
             steps += 1
     return spent / steps / env.num_envs
+
+
+def _step_seconds_apart(environments: Environments) -> float | None:
+    """None if they crash or hang, as one that holds a GPU or a renderer may after a fork."""
+
+    def give_up(*_: object) -> None:
+        for child in multiprocessing.active_children():
+            child.kill()  # which ends the wait for it
+
+    handler = signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(FORK_TIMEOUT_SECONDS)
+    try:
+        return _step_seconds(environments.for_training(in_subprocesses=True))
+    except (EOFError, ConnectionError):
+        give_up()
+        return None
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, handler)
 
 
 class _Probe(Clock):
