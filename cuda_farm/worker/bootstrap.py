@@ -69,7 +69,15 @@ def _install(folder: Path, *, keep_open: int) -> None:
     pip = [str(folder / "bin" / "python"), "-I", "-m", "pip", "--disable-pip-version-check"]
     for command in (
         [_base_python(), "-I", "-m", "venv", str(folder)],
-        [*pip, "install", "--no-deps", "--only-binary=:all:", "-r", str(folder / "pins.txt")],
+        [
+            *pip,
+            "install",
+            "--no-compile",
+            "--no-deps",
+            "--only-binary=:all:",
+            "-r",
+            str(folder / "pins.txt"),
+        ],
     ):
         result = subprocess.run(command, capture_output=True, pass_fds=[keep_open], check=False)
         if result.returncode:

@@ -15,7 +15,10 @@ from cuda_farm.worker.running.program_log import ProgramLog
 MAX_BYTES = 2**22
 _INCLUDE = re.compile(r"^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\S.*?)\s*(?:\s#.*)?$", re.M)
 _LOCAL_PATH = re.compile(r"^\s*(-e\b|--editable|\.|/|[\w.-]+/|\S+\.(whl|zip|gz)\s*$)|file:", re.M)
-_DESCRIBE = "import json, site, sys; print(json.dumps([sys.version, site.getsitepackages()]))"
+_DESCRIBE = (
+    "import json, sys; "
+    "print(json.dumps([sys.version, [p for p in sys.path if p.endswith('-packages')]]))"
+)
 _LIBRARIES = "import sysconfig; print(sysconfig.get_path('purelib'))"
 
 
@@ -42,13 +45,15 @@ def install(
         say(f"Installing {requirements.name}, once for this worker.")
         entry.clear()
         own_python = str(entry.folder / "bin" / "python")
-        _output([python, "-m", "venv", str(entry.folder)], env, lock=entry.lock)
+        # A pip of its own would bring an old setuptools, and hide the one that PyTorch needs.
+        bare = ["--without-pip"] if any(name.startswith("pip-") for name in inherited) else []
+        _output([python, "-m", "venv", *bare, str(entry.folder)], env, lock=entry.lock)
         # --system-site-packages would skip `python`'s own, if that is a virtual environment too.
         lines = [f"import site; site.addsitedir({folder!a})\n" for folder in site_folders]
         Path(_output([own_python, "-c", _LIBRARIES], env), "job.pth").write_text("".join(lines))
         pip = [own_python, "-m", "pip", "install", "--disable-pip-version-check", "--no-input"]
         with subprocess.Popen(
-            [*pip, "--progress-bar", "off", "-r", str(requirements)],
+            [*pip, "--quiet", "-r", str(requirements)],
             env=env,
             cwd=requirements.parent,
             stdout=subprocess.PIPE,
@@ -65,9 +70,8 @@ def install(
                 log.finish()
         if process.returncode:
             errors = [line for line in log.tail if line.lower().startswith("error")]
-            raise FarmError(
-                f"pip couldn't install {requirements.name}. {[log.last_words, *errors][-1]}"
-            )
+            said = " ".join(line[:300] for line in errors[-2:]) or log.last_words
+            raise FarmError(f"pip couldn't install {requirements.name}. {said}")
         entry.mark_complete()
         return entry.folder
 

@@ -59,9 +59,14 @@ def test_the_namespace_has_nothing_but_loopback():
     assert subprocess.check_output(command, cwd=REPOSITORY, text=True) == "lo\n"
 
 
-def test_the_demo_runs_and_says_what_is_not_real():
+def test_the_demo_runs_and_says_what_is_not_real(tmp_path):
     command = [sys.executable, "-m", "tests.rehearsal.demo"]
-    output = subprocess.check_output(command, cwd=REPOSITORY, text=True)
+    output = subprocess.check_output(
+        command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(REPOSITORY)}, text=True
+    )
+    [report] = tmp_path.glob("runs/*/report.html")
+    assert output.endswith(f"Its report: {report}\n")
+    assert report.with_name("model.zip").exists()
     assert "The cloud is EMULATED" in output
     assert ("The GPU is SIMULATED" in output) == ("(simulated)" in output)
     assert "GPU 0: " in output

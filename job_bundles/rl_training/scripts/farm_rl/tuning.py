@@ -130,8 +130,9 @@ def _step_seconds(env: VecEnv) -> float:
     with closing(env):
         env.reset()
         actions = np.array([env.action_space.sample() for _ in range(env.num_envs)])
+        env.step(actions)  # the first is slow, most of all in a new process
         started, steps = time.perf_counter(), 0
-        while (spent := time.perf_counter() - started) < MEASURE_SECONDS and steps < 500:
+        while (spent := time.perf_counter() - started) < MEASURE_SECONDS or steps < 3:
             env.step(actions)
             steps += 1
     return spent / steps / env.num_envs
