@@ -1,10 +1,9 @@
 """Measures which vector environment, device and threads to use. No hyperparameter changes."""
 
-import ctypes
+import gc
 import math
 import multiprocessing
 import signal
-import sys
 import time
 import warnings
 from contextlib import closing, suppress
@@ -31,7 +30,6 @@ FORK_TIMEOUT_SECONDS = 120
 PIPE_SECONDS = 100e-6
 # More threads, processes or a GPU must earn their cost, and a short measurement is noisy.
 WORTHWHILE = 1.15
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -55,11 +53,6 @@ def tune_process() -> None:
     warnings.filterwarnings(
         "ignore", ".* is ignored because a custom .*NStepReplayBuffer"
     )  # untrue
-    if sys.platform == "linux":
-        # glibc would hand each batch's memory back to the kernel, and fault it in again.
-        with suppress(AttributeError):
-            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
-            ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**28)
 
 
 def tune_model(model: BaseAlgorithm) -> None:
@@ -112,6 +105,7 @@ def choose_placement(
         return options[0], f"as {no_gpu} and this trial has one core"
     with closing(Timed(environments.normalized(environments.for_training()))) as env:
         costs = {option: _network_seconds(request, env, option) for option in options}
+    gc.collect()  # the throwaway models hold cycles
     best = options[0]
     for option in options[1:]:
         best = option if costs[option] * WORTHWHILE < costs[best] else best
