@@ -12,6 +12,9 @@ from botocore import exceptions
 from botocore.config import Config
 from s3transfer.exceptions import RetriesExceededError
 
+from cuda_farm.worker.aws import DENIED
+from cuda_farm.worker.aws import error_code as error_code
+
 CDK_FALLBACK_REGION = "us-east-1"
 CLIENT_CONFIG = Config(retries={"mode": "standard"}, connect_timeout=10, read_timeout=30)
 
@@ -23,7 +26,6 @@ _INVALID_CODES = (
     "SignatureDoesNotMatch",
     "UnrecognizedClientException",
 )
-_DENIED_CODES = ("AccessDenied", "AccessDeniedException", "403")
 _SIGN_IN = "Sign in again (`aws sso login` or `aws configure`), or choose another --profile."
 _NETWORK_ERRORS = (
     exceptions.ConnectionError,
@@ -75,13 +77,8 @@ def paged(client: Any, operation: str, **request: Any) -> Iterator[dict[str, Any
         yield from pages.result_keys[0].search(page) or []
 
 
-def error_code(error: BaseException) -> str:
-    is_reply = isinstance(error, exceptions.ClientError)
-    return str(error.response["Error"].get("Code", "")) if is_reply else ""  # type: ignore[attr-defined]
-
-
 def is_denied(error: BaseException) -> bool:
-    return error_code(error) in _DENIED_CODES
+    return error_code(error) in DENIED
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

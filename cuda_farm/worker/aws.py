@@ -34,7 +34,7 @@ def client(service: str, region: str | None = None) -> Any:
         return boto3.client(service, region_name=region, config=_CONFIG)
 
 
-def code_of(error: BaseException | None) -> str:
+def error_code(error: BaseException | None) -> str:
     return str(error.response["Error"].get("Code", "")) if isinstance(error, ClientError) else ""
 
 

@@ -25,7 +25,6 @@ class Footprint:
 
     ram_bytes: int = 0
     gpu_mib: int = 0  # on any one card
-    cpu_seconds: float = 0
 
 
 @dataclass
@@ -141,7 +140,6 @@ class Sampler:
             spent, ram = self._measure(members, before)
             cpu_seconds += spent
             ram_bytes += ram
-            footprint.cpu_seconds += sum(spent)
             footprint.ram_bytes = max(footprint.ram_bytes, ram)
             for card in cards:
                 sharing = sum(card in others for others, _ in watched.values())

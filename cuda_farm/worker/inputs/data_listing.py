@@ -5,7 +5,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from cuda_farm.worker.aws import DENIED, MISSING, code_of, split_address
+from cuda_farm.worker.aws import DENIED, MISSING, error_code, split_address
 from cuda_farm.worker.errors import FarmError
 
 Listing = dict[str, dict[str, Any]]
@@ -28,7 +28,7 @@ def list_data(s3: Any, uri: str, *, at_most: int | None = None) -> Listing:
             return {PurePosixPath(key).name: item}
     except ClientError as error:
         # Without the right to list a name's folder, S3 calls a missing file forbidden.
-        if error.operation_name != "HeadObject" or code_of(error) not in (*MISSING, *DENIED):
+        if error.operation_name != "HeadObject" or error_code(error) not in (*MISSING, *DENIED):
             raise refusal(uri, error) or error from None
     if not items:
         raise FarmError(f"DataUri = {uri}: there is nothing there. Check the address.")
@@ -43,7 +43,7 @@ def list_data(s3: Any, uri: str, *, at_most: int | None = None) -> Listing:
 
 
 def refusal(uri: str, error: ClientError) -> FarmError | None:
-    if code_of(error) in DENIED:
+    if error_code(error) in DENIED:
         return FarmError(
             f"DataUri = {uri}: jobs may not read it. Add it to `data:` in farm.yaml, and run "
             "`cuda-farm up`."

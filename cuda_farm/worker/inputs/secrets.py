@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from botocore.exceptions import ClientError, NoCredentialsError, NoRegionError
 
-from cuda_farm.worker.aws import DENIED, client, code_of, reaching
+from cuda_farm.worker.aws import DENIED, client, error_code, reaching
 from cuda_farm.worker.errors import FarmError
 
 # A shorter part of a secret, such as a port or a user's name, would blot out ordinary text.
@@ -39,13 +39,13 @@ def _fetch(variable: str, name: str) -> str:
             f"export {variable} instead."
         ) from None
     except ClientError as error:
-        if code_of(error) in DENIED:
+        if error_code(error) in DENIED:
             raise not_allowed(variable) from None
         if error.response["ResponseMetadata"].get("HTTPStatusCode", 500) >= 500 or (
-            "Throttl" in code_of(error)
+            "Throttl" in error_code(error)
         ):
             raise
-        said = error.response["Error"].get("Message", code_of(error))
+        said = error.response["Error"].get("Message", error_code(error))
         raise FarmError(f"The secret for {variable}: {said}") from None
     if "\0" in reply.get("SecretString", "\0"):
         raise FarmError(f"The secret for {variable} is binary. Store it as text.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from botocore.exceptions import ClientError
 
-from cuda_farm.worker.aws import MISSING, TRANSFER, client, code_of, reaching, split_address
+from cuda_farm.worker.aws import MISSING, TRANSFER, client, error_code, reaching, split_address
 from cuda_farm.worker.storage.store import PAGE, Unreachable
 
 # Below this a transfer is one request, which needs none of the transfer manager's threads.
@@ -33,7 +33,7 @@ class S3Store:
                 self._s3.put_object(**self._at(key), Body=content, IfNoneMatch="*")
                 return content
             except ClientError as error:
-                if code_of(error) not in ("PreconditionFailed", "ConditionalRequestConflict"):
+                if error_code(error) not in ("PreconditionFailed", "ConditionalRequestConflict"):
                     raise
         # It may be ours all the same: a write whose reply was lost is refused when it is repeated.
         if (found := self.read(key)) is None:
@@ -65,7 +65,7 @@ class S3Store:
             try:
                 self._s3.download_file(**self._at(key), Filename=str(path), Config=TRANSFER)
             except ClientError as error:
-                if code_of(error) in MISSING:
+                if error_code(error) in MISSING:
                     return False
                 raise
         return True
