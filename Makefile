@@ -5,11 +5,12 @@ CDK_VERSION := $(shell sed -n 's/^CDK_VERSION = "\(.*\)"/\1/p' cuda_farm/cdk.py)
 BIN := .venv/bin
 SERVERS := .venv/rehearsal/ministack/.installed .venv/rehearsal/agent/.installed
 WHEELS := .venv/rehearsal/wheels/.downloaded
+CONDA_TOOLS := .venv/rehearsal/conda-forge/.downloaded
 OFFLINE := $(BIN)/python -m tests.rehearsal.offline
 
 .PHONY: setup demo lint test test-slow test-gpu generate benchmark
 
-setup: .venv/.installed $(BIN)/cdk $(SERVERS) $(WHEELS)
+setup: .venv/.installed $(BIN)/cdk $(SERVERS) $(WHEELS) $(CONDA_TOOLS)
 
 demo: setup
 	@$(OFFLINE) $(BIN)/python -m tests.rehearsal.demo
@@ -38,6 +39,7 @@ benchmark: setup
 	$(OFFLINE) $(BIN)/python -m benchmarks.follow_memory
 	$(OFFLINE) $(BIN)/python -m benchmarks.runtime
 	$(BIN)/python -m benchmarks.rl_speed
+	$(BIN)/python -m benchmarks.conda_rebuild
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("cuda-farm needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
@@ -61,7 +63,11 @@ $(BIN)/cdk: Makefile cuda_farm/cdk.py | $(BIN)/python
 	$(@D)/bin/python -m pip install --quiet -r $<
 	@touch $@
 
-# The rehearsal's workers have no network, and install the runtime's libraries from here.
-$(WHEELS): cuda_farm/worker/requirements.txt | $(BIN)/python
-	$(BIN)/python -m pip download --quiet --no-deps --only-binary=:all: -d $(@D) -r $<
+# The rehearsal's workers have no network, and install the runtime's and the tools' libraries from here.
+$(WHEELS): cuda_farm/worker/requirements.txt $(wildcard job_bundles/*/scripts/tools.txt) | $(BIN)/python
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary=:all: -d $(@D) $(addprefix -r ,$^)
+	@touch $@
+
+$(CONDA_TOOLS): job_bundles/conda_build/scripts/farm_build/rattler_build.py | .venv/.installed
+	$(BIN)/python -m tests.rehearsal.conda_tools
 	@touch $@

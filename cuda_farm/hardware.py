@@ -18,6 +18,7 @@ class Chip:
     memory_gib: int  # nominal: a card shows about 6% less
     family: str
     instances: tuple[Instance, ...]
+    compute_capability: str = ""
     latest_driver_only: bool = False
     # Instance types with a fraction of the chip, and so of its memory.
     fractional_types: tuple[str, ...] = ()
@@ -43,6 +44,7 @@ CHIPS = {
             name="t4",
             memory_gib=16,
             family="g4dn",
+            compute_capability="7.5",
             instances=(
                 *_sizes(gpus=1, ram_gib_per_vcpu=4, vcpus=(4, 8, 16, 32, 64)),
                 Instance(48, 192, gpus=4),
@@ -53,12 +55,14 @@ CHIPS = {
             name="a10g",
             memory_gib=24,
             family="g5",
+            compute_capability="8.6",
             instances=_g5_shaped(ram_gib_per_vcpu=4),
         ),
         Chip(
             name="l4",
             memory_gib=24,
             family="g6",
+            compute_capability="8.9",
             instances=(
                 *_g5_shaped(ram_gib_per_vcpu=4),
                 *_sizes(gpus=1, ram_gib_per_vcpu=8, vcpus=(16, 32)),  # gr6
@@ -75,6 +79,7 @@ CHIPS = {
             name="rtx-pro-4500",
             memory_gib=32,
             family="g7",
+            compute_capability="12.0",
             instances=(
                 *_sizes(gpus=1, ram_gib_per_vcpu=4, vcpus=(8, 16, 32)),
                 Instance(48, 192, gpus=2),
@@ -87,12 +92,14 @@ CHIPS = {
             name="l40s",
             memory_gib=48,
             family="g6e",
+            compute_capability="8.9",
             instances=_g5_shaped(ram_gib_per_vcpu=8),
         ),
         Chip(
             name="rtx-pro-server-6000",
             memory_gib=96,
             family="g7e",
+            compute_capability="12.0",
             instances=(
                 *_sizes(gpus=1, ram_gib_per_vcpu=8, vcpus=(8, 16, 32)),
                 Instance(48, 512, gpus=2),

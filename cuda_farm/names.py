@@ -2,13 +2,13 @@
 
 import re
 
-from cuda_farm.worker.layout import STORE_FOLDER
+from cuda_farm.worker import layout
 
 CUDA_ATTACHMENTS_PREFIX = "DeadlineCloud"
 BUILD_ATTACHMENTS_PREFIX = "DeadlineCloudPkgBld"
-CHECKPOINTS_PREFIX = f"{CUDA_ATTACHMENTS_PREFIX}/{STORE_FOLDER}"
-CHANNELS_PREFIX = "Conda"
-CHANNEL_PREFIX = f"{CHANNELS_PREFIX}/Default"
+CHECKPOINTS_PREFIX = f"{CUDA_ATTACHMENTS_PREFIX}/{layout.STORE_FOLDER}"
+CHANNELS_PREFIX = layout.CHANNELS_PREFIX
+CHANNEL_PREFIX = layout.CHANNEL_PREFIX
 
 # A service-managed fleet declares no GPU memory, and a step can't ask for "no GPU" with the
 # standard capabilities. Where a farm's fleets differ, they declare these instead.

@@ -1,5 +1,6 @@
 """Finds the CDK app and the job bundles: those in the current folder, or else the shipped ones."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
@@ -16,3 +17,13 @@ def find_project() -> Path:
     here = Path.cwd()
     is_ours = all((here / name).is_file() for name in ("app.py", "stacks/farm_stack.py"))
     return here if is_ours else shipped_project()
+
+
+def folders_named(part: str, is_wanted: Callable[[Path], object]) -> dict[str, Path]:
+    """Those under `part` of each project. The user's own win over the shipped ones."""
+    return {
+        folder.name: folder
+        for project in (shipped_project(), find_project(), Path.cwd())
+        for folder in sorted((project / part).glob("*"))
+        if is_wanted(folder)
+    }

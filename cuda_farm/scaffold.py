@@ -8,7 +8,7 @@ from pathlib import Path
 from cuda_farm.project import shipped_project
 
 # pyproject.toml packs the same ones into the wheel.
-PARTS = ("app.py", "cdk.json", "farm.yaml", "stacks", "job_bundles")
+PARTS = ("app.py", "cdk.json", "farm.yaml", "stacks", "job_bundles", "conda_recipes")
 IGNORED = b"__pycache__/\ncdk.out/\nruns/\n"
 
 

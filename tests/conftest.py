@@ -44,3 +44,9 @@ def user(cloud, tmp_path):
 def laptop(tmp_path):
     """A workstation with no AWS credentials."""
     return Workstation(tmp_path / "laptop")
+
+
+@pytest.fixture
+def real_packages(monkeypatch):
+    """Workers that start from now on reach conda-forge and pip's index."""
+    monkeypatch.setenv("REHEARSAL_CONDA_FORGE", "1")

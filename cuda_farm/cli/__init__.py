@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from cuda_farm.cli import doctor, down, export, follow, grant, init, run, status, up, use
+from cuda_farm.cli import build, doctor, down, export, follow, grant, init, run, status, up, use
 from cuda_farm.errors import FarmError
 
 
@@ -52,6 +52,7 @@ def main() -> None:
 
 
 for command in (
+    build.build,
     doctor.doctor,
     down.down,
     export.export,

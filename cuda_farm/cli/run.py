@@ -13,20 +13,20 @@ from cuda_farm.errors import FarmError
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    arguments: tuple[str, ...]
-    assignments: tuple[str, ...]
-    local: bool
-    resume: str | None
-    workers: int | None
-    max_hours: float | None
-    variables: tuple[str, ...]
-    secrets: tuple[str, ...]
-    output: Path | None
-    gpus: int | None
-    gpu_memory_gib: float | None
-    detach: bool
-    yes: bool
-    verbose: bool
+    arguments: tuple[str, ...] = ()
+    assignments: tuple[str, ...] = ()
+    local: bool = False
+    resume: str | None = None
+    workers: int | None = None
+    max_hours: float | None = None
+    variables: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    output: Path | None = None
+    gpus: int | None = None
+    gpu_memory_gib: float | None = None
+    detach: bool = False
+    yes: bool = False
+    verbose: bool = False
 
 
 class _Run(click.Command):
@@ -86,9 +86,4 @@ def run(target: Target, bundle: str, **options: Any) -> None:
         raise FarmError(f"--gpu-memory {chosen.gpu_memory_gib}: give a number of GiB, such as 40.")
     if chosen.gpus == 0 and chosen.gpu_memory_gib:
         raise FarmError("--gpus 0 asks for no GPU, and --gpu-memory for one. Keep one of them.")
-    if chosen.local and chosen.detach:
-        raise FarmError("--detach needs the farm: a local job ends with this command.")
-    if chosen.local:
-        run_job.here(bundle, chosen)
-    else:
-        run_job.on_farm(target, bundle, chosen)
+    run_job.start(target, bundle, chosen)

@@ -1,8 +1,10 @@
 """The two ways that `cuda-farm run` runs a bundle."""
 
 import json
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
+
+from openjd.model import Job
 
 from cuda_farm.cli.options import Target, confirmed
 from cuda_farm.cli.run import RunOptions
@@ -10,6 +12,7 @@ from cuda_farm.cli.run_request import Request
 from cuda_farm.cli.watch import finish, watch
 from cuda_farm.errors import FarmError
 from cuda_farm.jobs import preflight, resume
+from cuda_farm.jobs.bundle import BUILD_BUNDLE
 from cuda_farm.jobs.display import Display, open_display
 from cuda_farm.jobs.expansion import expand
 from cuda_farm.jobs.local import LocalRun
@@ -31,7 +34,17 @@ _CONDA_PARAMETERS = [
 ]
 
 
-def here(typed: str, options: RunOptions) -> None:
+def start(target: Target, typed: str, options: RunOptions, *, on_success: str = "") -> None:
+    """`on_success` is said last, if the job succeeds."""
+    if options.local and options.detach:
+        raise FarmError("--detach needs the farm: a local job ends with this command.")
+    if options.local:
+        here(typed, options, on_success=on_success)
+    else:
+        on_farm(target, typed, options, on_success=on_success)
+
+
+def here(typed: str, options: RunOptions, *, on_success: str = "") -> None:
     display = open_display()
     request = Request(typed, options, display)
     bundle = request.bundle
@@ -44,7 +57,7 @@ def here(typed: str, options: RunOptions) -> None:
         display.say(f"A local run uses this Python, and doesn't install {packages}.")
     if options.gpus or options.gpu_memory_gib or (options.gpus == 0 and not request.settings):
         display.say("A local run uses this machine as it is, whatever --gpus and --gpu-memory say.")
-    with request.with_code_chosen(partial(_confirm, display, options)) as values:
+    with request.with_code_chosen(asker(display, options)) as values:
         job = LocalRun(bundle, values, display, verbose=options.verbose)
         paths = prepare_outputs(bundle, values, continuing=earlier.folder if earlier else None)
         if earlier:
@@ -54,21 +67,23 @@ def here(typed: str, options: RunOptions) -> None:
         with display.live():
             result = job.run()
     advice = install_advice([*result.last_lines, result.reason]) or ""
+    advice = on_success if result.succeeded else advice
     reference = values[MAIN_PARAMETER] if request.settings else None
     finish(display, result, outputs_in(paths), advice, resumable_as=reference)
 
 
-def on_farm(target: Target, typed: str, options: RunOptions) -> None:
+def on_farm(target: Target, typed: str, options: RunOptions, *, on_success: str = "") -> None:
     display = open_display()
     request = Request(typed, options, display)
-    queue = Queue(target.deployment)
+    queue = Queue(target.deployment, "build" if request.bundle.name == BUILD_BUNDLE else "cuda")
     queue_parameters = queue.parameters()
     earlier = resume.farm_run(options.resume, queue) if options.resume else None
     request.resolve(queue_parameters, earlier)
-    placements = _place(target, request, queue)
+    job = expand(request.bundle.template, request.values)[0].job
+    placements = _place(target, request, job, queue)
     if request.settings:
         preflight.check_access(request.settings, queue)
-    confirm = partial(_confirm, display, options)
+    confirm = asker(display, options)
     folder = Path(request.values[MAIN_PARAMETER]) if earlier else None
     with request.with_code_chosen(confirm) as values:
         prepare_outputs(request.bundle, values, continuing=folder)
@@ -83,14 +98,14 @@ def on_farm(target: Target, typed: str, options: RunOptions) -> None:
                 display=display,
                 confirm=confirm,
             )
-    display.say(f"Submitted {expand(request.bundle.template, values)[0].job.name} as {job_id}.")
+    display.say(f"Submitted {job.name} as {job_id}.")
     request.remember(job_id)
     if folder:
         _set_aside(folder, display)
     if options.detach:
         display.say(f"To follow it and fetch its outputs: {target.command('follow', job_id)}")
     else:
-        watch(target, queue, job_id, display, verbose=options.verbose)
+        watch(target, queue, job_id, display, verbose=options.verbose, on_success=on_success)
 
 
 def _set_aside(folder: Path, display: Display) -> None:
@@ -98,14 +113,18 @@ def _set_aside(folder: Path, display: Display) -> None:
         display.say(f"The earlier results are now in {aside}.")
 
 
-def _confirm(display: Display, options: RunOptions, question: str) -> None:
-    with display.paused():
-        if not (options.yes or confirmed(question)):
-            raise FarmError("Nothing was submitted. To go on without being asked, pass --yes.")
+def asker(display: Display, options: RunOptions) -> Callable[[str], None]:
+    """What asks a question, and raises unless the answer is yes."""
+
+    def confirm(question: str) -> None:
+        with display.paused():
+            if not (options.yes or confirmed(question)):
+                raise FarmError("Nothing was submitted. To go on without being asked, pass --yes.")
+
+    return confirm
 
 
-def _place(target: Target, request: Request, queue: Queue) -> dict[str, Placement]:
-    job = expand(request.bundle.template, request.values)[0].job
+def _place(target: Target, request: Request, job: Job, queue: Queue) -> dict[str, Placement]:
     fleets, gpus, memory, why = queue.fleets(), request.gpus, request.gpu_memory_gib, ""
     if settings := request.settings:
         gpus, memory = preflight.gpu_request(settings, fleets, gpus=gpus, gpu_memory_gib=memory)

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from cuda_farm.cli.run import RunOptions
 from cuda_farm.errors import FarmError
 from cuda_farm.jobs import parameters, preflight, receipts, script
 from cuda_farm.jobs.bundle import find_bundle, load_bundle
-from cuda_farm.jobs.code_folder import select_code
+from cuda_farm.jobs.code_folder import CodeFolder, select_code
 from cuda_farm.jobs.display import Display
 from cuda_farm.jobs.output_folders import MAIN_PARAMETER, direct_outputs
 from cuda_farm.jobs.resume import EarlierRun
@@ -19,6 +19,14 @@ from cuda_farm.worker.settings import Settings, assignment
 from cuda_farm.worker.sweep import read_sweep
 
 ASK_ABOVE_BYTES = 2**30
+
+
+def copy_to_upload(
+    code: CodeFolder, confirm: Callable[[str], None]
+) -> AbstractContextManager[Path]:
+    if code.size > ASK_ABOVE_BYTES:
+        confirm(f"Most of it is {code.largest()}. .gitignore can leave that out. Go on?")
+    return code.copied()
 
 
 class Request:
@@ -86,9 +94,7 @@ class Request:
         self._display.say(code.describe())
         for warning in script.files_out_of_reach(command, code, is_local=self.options.local):
             self._display.say(warning, style="yellow")
-        if code.size > ASK_ABOVE_BYTES:
-            confirm(f"Most of it is {code.largest()}. .gitignore can leave that out. Go on?")
-        with code.copied() as copy:
+        with copy_to_upload(code, confirm) as copy:
             moved = {"CodeDir": str(copy)}
             # So that the files and folders which it names are beside it on the worker.
             if requirements and requirements.is_relative_to(root):

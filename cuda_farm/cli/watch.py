@@ -34,6 +34,7 @@ def watch(
     *,
     verbose: bool,
     folder: Path | None = None,
+    on_success: str = "",
 ) -> None:
     """Exits with the job's result."""
     follower = Follower(queue, job_id, display, verbose=verbose)
@@ -52,7 +53,8 @@ def watch(
         display.say(f"The job isn't affected by the error below. To come back to it: {again}")
         raise
     can_resume = "Resume" in follower.job.get("parameters", {})
-    finish(display, result, outputs, resumable_as=job_id if can_resume else None)
+    advice = on_success if result.succeeded else ""
+    finish(display, result, outputs, advice, resumable_as=job_id if can_resume else None)
 
 
 def _follow(follower: Follower, display: Display) -> None:

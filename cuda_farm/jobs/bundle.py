@@ -15,12 +15,13 @@ from openjd.model import DecodeValidationError, JobTemplate, decode_job_template
 from openjd.model.v2023_09 import ExtensionName
 
 from cuda_farm.errors import FarmError, suggestion
-from cuda_farm.project import find_project, shipped_project
+from cuda_farm.project import folders_named
 from cuda_farm.shell import user_path
 from cuda_farm.worker_archive import ARCHIVE
 
 EXTENSIONS = [extension.value for extension in ExtensionName]
 TEMPLATE_NAMES = ("template.yaml", "template.json")
+BUILD_BUNDLE = "conda_build"  # which goes to the build queue
 MAX_TEMPLATE_BYTES = 1_000_000  # the service's limit
 
 
@@ -41,7 +42,9 @@ class Bundle:
 
     @property
     def uses_runtime(self) -> bool:
-        return (self.folder / ARCHIVE).is_file()
+        """Whether it runs trials. A bundle may also carry the archive for its `tool` verb alone."""
+        has_outputs = any(item["name"] == "OutputDir" for item in self.parameters)
+        return (self.folder / ARCHIVE).is_file() and has_outputs
 
 
 def find_bundle(name_or_folder: str) -> Path:
@@ -51,12 +54,7 @@ def find_bundle(name_or_folder: str) -> Path:
         path = path.parent
     if _template_in(path):
         return path.resolve()
-    named = {
-        folder.name: folder
-        for project in (shipped_project(), find_project(), Path.cwd())
-        for folder in sorted((project / "job_bundles").glob("*"))
-        if _template_in(folder)
-    }
+    named = folders_named("job_bundles", _template_in)
     if folder := named.get(name_or_folder.lower().replace("-", "_"), named.get(name_or_folder)):
         return folder.resolve()
     if path.exists():

@@ -28,7 +28,7 @@ def main() -> None:
     try:
         if os.name == "nt":
             raise FarmError("This job needs Linux or macOS. Run it on the farm, or under WSL.")
-        python = None if _can_stay() else _own_python()
+        python = None if _can_stay() else _own_python(_pins_of_tool(sys.argv[1:]))
     except FarmError as error:
         print(f"openjd_fail: {error}")
         sys.exit(1)
@@ -50,14 +50,19 @@ def _can_stay() -> bool:
     return all(importlib.util.find_spec(name) for name in MODULES)
 
 
-def _own_python() -> str:
+def _pins_of_tool(arguments: list[str]) -> bytes:
+    return Path(arguments[1]).read_bytes() if arguments[:1] == ["tool"] and arguments[1:] else b""
+
+
+def _own_python(more_pins: bytes) -> str:
     from cuda_farm.worker.cache import CacheEntry
 
-    pins = pkgutil.get_data("cuda_farm.worker", "requirements.txt") or b""
+    pins = (pkgutil.get_data("cuda_farm.worker", "requirements.txt") or b"") + more_pins
     with CacheEntry("runtime", pins) as entry:
         python = entry.folder / "bin" / "python"
         if not (entry.is_complete and python.exists()):
-            print("Installing the worker runtime's libraries, once for this worker.", flush=True)
+            whose = "this step's" if more_pins else "the worker runtime's"
+            print(f"Installing {whose} libraries, once for this worker.", flush=True)
             entry.clear()
             (entry.folder / "pins.txt").write_bytes(pins)
             _install(entry.folder, keep_open=entry.lock)

@@ -1,4 +1,4 @@
-"""Names in a run's output folder, and in the store. Stored runs depend on them."""
+"""Names in a run's output folder, and in the farm's bucket. Stored runs depend on them."""
 
 from pathlib import Path
 
@@ -17,6 +17,8 @@ STATE = ".cuda-farm"
 RESULT_NAMES = (SUMMARY, REPORT, TRIALS, ACCOUNTS)
 # The folder under a queue's attachments where its role may also delete.
 STORE_FOLDER = "Checkpoints"
+CHANNELS_PREFIX = "Conda"
+CHANNEL_PREFIX = f"{CHANNELS_PREFIX}/Default"
 RUN_KEY = "run.json"
 # Marks a folder as wanted, since job attachments carry no empty ones.
 EMPTY_FOLDER_MARK = ".cuda-farm-empty"

@@ -1,4 +1,7 @@
-"""The runtime's verbs. A job's steps are `run`, `report` and `check`, in that order."""
+"""The runtime's verbs. A job's steps are `run`, `report` and `check`, in that order.
+
+`tool` runs a step that has no trials.
+"""
 
 import io
 import sys
@@ -26,6 +29,10 @@ def main(arguments: list[str]) -> int:
                 from cuda_farm.worker.results.check import check
 
                 return check(Path(output_dir))
+            case "tool", [_, script, *words]:
+                from cuda_farm.worker.tool import become_tool
+
+                return become_tool(Path(script), words)
             case "rank", []:
                 from cuda_farm.worker.running.rank_entry import become_rank
 
@@ -34,7 +41,10 @@ def main(arguments: list[str]) -> int:
                 from cuda_farm.worker.running.janitor import clean_up_after
 
                 return clean_up_after(task, folders)
-        raise FarmError("Usage: worker.pyz run NAME=VALUE... | report DIR | check DIR")
+        raise FarmError(
+            "Usage: worker.pyz run NAME=VALUE... | report DIR | check DIR | "
+            "tool REQUIREMENTS SCRIPT NAME=VALUE..."
+        )
     except FarmError as error:
         print(f"openjd_fail: {' '.join(str(error).splitlines())}")
         return 1

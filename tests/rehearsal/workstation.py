@@ -20,7 +20,7 @@ class Workstation:
     def __init__(self, folder, cloud=None):
         self.home, self.project = folder / "home", folder / "my farm"
         self.home.mkdir(parents=True)
-        for name in ("stacks", "job_bundles"):
+        for name in ("stacks", "job_bundles", "conda_recipes"):
             shutil.copytree(REPOSITORY / name, self.project / name)
         shutil.copy(REPOSITORY / "app.py", self.project)
         settings = json.loads((REPOSITORY / "cdk.json").read_text())
@@ -43,11 +43,11 @@ class Workstation:
         defaults = streams | {"stderr": subprocess.STDOUT, "cwd": self.project, "text": True}
         return subprocess.Popen(list(map(str, command)), env=variables, **defaults | options)
 
-    def run(self, *command, expect=0, input=None, **options):
+    def run(self, *command, expect=0, input=None, timeout=240, **options):
         """Returns all that the command printed."""
         with self.start(*command, stdin=subprocess.PIPE, **options) as process:
             try:
-                output, _ = process.communicate(input, timeout=240)
+                output, _ = process.communicate(input, timeout=timeout)
             except subprocess.TimeoutExpired:
                 process.kill()
                 raise

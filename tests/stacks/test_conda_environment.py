@@ -44,8 +44,7 @@ def test_without_the_initializers_index_no_job_would_start(cloud):
 
 
 @pytest.mark.slow
-def test_a_real_package_comes_from_conda_forge_behind_the_empty_channel(cloud, monkeypatch):
-    monkeypatch.setenv("REHEARSAL_CONDA_FORGE", "1")
+def test_a_real_package_comes_from_conda_forge_behind_the_empty_channel(cloud, real_packages):
     farm = deploy(cloud, "stack_name: Forge")
     log = log_of(
         farm, 'test "$(command -v jq)" = "$CONDA_PREFIX/bin/jq" && jq -n 6*7', CondaPackages="jq"

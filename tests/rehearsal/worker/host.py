@@ -7,7 +7,9 @@ import sys
 import time
 from pathlib import Path
 
+from cuda_farm.worker.conda import MIRROR_VARIABLE
 from tests.rehearsal import processes
+from tests.rehearsal.conda_tools import MIRROR
 from tests.rehearsal.service import fleets
 from tests.rehearsal.worker.fake_nvml import HAS_COMPILER, fake_gpus
 from tests.rehearsal.worker.metadata import MetadataProxy
@@ -18,7 +20,18 @@ HERE = Path(__file__).parent
 BARE_PYTHON = Path(sys.executable).resolve()
 WHEELS = Path(sys.prefix, "rehearsal", "wheels")
 # What package downloads need, in the tests that make any.
-_INHERITED = ("SSL_CERT_FILE", "SSL_CERT_DIR", "https_proxy", "REHEARSAL_CONDA_FORGE")
+_INHERITED = ("SSL_", "PIP_", "https_proxy", "REQUESTS_CA_BUNDLE", "REHEARSAL_CONDA_FORGE")
+
+
+def package_sources():
+    """The real ones if REHEARSAL_CONDA_FORGE is set, and otherwise what `make setup` fetched."""
+    if os.environ.get("REHEARSAL_CONDA_FORGE"):
+        return {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
+    return {
+        "PIP_FIND_LINKS": WHEELS.as_uri(),
+        "PIP_NO_INDEX": "1",
+        MIRROR_VARIABLE: MIRROR.as_uri(),
+    }
 
 
 def write_command(path, *words):
@@ -54,15 +67,13 @@ class Host:
                 "--no-host-metrics-logging",
             ],
             env=environment
-            | {name: os.environ[name] for name in _INHERITED if name in os.environ}
+            | package_sources()
             | dict([self._marker])
             | (self._simulate_nvml(gpus) if gpus and not real_gpu else {})
             | {
                 "AWS_SHARED_CREDENTIALS_FILE": folder / "credentials",
                 "HOME": folder / "home",
                 "PATH": f"{folder / 'bin'}:/usr/local/bin:/usr/bin:/bin",
-                "PIP_FIND_LINKS": WHEELS.as_uri(),
-                "PIP_NO_INDEX": "1",
                 "REHEARSAL_GPUS": ",".join(gpus),
                 "TMPDIR": folder / "tmp",
                 "http_proxy": self.metadata.url,

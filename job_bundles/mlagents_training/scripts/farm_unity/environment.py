@@ -1,6 +1,5 @@
 """Moves this program into a Python that has ML-Agents. A worker's already does."""
 
-import asyncio
 import importlib.util
 import os
 import subprocess
@@ -8,6 +7,7 @@ import sys
 from pathlib import Path
 
 from cuda_farm.worker.cache import CacheEntry
+from cuda_farm.worker.conda import install_conda_packages
 from cuda_farm.worker.errors import FarmError
 
 REQUIREMENTS = Path(__file__).parents[1] / "requirements.txt"
@@ -31,25 +31,9 @@ def trainer_environment(packages: list[str]) -> Path:
         if not entry.is_complete:
             print("Installing ML-Agents in an environment of its own. That takes minutes, once.")
             entry.clear()
-            _install_conda_packages(packages, entry.folder)
+            install_conda_packages(packages, entry.folder)
             pip = [str(entry.folder / "bin/python"), "-I", "-m", "pip", "install", "--quiet"]
             if subprocess.call([*pip, "-r", str(REQUIREMENTS)], pass_fds=[entry.lock]):
                 raise FarmError("pip couldn't install ML-Agents. The reason is above.")
             entry.mark_complete()
         return entry.folder
-
-
-def _install_conda_packages(packages: list[str], prefix: Path) -> None:
-    import rattler
-
-    async def install() -> None:
-        present = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], packages, virtual_packages=present)
-        await rattler.install(records, prefix, show_progress=False)
-
-    try:
-        asyncio.run(install())
-    except Exception as error:  # its errors share no base class
-        raise FarmError(
-            f"{' '.join(packages)} can't be installed from conda-forge: {error}"
-        ) from None

@@ -1,0 +1,1 @@
+"""Builds a conda recipe and publishes its packages."""

@@ -1,0 +1,85 @@
+"""The rattler-build command. Its Python library hides why a solve failed, and reads no bucket."""
+
+import json
+import os
+import re
+import subprocess
+from collections import deque
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from cuda_farm.worker.cache import CacheEntry
+from cuda_farm.worker.conda import install_conda_packages
+from cuda_farm.worker.console import say
+from cuda_farm.worker.errors import FarmError
+
+PACKAGES = ("rattler-build ==0.63.0", "patchelf ==0.17.2")
+# What the oldest driver of a GPU fleet supports. It lets CUDA packages solve with no GPU.
+DRIVER_CUDA = "13.0"
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+# About folders that end with the job, or said again after `Error:`.
+_NOISE = re.compile(
+    r"[\s│]*$|\S+Z ERROR |[\s│]*(Script execution failed|Work directory:|Prefix:|Build prefix:"
+    r"|To run (the script|commands) |cd \".*(conda_build|build_env)\.sh$)"
+)
+
+
+def install() -> Path:
+    """Returns the folder with the commands."""
+    with CacheEntry("tools", " ".join(PACKAGES).encode()) as entry:
+        if not entry.is_complete:
+            say("Installing rattler-build, once for this machine.")
+            entry.clear()
+            install_conda_packages(PACKAGES, entry.folder)
+            entry.mark_complete()
+        return entry.folder / "bin"
+
+
+class RattlerBuild:
+    def __init__(self, recipe: Path, *, options: Sequence[str], scratch: Path) -> None:
+        commands, self._folder = install(), recipe.parent
+        self._command = [str(commands / "rattler-build"), "build", "--recipe", str(recipe)]
+        self._command += ["--log-style", "plain", "--color", "never", *options]
+        self._env = (
+            {"CONDA_OVERRIDE_CUDA": DRIVER_CUDA}
+            | dict(os.environ)
+            | {"PATH": os.pathsep.join([str(commands), *os.get_exec_path()])}
+            | {"TMPDIR": str(scratch)}  # a worker's /tmp is RAM
+        )
+
+    def render(self, *options: str) -> list[dict[str, Any]]:
+        """The recipe of each package that would be built."""
+        result = subprocess.run(
+            [*self._command, "--render-only", *options], env=self._env, capture_output=True
+        )
+        if result.returncode:
+            raise FarmError(self._relay(result.stderr.splitlines()))
+        return [output["recipe"] for output in json.loads(result.stdout)]
+
+    def build(self, *options: str) -> None:
+        with subprocess.Popen(
+            [*self._command, "--test", "native-and-emulated", *options],
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        ) as process:
+            reason = self._relay(process.stdout or ())
+        if process.returncode:
+            raise FarmError(f"Nothing was published. {reason}")
+
+    def _relay(self, lines: Iterable[bytes]) -> str:
+        """Shows the log, and returns its closing error."""
+        error: deque[str] = deque(["rattler-build was stopped."], maxlen=1)
+        for raw in lines:
+            line = _COLOURS.sub("", raw.decode(errors="replace")).rstrip()
+            line = line.replace(f"{self._folder}/", "")
+            if _NOISE.match(line):
+                continue
+            say(f" {line}" if line.startswith("openjd_") else line)
+            if line.startswith("Error: "):
+                error = deque([line.removeprefix("Error: ")], maxlen=1000)
+            else:
+                error.append(line)
+        return " ".join(re.sub("[\u00d7\u2500-\u25ff]", " ", " ".join(error)).split())[:500]
