@@ -46,7 +46,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,rl]'
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,rl,splat]'
 	@touch $@
 
 # The launcher puts .venv/bin first, so that cdk finds this Python without activation.
@@ -64,7 +64,7 @@ $(BIN)/cdk: Makefile cuda_farm/cdk.py | $(BIN)/python
 	@touch $@
 
 # The rehearsal's workers have no network, and install the runtime's and the tools' libraries from here.
-$(WHEELS): cuda_farm/worker/requirements.txt $(wildcard job_bundles/*/scripts/tools.txt) | $(BIN)/python
+$(WHEELS): cuda_farm/worker/requirements.txt $(wildcard job_bundles/*/scripts/*tools.txt) | $(BIN)/python
 	$(BIN)/python -m pip download --quiet --no-deps --only-binary=:all: -d $(@D) $(addprefix -r ,$^)
 	@touch $@
 

@@ -45,6 +45,12 @@ for file, module, name in (
 # Since 2.6, PyTorch refuses the NumPy values in nerfstudio's own checkpoints.
 for file in ("engine/trainer.py", "utils/eval_utils.py"):
     edit(file, r"(torch\.load\(.*)\)$", r"\1, weights_only=False)")
+# Loading replaces splatfacto's parameters, and a resumed run went on optimizing the old ones.
+edit(
+    "engine/trainer.py",
+    r"^( +)(self\.optimizers\.load_optimizers\()",
+    r"\1self.optimizers = self.setup_optimizers()\n\1\2",
+)
 # LPIPS downloads a network in every run, for a metric alone.
 edit("models/splatfacto.py", r"^ +from torchmetrics\.image\.lpip .*\n", "")
 edit("models/splatfacto.py", r"(self\.lpips = ).*", r'\1lambda *images: float("nan")')

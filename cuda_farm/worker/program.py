@@ -25,7 +25,9 @@ class Details:
 
     facts: dict[str, str]
     seconds: dict[str, float] = field(default_factory=dict)  # where its time went
-    curve: Sequence[tuple[int, float]] = ()  # the return, by step
+    curve: Sequence[tuple[int, float]] = ()  # by step
+    curve_title: str = "Return while training"
+    pictures: dict[str, str] = field(default_factory=dict)  # captions, by the JPEG file's name
     clip: str = ""
     best_files: Sequence[str] = ()  # the best trial's are copied to the top of the output folder
     gpu_unneeded: str = ""  # why it left a GPU alone

@@ -40,7 +40,7 @@ def test_run_script(run, user):
 
 
 def test_rl_training(run, user):
-    sweep = "grid: {env: [CartPole-v1, Hopper-v5, ALE/Pong-v5]}"
+    sweep = "grid: {Env: [CartPole-v1, Hopper-v5, ALE/Pong-v5]}"
     (user.project / "sweep.yaml").write_text(sweep)
     (user.project / "short.yml").write_text("default: {n_steps: 64, n_envs: 1, n_epochs: 1}")
     options = ("-p", "SweepFile=sweep.yaml", "-p", "Hyperparameters=short.yml")

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import mimetypes
 import os
 import pkgutil
 import re
@@ -47,6 +48,7 @@ def render(
     with_logs = rows if len(rows) == 1 else [row for row in rows if row["status"] == "failed"]
     folder, best = output_dir / TRIALS, details.get(summary["best"])
     curves = [(row["name"], details[row["name"]].curve) for row in rows if row["name"] in details]
+    curve_title = next((each.curve_title for each in details.values()), "")
     return environment.from_string(source.decode()).render(
         summary=summary,
         counts=Counter(row["status"] for row in rows),
@@ -60,8 +62,12 @@ def render(
             if account.get("usage", {}).get("points")
         },
         details=best,
-        clip=_clip(folder / summary["best"] / best.clip) if best and best.clip else "",
-        curve=plots.plot("Return while training", dict(curves[:MAX_CURVES]), x_label="steps"),
+        clip=_picture(folder / summary["best"] / best.clip) if best and best.clip else "",
+        pictures={
+            caption: _picture(folder / summary["best"] / name)
+            for name, caption in (best.pictures if best else {}).items()
+        },
+        curve=plots.plot(curve_title, dict(curves[:MAX_CURVES]), x_label="steps"),
         frame=plots,
         log_name=LOG,
     )
@@ -77,11 +83,12 @@ def _tail(path: Path) -> str:
     return re.sub(r"(?m)^openjd_progress: .*\n", "", text)
 
 
-def _clip(path: Path) -> str:
+def _picture(path: Path) -> str:
     """As an address that holds it, so that the page still shows it when it is sent alone."""
     if not path.is_file() or path.stat().st_size > MAX_CLIP_BYTES:
         return ""
-    return f"data:image/gif;base64,{base64.b64encode(path.read_bytes()).decode()}"
+    content = base64.b64encode(path.read_bytes()).decode()
+    return f"data:{mimetypes.guess_type(path)[0]};base64,{content}"
 
 
 def _files(folder: Path) -> list[str]:

@@ -1,0 +1,1 @@
+"""From a video or photos to images with cameras. It needs no PyTorch."""

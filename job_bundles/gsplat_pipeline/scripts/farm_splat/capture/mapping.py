@@ -1,0 +1,106 @@
+"""Finds the cameras with COLMAP."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import pycolmap
+
+from cuda_farm.worker.console import say
+from cuda_farm.worker.errors import FarmError
+from cuda_farm.worker.host.limits import Limits
+from farm_splat.capture.frames import Frame
+from farm_splat.capture.pairs import choose_pairs
+from farm_splat.layout import FULL_SIDE, LEAST_IMAGES
+
+FEATURES = 4096
+# With a smaller share placed, incremental mapping is tried too.
+GOOD_SHARE = 0.8
+LEAST_POINTS = 20
+SIFT_BYTES = 2**30  # for each thread
+ADVICE = (
+    "Walk slowly around a subject that keeps still, rather than turning on the spot, so that each "
+    "image shares most of its view with the last. Use even light, and avoid blur, zooming, mirrors "
+    "and blank walls."
+)
+
+
+def solve(
+    folder: Path, frames: list[Frame], *, is_video: bool, scratch: Path
+) -> tuple[pycolmap.Reconstruction, str]:
+    """The largest model, and how it was found."""
+    database, limits = scratch / "database.db", Limits.here()
+    threads = max(1, int(limits.cores))
+    say(f"openjd_status: Finding features in {len(frames):,} images")
+    _extract(database, folder, frames, max(1, min(threads, limits.ram_bytes // SIFT_BYTES)))
+    _match(database, frames, is_video=is_video, threads=threads)
+
+    say("openjd_progress: 70\nopenjd_status: Placing the cameras")
+    # Global mapping takes the focal lengths as given, and a video states none.
+    pycolmap.calibrate_view_graph(database)
+    options = {"num_threads": threads, "random_seed": 0}
+    at_once = pycolmap.GlobalPipelineOptions(options)
+    model = _largest(pycolmap.global_mapping(database, folder, scratch / "global", at_once))
+    if _placed(model) >= GOOD_SHARE * len(frames):
+        return model, "by global mapping"
+    say(f"Global mapping placed {_placed(model)} images. Trying incremental mapping.")
+    in_turn = pycolmap.IncrementalPipelineOptions(options)
+    other = _largest(pycolmap.incremental_mapping(database, folder, scratch / "in-turn", in_turn))
+    if _placed(other) > _placed(model):
+        return other, "by incremental mapping"
+    return model, "by global mapping"
+
+
+def check_registered(model: pycolmap.Reconstruction, total: int, *, least_percent: int) -> None:
+    needed = max(LEAST_IMAGES, -(-total * least_percent // 100))
+    if model.num_reg_images() >= needed and not _placed(model):
+        raise FarmError(
+            f"The model has only {model.num_points3D()} points, too few to start from. {ADVICE}"
+        )
+    if (placed := _placed(model)) < needed:
+        lower = " To train on those anyway, lower MinRegisteredPercent." * (placed >= LEAST_IMAGES)
+        raise FarmError(
+            f"Only {placed:,} of {total:,} images could be placed, and training needs {needed:,}. "
+            f"{ADVICE}{lower}"
+        )
+
+
+def _placed(model: pycolmap.Reconstruction) -> int:
+    return model.num_reg_images() if model.num_points3D() >= LEAST_POINTS else 0
+
+
+def _largest(models: dict[int, pycolmap.Reconstruction]) -> pycolmap.Reconstruction:
+    model = max(models.values(), key=_placed, default=pycolmap.Reconstruction())
+    # Global mapping keeps an image that it has lost all points of, at a pose that means nothing.
+    for image in [model.image(number) for number in model.reg_image_ids()]:
+        if not image.num_points3D:
+            model.deregister_frame(image.frame_id)
+    return model
+
+
+def _extract(database: Path, folder: Path, frames: list[Frame], threads: int) -> None:
+    options = pycolmap.FeatureExtractionOptions(num_threads=threads, max_image_size=FULL_SIDE)
+    options.sift.max_num_features = FEATURES
+    names_by_camera = defaultdict(list)
+    for frame in frames:
+        names_by_camera[frame.camera].append(frame.name)
+    for names in names_by_camera.values():
+        mode = pycolmap.CameraMode.SINGLE
+        pycolmap.extract_features(database, folder, names, mode, extraction_options=options)
+
+
+def _match(database: Path, frames: list[Frame], *, is_video: bool, threads: int) -> None:
+    with pycolmap.Database.open(database) as stored:
+        numbers = {image.name: image.image_id for image in stored.read_all_images()}
+        pairs = choose_pairs(
+            len(frames),
+            lambda n: stored.read_descriptors(numbers[frames[n].name]).data.copy(),
+            is_video=is_video,
+        )
+    say(f"openjd_progress: 20\nopenjd_status: Matching {len(pairs):,} pairs of images")
+    listing = database.with_name("pairs.txt")
+    listing.write_text("".join(f"{frames[a].name} {frames[b].name}\n" for a, b in sorted(pairs)))
+    pycolmap.match_image_pairs(
+        database,
+        pycolmap.FeatureMatchingOptions(num_threads=threads),
+        pycolmap.ImportedPairingOptions(match_list_path=listing),
+    )

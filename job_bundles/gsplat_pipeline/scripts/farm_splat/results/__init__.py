@@ -1,0 +1,1 @@
+"""What a trained splat is delivered as."""

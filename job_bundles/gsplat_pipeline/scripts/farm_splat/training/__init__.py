@@ -1,0 +1,1 @@
+"""Fits splats to a data set."""
