@@ -2,6 +2,9 @@
 # own path may hold spaces.
 PYTHON ?= python3
 CDK_VERSION := $(shell sed -n 's/^CDK_VERSION = "\(.*\)"/\1/p' cuda_farm/cdk.py)
+# For the test of the splat viewer, at the versions that its page names.
+VIEWER := job_bundles/gsplat_pipeline/scripts/farm_splat/results/viewer.html
+VIEWER_LIBRARIES := $(sort $(shell sed -n 's|.*/npm/\(.*@[0-9.]*\)/.*|\1|p' $(VIEWER)))
 BIN := .venv/bin
 SERVERS := .venv/rehearsal/ministack/.installed .venv/rehearsal/agent/.installed
 WHEELS := .venv/rehearsal/wheels/.downloaded
@@ -40,6 +43,7 @@ benchmark: setup
 	$(OFFLINE) $(BIN)/python -m benchmarks.runtime
 	$(BIN)/python -m benchmarks.rl_speed
 	$(BIN)/python -m benchmarks.conda_rebuild
+	$(BIN)/python -m benchmarks.splat $(VIDEO)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("cuda-farm needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
@@ -50,9 +54,9 @@ $(BIN)/python:
 	@touch $@
 
 # The launcher puts .venv/bin first, so that cdk finds this Python without activation.
-$(BIN)/cdk: Makefile cuda_farm/cdk.py | $(BIN)/python
+$(BIN)/cdk: Makefile cuda_farm/cdk.py $(VIEWER) | $(BIN)/python
 	@node -e 'process.exit(+(parseInt(process.versions.node) < 20))' || { echo 'cuda-farm needs Node.js 20 or later.' >&2; exit 1; }
-	npm install --silent --no-audit --no-fund --no-package-lock --prefix .venv/node aws-cdk@$(CDK_VERSION)
+	npm install --silent --no-audit --no-fund --no-package-lock --prefix .venv/node aws-cdk@$(CDK_VERSION) $(VIEWER_LIBRARIES)
 	@printf '%s\n' '#!/bin/sh' 'bin=$$(cd "$$(dirname "$$0")" && pwd)' \
 	  'PATH="$$bin:$$PATH" exec "$$bin/../node/node_modules/.bin/cdk" "$$@"' > $@
 	@chmod +x $@

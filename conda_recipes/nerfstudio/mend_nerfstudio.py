@@ -37,10 +37,11 @@ for file, module, name in (
     ("exporter/texture_utils.py", "xatlas", "xatlas"),
     ("exporter/tsdf_utils.py", "pymeshlab", "pymeshlab"),
     ("pipelines/base_pipeline.py", "torchvision.utils", "vutils"),
+    ("process_data/process_data_utils.py", "rawpy", "rawpy"),
     ("scripts/exporter.py", "open3d", "o3d"),
 ):
-    deferred = f"from nerfstudio.on_first_use import OnFirstUse; {name} = OnFirstUse({module!r})"
-    edit(file, rf"^import {module}( as {name})?$", deferred)
+    deferred = rf"\1from nerfstudio.on_first_use import OnFirstUse; {name} = OnFirstUse({module!r})"
+    edit(file, rf"^( *)import {module}( as {name})?$", deferred)
 
 # Since 2.6, PyTorch refuses the NumPy values in nerfstudio's own checkpoints.
 for file in ("engine/trainer.py", "utils/eval_utils.py"):

@@ -8,7 +8,7 @@ build:
     env -u PIP_NO_INDEX "$PYTHON" -m pip install --no-deps --no-compile --only-binary :all: \
       --require-hashes -r "$RECIPE_DIR/sources.txt"
     "$PYTHON" "$RECIPE_DIR/mend_nerfstudio.py" "$SP_DIR"
-    # Those of its other commands that still work need libraries that aren't listed here.
+    # These need libraries that splatfacto doesn't, or an old COLMAP.
     rm "$PREFIX"/bin/{ns-dev-*,ns-download-data,ns-install-cli,ns-process-data,viser-*}
 
 requirements:

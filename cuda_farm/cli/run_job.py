@@ -67,7 +67,8 @@ def here(typed: str, options: RunOptions, *, on_success: str = "") -> None:
         with display.live():
             result = job.run()
     advice = install_advice([*result.last_lines, result.reason]) or ""
-    advice = on_success if result.succeeded else advice
+    if result.succeeded or bundle.name == BUILD_BUNDLE:  # what a recipe lacks isn't this Python's
+        advice = on_success if result.succeeded else ""
     reference = values[MAIN_PARAMETER] if request.settings else None
     finish(display, result, outputs_in(paths), advice, resumable_as=reference)
 

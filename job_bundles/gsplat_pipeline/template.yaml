@@ -60,7 +60,7 @@ parameterDefinitions:
   type: INT
   default: 0
   minValue: 0
-  description: Training steps. 0 means 30,000, or 1,500 on a CPU.
+  description: Training steps. 0 means 30,000, or 1,000 on a CPU.
   userInterface: {control: SPIN_BOX, label: Iterations, groupLabel: Training}
 - name: MaxSplats
   type: INT

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.farms import deploy
+from tests.job_bundles.gsplat_pipeline.captures import write_capture
 from tests.job_bundles.mlagents_training.builds import write_build
 
 pytestmark = pytest.mark.slow
@@ -51,3 +52,10 @@ def test_rl_training(run, user):
 
 def test_mlagents_training(run, user):
     assert run("mlagents_training", *write_build(user.project))["timesteps"] >= 6000
+
+
+def test_gsplat_pipeline(run, user):
+    write_capture(user.project / "walk.mp4")
+    options = ("-p", "InputVideoFile=walk.mp4", "-p", "MaxNumIterations=150")
+    metrics = run("gsplat_pipeline", *options)
+    assert metrics["psnr"] > metrics["psnr_baseline"] + 2

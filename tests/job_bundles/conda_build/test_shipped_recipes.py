@@ -1,31 +1,14 @@
 """The three recipes, really built and installed. gsplat takes a quarter of an hour on two cores."""
 
-import asyncio
-import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
-import rattler
 
 from tests.farms import deploy
-from tests.rehearsal.workstation import Workstation
+from tests.job_bundles.conda_build.environments import install
 
 pytestmark = pytest.mark.slow
-
-
-def install(channel, prefix, *packages):
-    async def solve_and_install():
-        overrides = rattler.VirtualPackageOverrides(cuda=rattler.Override.string("13.0"))
-        present = rattler.VirtualPackage.detect(overrides)
-        channels = [channel.as_uri(), "conda-forge"]
-        records = await rattler.solve(channels, packages, virtual_packages=present)
-        await rattler.install(records, prefix, show_progress=False)
-
-    asyncio.run(solve_and_install())
-    assert not [path for name in packages for path in prefix.glob(f"bin/.{name}-*-link.sh")]
-    return prefix / "bin"
 
 
 def compiled_for(commands, binary):
@@ -46,20 +29,6 @@ def test_cuda_hello_goes_from_the_build_queue_to_a_job(cloud, user, real_package
         s3.download_file(farm.bucket, item["Key"], path)
     commands = install(channel, tmp_path / "env", "cuda-hello", "cuda-cuobjdump")
     assert compiled_for(commands, commands / "cuda-hello") == {"sm_75", "sm_89", "sm_120"}
-
-
-@pytest.fixture(scope="module")
-def splat_commands(tmp_path_factory):
-    """A clean environment with gsplat and nerfstudio. SLOW_TEST_CHANNEL keeps them between runs."""
-    folder = tmp_path_factory.mktemp("splat")
-    channel = Path(os.environ.get("SLOW_TEST_CHANNEL") or folder / "channel")
-    laptop = Workstation(folder)
-    laptop.environment |= os.environ | {"PATH": laptop.environment["PATH"]}
-    for name in ("gsplat", "nerfstudio"):
-        if not any(channel.glob(f"*/{name}-*.conda")):
-            options = ("--local", "--channel", channel, "--architectures", "8.6")
-            laptop.cuda_farm("build", name, *options, timeout=3600)
-    return install(channel, folder / "env", "nerfstudio", "gsplat", "cuda-cuobjdump")
 
 
 def test_gsplat_has_its_kernels_and_needs_no_compiler(splat_commands):

@@ -18,11 +18,10 @@ PACKAGES = ("rattler-build ==0.63.0", "patchelf ==0.17.2")
 # What the oldest driver of a GPU fleet supports. It lets CUDA packages solve with no GPU.
 DRIVER_CUDA = "13.0"
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
-# About folders that end with the job, or said again after `Error:`.
-_NOISE = re.compile(
-    r"[\s│]*$|\S+Z ERROR |[\s│]*(Script execution failed|Work directory:|Prefix:|Build prefix:"
-    r"|To run (the script|commands) |cd \".*(conda_build|build_env)\.sh$)"
-)
+# The paragraph on how to debug a script names folders that end with the job.
+_DEBUGGING = re.compile(r"[\s│]*Script execution failed")
+_CONTINUED = re.compile(r"\s|$|To run ")
+_SAID_AGAIN = re.compile(r"\S+Z ERROR |[\s│]*$")
 
 
 def install() -> Path:
@@ -72,10 +71,12 @@ class RattlerBuild:
     def _relay(self, lines: Iterable[bytes]) -> str:
         """Shows the log, and returns its closing error."""
         error: deque[str] = deque(["rattler-build was stopped."], maxlen=1)
+        is_skipping: object = False
         for raw in lines:
             line = _COLOURS.sub("", raw.decode(errors="replace")).rstrip()
             line = line.replace(f"{self._folder}/", "")
-            if _NOISE.match(line):
+            is_skipping = _DEBUGGING.match(line) or (is_skipping and _CONTINUED.match(line))
+            if is_skipping or _SAID_AGAIN.match(line):
                 continue
             say(f" {line}" if line.startswith("openjd_") else line)
             if line.startswith("Error: "):

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from pathlib import Path
+from statistics import median_low
 
+import numpy as np
 import pycolmap
 
 from cuda_farm.worker.console import say
@@ -16,6 +18,8 @@ FEATURES = 4096
 # With a smaller share placed, incremental mapping is tried too.
 GOOD_SHARE = 0.8
 LEAST_POINTS = 20
+# No real capture has an image this many times nearer to its points, or farther, than most are.
+DEPTH_RANGE = 100
 SIFT_BYTES = 2**30  # for each thread
 ADVICE = (
     "Walk slowly around a subject that keeps still, rather than turning on the spot, so that each "
@@ -35,8 +39,7 @@ def solve(
     _match(database, frames, is_video=is_video, threads=threads)
 
     say("openjd_progress: 70\nopenjd_status: Placing the cameras")
-    # Global mapping takes the focal lengths as given, and a video states none.
-    pycolmap.calibrate_view_graph(database)
+    # Not after calibrate_view_graph, whose focal lengths go wrong on a walk around a subject.
     options = {"num_threads": threads, "random_seed": 0}
     at_once = pycolmap.GlobalPipelineOptions(options)
     model = _largest(pycolmap.global_mapping(database, folder, scratch / "global", at_once))
@@ -70,11 +73,21 @@ def _placed(model: pycolmap.Reconstruction) -> int:
 
 def _largest(models: dict[int, pycolmap.Reconstruction]) -> pycolmap.Reconstruction:
     model = max(models.values(), key=_placed, default=pycolmap.Reconstruction())
-    # Global mapping keeps an image that it has lost all points of, at a pose that means nothing.
-    for image in [model.image(number) for number in model.reg_image_ids()]:
-        if not image.num_points3D:
-            model.deregister_frame(image.frame_id)
+    drop_strays(model)
     return model
+
+
+def drop_strays(model: pycolmap.Reconstruction) -> None:
+    """Global mapping can place an image with no points, or part of a walk at another scale."""
+    depths = {}
+    for image in map(model.image, model.reg_image_ids()):
+        points = [model.point3D(p.point3D_id).xyz for p in image.get_observation_points2D()]
+        offsets = np.reshape(points, (-1, 3)) - image.projection_center()
+        depths[image.frame_id] = np.median(np.linalg.norm(offsets, axis=1)) if points else 0
+    usual = median_low(list(filter(None, depths.values())) or [0])
+    for frame, depth in depths.items():
+        if not usual / DEPTH_RANGE < depth < usual * DEPTH_RANGE:
+            model.deregister_frame(frame)
 
 
 def _extract(database: Path, folder: Path, frames: list[Frame], threads: int) -> None:

@@ -68,7 +68,7 @@ def choose_frames(path: Path, count: int) -> Iterator[Chosen]:
 
     with _opened(path) as (container, stream):
         stream.thread_type = "AUTO"
-        shrinker = av.video.reformatter.VideoReformatter()
+        shrinker, developer = av.video.reformatter.VideoReformatter(), _Developer(stream)
 
         def sharpness_of(frame: av.VideoFrame) -> float:
             width, height = fitted((frame.width, frame.height), SHARPNESS_SIDE)
@@ -79,15 +79,15 @@ def choose_frames(path: Path, count: int) -> Iterator[Chosen]:
         for stretch, frames in groupby(enumerate(container.decode(stream)), stretch_of):
             best = max((frame for _, frame in frames), key=sharpness_of)
             say(f"openjd_progress: {100 * stretch / min(count, whole.frames):.0f}")
-            yield Chosen(image=_as_seen(best, stream), origin=f"{best.time or 0:.2f} s")
+            yield Chosen(image=developer.image_of(best), origin=f"{best.time or 0:.2f} s")
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     is_open = False
     try:
-        # A file object, so that the name is never taken for an address or a pattern.
-        with path.open("rb") as file, av.open(file, "r", metadata_errors="ignore") as container:
+        # Absolute, so that a name with a colon isn't taken for an address.
+        with av.open(str(path.absolute()), "r", metadata_errors="ignore") as container:
             is_open, stream = True, container.streams.best("video")
             if not isinstance(stream, VideoStream) or container.format.name == "tty":
                 raise FarmError(f"{path.name} isn't a video: it has no pictures.")
@@ -105,19 +105,24 @@ def _opened(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         ) from None
 
 
-def _as_seen(frame: av.VideoFrame, stream: VideoStream) -> Image.Image:
-    """Upright, with square pixels, and in eight bits of standard range."""
-    width = round(frame.width * (stream.sample_aspect_ratio or 1))
-    tones = f":{_TONE_MAPPING}" if frame.color_trc in _HDR_TRANSFERS else ""
-    graph = av.filter.Graph()
-    graph.link_nodes(
-        graph.add_buffer(
-            width=frame.width, height=frame.height, format=frame.format, time_base=stream.time_base
-        ),
-        graph.add("scale", f"{width}:{frame.height}{tones}"),
-        graph.add("format", "rgb24"),
-        graph.add("buffersink"),
-    ).configure()
-    graph.vpush(frame)
-    image: Image.Image = graph.vpull().to_image()  # type: ignore[no-untyped-call]
-    return image.rotate(frame.rotation, expand=True)
+class _Developer:
+    """Makes frames upright, with square pixels, and in eight bits of standard range."""
+
+    def __init__(self, stream: VideoStream) -> None:
+        self._pixel_width = stream.sample_aspect_ratio or 1
+        self._graphs: dict[str, av.filter.Graph] = {}  # one for HDR takes seconds to make
+
+    def image_of(self, frame: av.VideoFrame) -> Image.Image:
+        kind = (
+            f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1"
+            f":colorspace={int(frame.colorspace)}:range={int(frame.color_range)}"
+        )
+        if kind not in self._graphs:
+            size = f"{round(frame.width * self._pixel_width)}:{frame.height}"
+            tones = f":{_TONE_MAPPING}" if frame.color_trc in _HDR_TRANSFERS else ""
+            filters = {"buffer": kind, "scale": size + tones, "format": "rgb24", "buffersink": None}
+            graph = self._graphs[kind] = av.filter.Graph()
+            graph.link_nodes(*(graph.add(*each) for each in filters.items())).configure()
+        self._graphs[kind].vpush(frame)
+        image: Image.Image = self._graphs[kind].vpull().to_image()  # type: ignore[no-untyped-call]
+        return image.rotate(frame.rotation, expand=True)

@@ -9,7 +9,7 @@ from cuda_farm.worker.errors import FarmError
 from farm_splat.training.splats import render
 from farm_splat.training.views import View
 
-FULL_STEPS, PREVIEW_STEPS = 30_000, 1_500
+FULL_STEPS, PREVIEW_STEPS = 30_000, 1_000
 FULL_SPLATS, PREVIEW_SPLATS = 1_000_000, 5_000
 
 

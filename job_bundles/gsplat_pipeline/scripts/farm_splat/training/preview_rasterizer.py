@@ -1,5 +1,7 @@
 """gsplat's `rasterization` for one camera in plain PyTorch, for a small preview on a CPU."""
 
+import ctypes
+import platform
 from typing import Any
 
 import torch
@@ -8,6 +10,14 @@ from torch import Tensor
 
 TILE = 4
 LEAST_ALPHA, MOST_ALPHA = 1 / 255, 0.999  # as in gsplat's kernel
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand each step's tensors back to the system, which takes a third of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, size in ((_TRIM_THRESHOLD, 2**30), (_MMAP_THRESHOLD, 2**25)):
+            ctypes.CDLL(None).mallopt(setting, size)
 
 
 def rasterization(

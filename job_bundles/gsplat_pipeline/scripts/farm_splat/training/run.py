@@ -17,6 +17,7 @@ from farm_splat.results.delivery import deliver
 from farm_splat.results.ply import read_ply
 from farm_splat.training.loop import STATE, Training
 from farm_splat.training.plan import make_plan
+from farm_splat.training.preview_rasterizer import keep_freed_memory
 from farm_splat.training.splatfacto import RUN, train_splatfacto
 from farm_splat.training.views import Views
 
@@ -31,6 +32,8 @@ def train(parameters: dict[str, str]) -> None:
         raise FarmError("The checkpoint is of the other Trainer. Use that, or start a new run.")
     torch.set_num_threads(program.cores())
     plan = make_plan(parameters)
+    if plan.is_preview:
+        keep_freed_memory()
     is_shrunk = plan.is_preview and not scene.Scene.load(dataset).is_size_chosen
     views = Views(dataset, side=PREVIEW_SIDE if is_shrunk else math.inf, device=plan.device)
     height, width, _ = views[0].pixels.shape

@@ -1,0 +1,80 @@
+"""The whole pipeline. The worker agent gives each step a new folder with only its inputs."""
+
+import json
+
+import numpy as np
+import pytest
+from scipy.spatial import procrustes
+
+from farm_splat.results.ply import read_ply
+from farm_splat.scene import Scene, camera_centres
+from tests.farms import deploy
+from tests.job_bundles.gsplat_pipeline.captures import true_poses, write_capture
+from tests.rehearsal.processes import wait_for
+
+SMALL = ("ImageDownscaleFactor=5", "MaxNumIterations=250", "MaxSplats=800")
+# For these the rehearsal lends the project's own environment, which has gsplat.
+LENT = "CondaPackages=python pytorch"
+
+
+def options(*assignments):
+    return [word for assignment in assignments for word in ("-p", assignment)]
+
+
+def test_from_a_video_through_an_interruption_to_a_splat(cloud, user):
+    farm = deploy(cloud, "fleets: {cpu: {gpus: []}, cuda: {}}")
+    write_capture(user.project / "my garden é.MOV")
+    given = options("InputVideoFile=my garden é.MOV", *SMALL, LENT, "Device=cpu")
+    with user.start("cuda-farm", "run", "gsplat_pipeline", *given, "--output", "out") as process:
+        wait_for(lambda: cloud.state.jobs, what="the job")
+        job = farm.latest_job()
+        logs = "sessions/*/scratch*/main/output.log"
+        wait_for(
+            lambda: any(
+                "Step " in log.read_text()
+                for host in cloud.autoscaler.hosts
+                for log in host.folder.glob(logs)
+            ),
+            what="training",
+            seconds=240,
+        )
+        job.host.give_spot_notice()
+        output, _ = process.communicate(timeout=240)
+    assert process.returncode == 0, output
+    assert job.attempts == [*["SUCCEEDED"] * 3, "INTERRUPTED", *["SUCCEEDED"] * 3]
+    assert "Continuing from step " in output
+
+    out = user.project / "out"
+    metrics = json.loads((out / "summary.json").read_text())["metrics"]
+    assert (metrics["registered_images"], metrics["total_images"]) == (12, 12)
+    assert metrics["psnr"] > metrics["psnr_baseline"] + 4
+    assert len(read_ply(out / "splat.ply")["means"]) == metrics["splats"] <= 800
+    assert "(preview)" in (out / "viewer.html").read_text()
+    assert "data:image/jpeg" in (out / "report.html").read_text()
+    poses = Scene.load(out / "dataset").poses
+    assert procrustes(camera_centres(true_poses()), camera_centres(poses))[2] < 1e-3
+    # Upright: each camera sees the world's down where it truly is.
+    assert np.abs(poses[:, :3, 1] - true_poses()[:, :3, 1]).max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("assignments", "message"),
+    [
+        ([], "Give a capture"),
+        (["InputVideoFile=app.py", "InputImageDir=stacks"], "are both given"),
+        (["InputVideoFile=app.py"], "app.py isn't a video"),
+    ],
+)
+def test_the_command_refuses_before_anything_starts(laptop, assignments, message):
+    output = laptop.cuda_farm("run", "gsplat_pipeline", "--local", *options(*assignments), expect=1)
+    assert message in output
+    assert not (laptop.project / "runs").exists()
+
+
+def test_a_problem_on_the_farm_ends_the_job_before_a_gpu_starts(cloud, user):
+    farm = deploy(cloud, "fleets: {cpu: {gpus: []}, cuda: {}}\nstack_name: Fresh")
+    write_capture(user.project / "a.mp4")
+    given = options("InputVideoFile=a.mp4", "Trainer=nerfstudio")
+    output = user.cuda_farm("run", "gsplat_pipeline", *given, "--stack", "Fresh", expect=1)
+    assert "`cuda-farm build nerfstudio`" in output.splitlines()[-1]
+    assert farm.fleet()["fleetId"] not in {host.fleet_id for host in cloud.autoscaler.hosts}

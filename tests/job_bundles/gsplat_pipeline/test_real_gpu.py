@@ -1,0 +1,34 @@
+"""The CUDA path. `make test-gpu` runs these; without our package, gsplat first compiles."""
+
+import pytest
+import torch
+
+from farm_splat.training.loss import photo_loss
+from farm_splat.training.splats import render
+from tests.job_bundles.gsplat_pipeline.steps import run_training
+from tests.job_bundles.gsplat_pipeline.test_training import random_splats, view_of
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU"),
+]
+
+
+def test_gsplats_kernels_and_the_preview_agree_on_the_picture_and_its_gradients():
+    results = []
+    for device in ("cpu", "cuda"):
+        splats = {k: v.to(device).requires_grad_() for k, v in random_splats(300, 15).items()}
+        image, _ = render(splats, view_of(22, 15).to(device))
+        photo_loss(image, torch.full_like(image, 0.3)).backward()
+        results.append([image.detach().cpu(), *(each.grad.cpu() for each in splats.values())])
+    for preview, cuda in zip(*results, strict=True):
+        assert (preview - cuda).norm() < 0.02 * cuda.norm()
+
+
+@pytest.mark.parametrize("strategy", ["mcmc", "default"])
+def test_it_trains_and_its_checkpoint_continues(prepared, tmp_path, strategy):
+    settings = {"Device": "cuda", "Strategy": strategy, "MaxSplats": 5000}
+    for steps in (1000, 2000):
+        metrics = run_training(prepared, tmp_path, MaxNumIterations=steps, **settings)
+        assert metrics["psnr"] > metrics["psnr_baseline"] + 5
+        assert (metrics["iterations"], metrics["splats"] <= 5000) == (steps, True)
