@@ -11,7 +11,7 @@ WHEELS := .venv/rehearsal/wheels/.downloaded
 CONDA_TOOLS := .venv/rehearsal/conda-forge/.downloaded
 OFFLINE := $(BIN)/python -m tests.rehearsal.offline
 
-.PHONY: setup demo lint test test-slow test-gpu generate benchmark
+.PHONY: setup demo lint test test-slow test-gpu test-aws generate benchmark
 
 setup: .venv/.installed $(BIN)/cdk $(SERVERS) $(WHEELS) $(CONDA_TOOLS)
 
@@ -31,6 +31,10 @@ test-slow: setup
 
 test-gpu: setup
 	$(OFFLINE) $(BIN)/python -m pytest -m gpu
+
+# Spends money, after asking. For example: make test-aws ARGS="--profile work --region us-west-2"
+test-aws: setup
+	@$(BIN)/python -m tests.real_aws.run $(ARGS)
 
 generate: setup
 	$(BIN)/python -m cuda_farm.worker_archive

@@ -78,7 +78,7 @@ def _runnable(settings: Settings, *, python: str, env: dict[str, str]) -> list[s
         if program.endswith(".py"):
             return [python, program, *arguments]
         with (settings.code_dir / program).open("rb") as file:
-            if file.readline(4096).startswith(b"#!") and b"\r\n" in file.read(4096):
+            if re.fullmatch(rb"#!.*\r\n", file.readline(4096)):
                 raise FarmError(f"{program} has Windows line ends. Save it with LF.")
         return [os.path.join(os.curdir, program), *arguments]  # noqa: PTH118
     if "{" not in program and not shutil.which(program, path=env.get("PATH")):

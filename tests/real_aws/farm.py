@@ -1,0 +1,100 @@
+"""A farm that exists for one test, apart from the user's own, and its complete removal."""
+
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from cuda_farm import teardown
+from cuda_farm.aws import paged
+from cuda_farm.deployment import Deployment, describe_stack, stack_outputs
+from cuda_farm.jobs.queue import has_ended, queues_of
+
+CONFIG = """\
+name: cuda-farm test
+stack_name: {stack}
+region: {region}
+fleets:
+  cuda: {{gpus: [a10g, l4], max_workers: 1, disk_gib: 150}}
+"""
+
+
+def _end_group(process):
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+class TemporaryFarm:
+    def __init__(self, account, folder):
+        self.account, self.folder = account, folder
+        self.stack_name = f"CudaFarmTest{secrets.token_hex(3)}"
+
+    def write_config(self):
+        config = CONFIG.format(stack=self.stack_name, region=self.account.region)
+        (self.folder / "farm.yaml").write_text(config)
+
+    def command(self, *arguments, minutes):
+        """Shows its output. Returns why it failed, or nothing."""
+        options = ["--profile", self.account.profile] if self.account.profile else []
+        with subprocess.Popen(
+            [Path(sys.executable).with_name("cuda-farm"), *arguments, *options],
+            cwd=self.folder,
+            # Or `up` would make this farm the user's default.
+            env=os.environ | {"DEADLINE_CONFIG_FILE_PATH": str(self.folder / "deadline.ini")},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,  # so that cdk, which it starts, can be ended with it
+        ) as process:
+            end = partial(_end_group, process)
+            timer, last = threading.Timer(60 * minutes, end), ""
+            timer.start()
+            try:
+                for line in process.stdout:
+                    print(f"  {line}", end="", flush=True)
+                    last = line.strip() or last
+            except BaseException:
+                end()
+                raise
+            finally:
+                is_late = timer.finished.is_set()
+                timer.cancel()
+        if is_late:
+            self.cancel_jobs()  # or it would hold the one worker
+            return f"It took more than {minutes:g} minutes."
+        return (last or "It said nothing.") if process.returncode else ""
+
+    def cancel_jobs(self):
+        outputs = stack_outputs(describe_stack(self.account, self.stack_name) or {})
+        deployment = Deployment(account=self.account, stack_name=self.stack_name, outputs=outputs)
+        for queue in queues_of(deployment) if outputs else ():
+            for job in (job for job in queue.jobs() if not has_ended(job)):
+                cancelled = {"jobId": job["jobId"], "targetTaskRunStatus": "CANCELED"}
+                queue.client.update_job(**queue.ids, **cancelled)
+
+    def remove(self):
+        """With the bucket and the logs that `cuda-farm down` keeps."""
+        if not (stack := describe_stack(self.account, self.stack_name)):
+            return
+        bucket = teardown.created_bucket(self.account, stack)
+        try:
+            self.cancel_jobs()
+        finally:
+            teardown.delete_stack(self.account, stack["StackId"])
+        # A deployment that was cut short may have made its bucket since.
+        bucket = bucket or teardown.created_bucket(self.account, stack)
+        s3, logs = self.account.client("s3"), self.account.client("logs")
+        if bucket:
+            for item in list(paged(s3, "list_objects_v2", Bucket=bucket)):
+                s3.delete_object(Bucket=bucket, Key=item["Key"])
+            s3.delete_bucket(Bucket=bucket)
+        if farm_id := stack_outputs(stack).get("FarmId"):
+            prefix = f"/aws/deadline/{farm_id}/"
+            for group in list(paged(logs, "describe_log_groups", logGroupNamePrefix=prefix)):
+                logs.delete_log_group(logGroupName=group["logGroupName"])
