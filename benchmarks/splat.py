@@ -31,7 +31,7 @@ def frames_peak_mib(folder: Path, seconds: int) -> float:
     numbers = range(30 * seconds)
     pictures = (np.roll(picture, 4 * number, axis=1) for number in numbers)
     video = write_video(folder / f"{seconds}.mp4", pictures, times=[n * 100 // 3 for n in numbers])
-    arguments = [*DEFAULTS.split(), f"InputVideoFile={video}", f"OutputDir={folder}"]
+    arguments = [*DEFAULTS.split(), f"InputVideoFile={video}", f"OutputDir={folder / video.stem}"]
     scripts = find_bundle("gsplat_pipeline") / "scripts"
     output = subprocess.check_output([sys.executable, "-c", FRAMES_STEP, *arguments], cwd=scripts)
     return int(output.split()[-1]) / 1024

@@ -1,5 +1,6 @@
 """Checks a recipe with rattler-build's library, before a worker is paid to find its faults."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 import rattler_build
 
 from cuda_farm.errors import FarmError
-from cuda_farm.worker.architectures import VARIANT_KEY
+from cuda_farm.worker.recipe_rules import VARIANT_KEY, naming_fault
 from cuda_farm.worker.yaml_file import read_yaml
 
 RECIPE_FILE = "recipe.yaml"
@@ -33,21 +34,24 @@ class Recipe:
             parsed = rattler_build.Stage0Recipe.from_yaml(_text_of(path), recipe_dir=folder)
             rendered = parsed.render(variants, rattler_build.RenderConfig(self._platform))
         self.packages: list[dict[str, Any]] = [each.recipe.to_dict() for each in rendered]
+        for key, problem in filter(None, map(naming_fault, self.packages)):
+            raise FarmError(f"{_place_of(path, key)}: {problem}")
 
     @property
     def names(self) -> list[str]:
         return list(dict.fromkeys(each["package"]["name"] for each in self.packages))
 
-    def local_sources(self) -> list[Path]:
-        """The files and folders that the build reads from beside the recipe, which must exist."""
-        sources = [source for each in self.packages for source in _listed(each.get("source"))]
-        names = [
-            n for each in sources for key in ("path", "patches") for n in _listed(each.get(key))
-        ]
-        for name in names:
-            if not (self.path.parent / name).exists():
+    def local_inputs(self) -> dict[Path, bool]:
+        """The files and folders that the build reads, and whether .gitignore applies to each."""
+        found: dict[Path, bool] = {}
+        for name, is_needed, is_filtered in _inputs_in(self.packages):
+            path = Path(os.path.normpath(self.path.parent / name))
+            # A script's name may leave out its ending.
+            if existing := [each for each in (path, Path(f"{path}.sh")) if each.exists()]:
+                found[existing[0]] = is_filtered
+            elif is_needed:
                 raise FarmError(f"{_place_of(self.path, name)}: {name} doesn't exist.")
-        return [(self.path.parent / name).resolve() for name in names]
+        return found
 
     def _own_variants(self) -> rattler_build.VariantConfig:
         variants, context = rattler_build.VariantConfig(), rattler_build.JinjaConfig(self._platform)
@@ -66,6 +70,22 @@ def _text_of(path: Path) -> str:
         return path.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise FarmError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _inputs_in(node: Any, key: str = "") -> Iterator[tuple[str, bool, bool]]:
+    """Each name that may be a path from the recipe, whether it must be, and if it's filtered."""
+    for item in _listed(node):
+        if isinstance(item, dict):
+            if key == "source" and "path" in item:
+                yield item["path"], True, item.get("use_gitignore", True)
+            if key == "script" and "file" in item:
+                yield item["file"], True, False
+            for name, value in item.items() if key not in ("context", "extra") else ():
+                yield from _inputs_in(value, name)
+        elif key == "patches":
+            yield item, True, False
+        elif key == "license_file" or (key == "script" and re.fullmatch(r"\S+\.(sh|py)", item)):
+            yield item, False, False
 
 
 def _listed(value: Any) -> list[Any]:

@@ -15,10 +15,20 @@ POLL_SECONDS = 3
 
 
 def created_bucket(account: Account, stack: dict[str, Any]) -> str | None:
-    """From the resources, since a stack that failed has no outputs but does keep its bucket."""
+    return _physical_id(account, stack, "AWS::S3::Bucket")
+
+
+def log_prefix(account: Account, stack: dict[str, Any]) -> str | None:
+    """That of the farm's log groups, which outlive it."""
+    farm = stack_outputs(stack).get("FarmId") or _physical_id(account, stack, "AWS::Deadline::Farm")
+    return farm and f"/aws/deadline/{farm.rpartition('/')[2]}/"
+
+
+def _physical_id(account: Account, stack: dict[str, Any], kind: str) -> str | None:
+    """A stack that failed has no outputs, but does leave its bucket and its logs."""
     client = account.client("cloudformation")
     for resource in paged(client, "list_stack_resources", StackName=stack["StackId"]):
-        if resource["ResourceType"] == "AWS::S3::Bucket" and resource.get("PhysicalResourceId"):
+        if resource["ResourceType"] == kind and resource.get("PhysicalResourceId"):
             return str(resource["PhysicalResourceId"])
     return None
 
@@ -54,9 +64,8 @@ def what_remains(
     elif "BucketName" in outputs:
         folders = "DeadlineCloud/, DeadlineCloudPkgBld/ and Conda/"
         yield f"The folders {folders} in your bucket {outputs['BucketName']}", None
-    if "FarmId" not in outputs:
+    if not (prefix := log_prefix(account, stack)):
         return
-    prefix = f"/aws/deadline/{outputs['FarmId']}/"
     try:
         for group in paged(
             account.client("logs"), "describe_log_groups", logGroupNamePrefix=prefix

@@ -102,7 +102,7 @@ class CudaFarm(Construct):
     def _add_budgets(self, config: FarmConfig) -> dict[str, QueueBudget]:
         if not config.budget:
             return {}
-        return {
+        budgets = {
             name: QueueBudget(
                 queue,
                 "Budget",
@@ -112,3 +112,7 @@ class CudaFarm(Construct):
             )
             for name, queue in self.queues.items()
         }
+        # A new farm is reported to refuse budgets for its first minute, which fleets use up.
+        for budget in budgets.values():
+            budget.node.add_dependency(*(fleet.resource for fleet in self.fleets.values()))
+        return budgets

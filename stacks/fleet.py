@@ -6,6 +6,7 @@ from aws_cdk.aws_deadline import CfnFleet
 from constructs import Construct
 
 from cuda_farm.config import FleetConfig
+from cuda_farm.config.fleet import deployable_script
 from cuda_farm.names import GPU_ATTRIBUTE, GPU_MEMORY_AMOUNT, NO_GPU
 from stacks.queue import Queue
 from stacks.roles import CREDENTIALS_SERVICE, SERVICE, farm_logs_arn, trust
@@ -151,5 +152,6 @@ def _host_configuration(config: FleetConfig) -> CfnFleet.HostConfigurationProper
     if not config.host_script:
         return None
     return CfnFleet.HostConfigurationProperty(
-        script_body=config.host_script, script_timeout_seconds=config.host_script_timeout_seconds
+        script_body=deployable_script(config.host_script),
+        script_timeout_seconds=config.host_script_timeout_seconds,
     )

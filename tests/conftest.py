@@ -28,6 +28,15 @@ def _receipts_in_scratch(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "settings"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _workers_share_the_runtimes_libraries(tmp_path_factory):
+    """The first worker of a test run that needs them installs them."""
+    base = tmp_path_factory.getbasetemp()
+    shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "runtime"
+    shared.mkdir(exist_ok=True)
+    os.environ["REHEARSAL_RUNTIME_CACHE"] = str(shared)
+
+
 @pytest.fixture(scope="module")
 def cloud(tmp_path_factory):
     with Cloud(tmp_path_factory.mktemp("cloud")) as cloud:
@@ -50,3 +59,4 @@ def laptop(tmp_path):
 def real_packages(monkeypatch):
     """Workers that start from now on reach conda-forge and pip's index."""
     monkeypatch.setenv("REHEARSAL_CONDA_FORGE", "1")
+    monkeypatch.delenv("REHEARSAL_RUNTIME_CACHE")

@@ -99,6 +99,9 @@ class Farm:
     def ids(self, queue="Cuda"):
         return {"farmId": self.outputs["FarmId"], "queueId": self.outputs[f"{queue}QueueId"]}
 
+    def submit_options(self, queue="Cuda"):
+        return [f"--{name[:-2]}-id={value}" for name, value in self.ids(queue).items()]
+
     def fleet(self, key="Cuda"):
         return self.cloud.client("deadline").get_fleet(
             farmId=self.outputs["FarmId"], fleetId=self.outputs[f"FleetId{key}"]
@@ -124,8 +127,8 @@ class Farm:
         )
         return Job(self.cloud, self.ids(queue) | {"jobId": reply["jobId"]})
 
-    def latest_job(self):
-        return Job(self.cloud, self.ids() | {"jobId": list(self.cloud.state.jobs)[-1]})
+    def latest_job(self, queue="Cuda"):
+        return Job(self.cloud, self.ids(queue) | {"jobId": list(self.cloud.state.jobs)[-1]})
 
 
 @dataclass

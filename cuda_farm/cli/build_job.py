@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from urllib.request import url2pathname
 
 from cuda_farm.cli import run_job
 from cuda_farm.cli.options import Target
@@ -13,13 +14,13 @@ from cuda_farm.config.fleet import DEFAULT_CHIPS
 from cuda_farm.errors import FarmError, suggestion
 from cuda_farm.hardware import CHIPS
 from cuda_farm.jobs.bundle import BUILD_BUNDLE
-from cuda_farm.jobs.code_folder import select_code
+from cuda_farm.jobs.code_folder import select_parts
 from cuda_farm.jobs.display import open_display
 from cuda_farm.jobs.queue import Queue
 from cuda_farm.project import folders_named
 from cuda_farm.recipe import RECIPE_FILE, Recipe
 from cuda_farm.shell import shell_line, user_path
-from cuda_farm.worker.architectures import architectures_in
+from cuda_farm.worker.recipe_rules import architectures_in
 
 WORKER_PLATFORM = "linux-64"
 
@@ -39,8 +40,8 @@ def build_recipe(
     recipe = Recipe(
         path, architectures=architectures, platform=None if options.local else WORKER_PLATFORM
     )
-    sources = recipe.local_sources()
-    root = Path(os.path.commonpath([path.parent, *sources]))
+    inputs = {path.parent: True, path: False} | recipe.local_inputs()
+    root = Path(os.path.commonpath(list(inputs)))
     values = {
         "RecipeFile": path.relative_to(root).as_posix(),
         "CudaArchitectures": architectures,
@@ -52,7 +53,7 @@ def build_recipe(
         ),
     }
     display = open_display()
-    code = select_code(root, named=[path, *sources])
+    code = select_parts(root, inputs, without=[Path(values["Channel"])])
     display.say(code.describe())
     with copy_to_upload(code, run_job.asker(display, options)) as copy:
         stated = {word.partition("=")[0].strip().lower() for word in options.assignments}
@@ -104,7 +105,9 @@ def _farm_as_deployed(target: Target) -> tuple[list[str], Iterable[str]]:
 
 
 def _address(channel: str) -> str:
-    return channel if "://" in channel else str(user_path(channel).absolute())
+    if channel.startswith("file://"):
+        channel = url2pathname(channel.removeprefix("file://"))
+    return channel if "://" in channel else str(user_path(channel).resolve())
 
 
 def _how_to_use(recipe: Recipe, local_channel: str | None) -> str:

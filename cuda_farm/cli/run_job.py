@@ -19,6 +19,7 @@ from cuda_farm.jobs.local import LocalRun
 from cuda_farm.jobs.missing_library import install_advice
 from cuda_farm.jobs.output_folders import (
     MAIN_PARAMETER,
+    is_free_for,
     outputs_in,
     prepare_outputs,
     set_earlier_results_aside,
@@ -69,7 +70,8 @@ def here(typed: str, options: RunOptions, *, on_success: str = "") -> None:
     advice = install_advice([*result.last_lines, result.reason]) or ""
     if result.succeeded or bundle.name == BUILD_BUNDLE:  # what a recipe lacks isn't this Python's
         advice = on_success if result.succeeded else ""
-    reference = values[MAIN_PARAMETER] if request.settings else None
+    can_resume = request.settings and resume.is_stored_in(Path(values[MAIN_PARAMETER]))
+    reference = values[MAIN_PARAMETER] if can_resume else None
     finish(display, result, outputs_in(paths), advice, resumable_as=reference)
 
 
@@ -86,6 +88,8 @@ def on_farm(target: Target, typed: str, options: RunOptions, *, on_success: str 
         preflight.check_access(request.settings, queue)
     confirm = asker(display, options)
     folder = Path(request.values[MAIN_PARAMETER]) if earlier else None
+    if earlier and folder and not is_free_for(folder, job_id=earlier.reference):
+        folder = None
     with request.with_code_chosen(confirm) as values:
         prepare_outputs(request.bundle, values, continuing=folder)
         _say_where(placements, display)
@@ -98,6 +102,7 @@ def on_farm(target: Target, typed: str, options: RunOptions, *, on_success: str 
                 placements=placements,
                 display=display,
                 confirm=confirm,
+                files_expire=bool(target.config.expire_job_files_days),
             )
     display.say(f"Submitted {job.name} as {job_id}.")
     request.remember(job_id)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from cuda_farm.aws import AWS_ERRORS
 from cuda_farm.cli.options import Target
 from cuda_farm.jobs.display import Display
 from cuda_farm.jobs.download import download_outputs
@@ -14,6 +15,7 @@ from cuda_farm.jobs.output_folders import Outputs, read_summary
 from cuda_farm.jobs.patience import patiently
 from cuda_farm.jobs.queue import Queue
 from cuda_farm.jobs.result import JobResult
+from cuda_farm.jobs.resume import is_stored
 from cuda_farm.shell import shell_line
 from cuda_farm.worker.console import counted
 from cuda_farm.worker.layout import REPORT
@@ -53,6 +55,9 @@ def watch(
         display.say(f"The job isn't affected by the error below. To come back to it: {again}")
         raise
     can_resume = "Resume" in follower.job.get("parameters", {})
+    if can_resume and not result.succeeded:
+        with suppress(*AWS_ERRORS):  # it is only a hint
+            can_resume = is_stored(queue, job_id)
     advice = on_success if result.succeeded else ""
     finish(display, result, outputs, advice, resumable_as=job_id if can_resume else None)
 

@@ -1,5 +1,6 @@
 """One entry under `fleets` in farm.yaml."""
 
+import base64
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -36,6 +37,16 @@ MAX_HOST_SCRIPT_CHARACTERS = 15_000
 MAX_WORKERS = 10_000
 
 
+def deployable_script(script: str) -> str:
+    """The worker agent takes `{{` and `}}` for OpenJD's, and stops. So such a script is encoded."""
+    if "{{" not in script and "}}" not in script:
+        return script
+    encoded = base64.b64encode(script.encode()).decode()
+    return (
+        f'#!/bin/bash\nf=$(mktemp) && echo {encoded} | base64 -d >"$f" && chmod +x "$f" && "$f"\n'
+    )
+
+
 def _script_text(value: str, info: ValidationInfo) -> str:
     """Several lines are the script itself; one line is its path, from the folder of farm.yaml."""
     if "\n" not in value:
@@ -50,7 +61,7 @@ def _script_text(value: str, info: ValidationInfo) -> str:
             ) from None
         except UnicodeDecodeError:
             raise ValueError(f"{path} isn't UTF-8 text. Save it as UTF-8.") from None
-    if len(value) > MAX_HOST_SCRIPT_CHARACTERS:
+    if len(deployable_script(value)) > MAX_HOST_SCRIPT_CHARACTERS:
         raise ValueError(
             f"longer than the service's {MAX_HOST_SCRIPT_CHARACTERS:,} characters. Shorten it, or "
             "have it download the rest."

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,6 +80,21 @@ def select_code(root: Path, *, named: Collection[Path]) -> CodeFolder:
         if path.is_relative_to(root) and path.is_file():
             code.sizes[path.relative_to(root)] = path.stat().st_size
     code.left_out = [path for path in code.left_out if path not in code.sizes]
+    return code
+
+
+def select_parts(
+    root: Path, parts: Mapping[Path, bool], *, without: Collection[Path]
+) -> CodeFolder:
+    """Only those files and folders of `root`, each with or without what git ignores in it."""
+    code = CodeFolder(root)
+    for path, is_filtered in parts.items():
+        if path.is_dir():
+            ignored = _ignored_by_git(path) if is_filtered else set()
+            _walk(code, path, ignored=ignored | set(without), ancestors=frozenset())
+        else:
+            code.sizes[path.relative_to(root)] = path.stat().st_size
+    code.left_out = [path for path in dict.fromkeys(code.left_out) if not code.holds(path)]
     return code
 
 

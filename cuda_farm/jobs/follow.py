@@ -63,7 +63,7 @@ class Follower:
         return behind
 
     def cancel(self) -> None:
-        self._queue.client.update_job(**self._ids, targetTaskRunStatus="CANCELED")
+        self._queue.cancel(self._ids["jobId"])
 
     def _refresh(self) -> None:
         client = self._queue.client

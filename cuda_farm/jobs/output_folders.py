@@ -72,6 +72,11 @@ def prepare_outputs(
     return list(paths)
 
 
+def is_free_for(folder: Path, *, job_id: str) -> bool:
+    """Whether a run that continues that job may take the folder over."""
+    return not holds_run(folder) or read_summary(folder).get("job_id") == job_id
+
+
 def set_earlier_results_aside(folder: Path) -> Path | None:
     """Makes way for a resumed run, which must neither replace them nor be mistaken for them."""
     names = [*RESULT_NAMES, *read_summary(folder).get("files", [])] if holds_run(folder) else []

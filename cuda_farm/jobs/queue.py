@@ -1,6 +1,7 @@
 """A queue of a deployed farm, and the calls that are made about it."""
 
 import re
+import time
 from collections.abc import Iterator
 from configparser import ConfigParser
 from functools import cached_property
@@ -19,6 +20,7 @@ Record = dict[str, Any]
 
 # A task in one of these will still run, or is running.
 LIVE = ("READY", "ASSIGNED", "SCHEDULED", "STARTING", "RUNNING", "INTERRUPTING")
+CONFLICT_PAUSES = (1, 2, 4, 8)
 
 
 class Queue:
@@ -52,6 +54,17 @@ class Queue:
 
     def jobs(self) -> Iterator[Record]:
         return (job | {"queue": self.name} for job in paged(self.client, "list_jobs", **self.ids))
+
+    def cancel(self, job_id: str) -> None:
+        """The service refuses while the job is being created or changed."""
+        for pause in (*CONFLICT_PAUSES, None):
+            try:
+                self.client.update_job(**self.ids, jobId=job_id, targetTaskRunStatus="CANCELED")
+                return
+            except self.client.exceptions.ConflictException:
+                if pause is None:
+                    raise
+                time.sleep(pause)
 
     @cached_property
     def role_session(self) -> boto3.Session:

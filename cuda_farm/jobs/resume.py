@@ -35,7 +35,7 @@ class EarlierRun:
 
 def local_run(typed: str) -> EarlierRun:
     folder = user_path(typed).resolve()
-    if not (layout.local_store(folder) / layout.RUN_KEY).is_file():
+    if not is_stored_in(folder):
         if job := _job_named(typed):
             raise FarmError(f"--resume {typed}: {job} ran on the farm. Leave out --local.")
         raise FarmError(f"--resume {typed}: holds no run to continue. Give a run's output folder.")
@@ -52,16 +52,10 @@ def farm_run(typed: str, queue: Queue) -> EarlierRun:
     job = queue.client.get_job(**queue.ids, jobId=job_id)
     if not has_ended(job):
         raise FarmError(f"--resume {typed}: that job hasn't ended. Wait for it, or cancel it.")
-    place = queue.describe()["jobAttachmentSettings"]
-    key = f"{place['rootPrefix']}/{layout.STORE_FOLDER}/{job_id}/{layout.RUN_KEY}"
-    try:
-        queue.role_client("s3").head_object(Bucket=place["s3BucketName"], Key=key)
-    except ClientError as error:
-        if error_code(error) != "404":
-            raise
+    if not is_stored(queue, job_id):
         raise FarmError(
             f"--resume {typed}: that job stored nothing to continue from, or it has expired."
-        ) from None
+        )
     # Another machine's paths mean nothing here.
     submitted = {
         name: str(value)
@@ -71,6 +65,22 @@ def farm_run(typed: str, queue: Queue) -> EarlierRun:
     }
     settings = receipts.details(job_id) or {"parameters": submitted}
     return EarlierRun(reference=job_id, settings=settings)
+
+
+def is_stored_in(folder: Path) -> bool:
+    return (layout.local_store(folder) / layout.RUN_KEY).is_file()
+
+
+def is_stored(queue: Queue, job_id: str) -> bool:
+    place = queue.describe()["jobAttachmentSettings"]
+    key = f"{place['rootPrefix']}/{layout.STORE_FOLDER}/{job_id}/{layout.RUN_KEY}"
+    try:
+        queue.role_client("s3").head_object(Bucket=place["s3BucketName"], Key=key)
+    except ClientError as error:
+        if error_code(error) != "404":
+            raise
+        return False
+    return True
 
 
 def _job_named(typed: str) -> str | None:

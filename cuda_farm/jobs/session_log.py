@@ -33,7 +33,7 @@ class SessionLog:
         self.last_status: str | None = None
         self._display, self._verbose = display, verbose
         self._section = ""
-        self._exit_line: str | None = None  # set while a program's output is being read
+        self._exit_lines: tuple[str, ...] = ()  # set while a program's output is being read
         self._at_first_line = False
 
     @property
@@ -55,14 +55,15 @@ class SessionLog:
     def _read(self, line: str) -> bool:
         """Follows the log's structure, and says whether the line is more than bookkeeping."""
         at_first_line, self._at_first_line = self._at_first_line, False
-        if self._exit_line:
-            if line.startswith(self._exit_line):
-                self._exit_line = None
+        if self._exit_lines:
+            if line.startswith(self._exit_lines):
+                self._exit_lines = ()
                 return False
             if line.startswith(_MARKERS) or (at_first_line and line == "Output:"):
                 return False
         elif started := _STARTED.fullmatch(line):
-            self._exit_line = f"Process pid {started[1]} exited with code"
+            # The service chooses between the agent's two runtimes, which word this differently.
+            self._exit_lines = (f"Process pid {started[1]} exited with code", "Process exit code: ")
             self._at_first_line = True
             return False
         elif line.startswith(_SECTION):

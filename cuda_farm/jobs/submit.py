@@ -24,6 +24,7 @@ def submit(
     placements: dict[str, Placement],
     display: Display,
     confirm: Callable[[str], None],
+    files_expire: bool = False,
 ) -> str:
     """`confirm` comes before hooks, and uploads that the user didn't name. It raises to refuse."""
 
@@ -65,6 +66,8 @@ def submit(
             queue_parameter_definitions=queue_parameters,  # type: ignore[arg-type]
             config=queue.settings,
             require_paths_exist=True,
+            # The client otherwise trusts its memory of an upload for 30 days.
+            force_s3_check=files_expire or None,
             submitter_name="cuda-farm",
             print_function_callback=relay,
             interactive_confirmation_callback=ask,

@@ -2,12 +2,17 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from cuda_farm.worker.errors import FarmError
 
 MIRROR_VARIABLE = "CUDA_FARM_CONDA_FORGE"
+
+
+class Unsolvable(FarmError):
+    """The channels answered, and lack the packages or a set of them that fits."""
 
 
 def conda_forge() -> str:
@@ -19,10 +24,11 @@ def install_conda_packages(
 ) -> None:
     """From those channels, and then conda-forge."""
     import rattler
-    from rattler.networking.middleware import S3Middleware
+    from rattler.exceptions import SolverError
+    from rattler.networking.middleware import RetryMiddleware, S3Middleware
 
     async def install() -> None:
-        client = rattler.Client([S3Middleware()]) if first_from else None
+        client = rattler.Client([RetryMiddleware(5), S3Middleware()])
         gateway = rattler.Gateway(client=client)
         for channel in first_from:  # or a package of the last minutes could go unseen
             gateway.clear_repodata_cache(channel, clear_disk=True)
@@ -39,6 +45,6 @@ def install_conda_packages(
     try:
         asyncio.run(install())
     except Exception as error:  # its errors share no base class
-        raise FarmError(
-            f"{' '.join(packages)} can't be installed from conda-forge: {error}"
-        ) from None
+        kind = Unsolvable if isinstance(error, SolverError) else FarmError
+        said = re.sub(r"\?[^\s)]+", "", str(error))  # the query of an S3 address is a credential
+        raise kind(f"{' '.join(packages)} can't be installed from conda-forge: {said}") from None

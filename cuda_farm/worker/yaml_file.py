@@ -80,6 +80,8 @@ def _syntax_message(path: Path, error: yaml.MarkedYAMLError) -> str:
     where = f"{path}, line {mark.line + 1}" if mark else str(path)
     if r"'\t'" in str(error.problem):
         fix = "Use spaces, not tabs."
+    elif "'`'" in str(error.problem):
+        fix = "Remove the ``` lines that came with the text, or quote a value that starts with `."
     elif mark and "\N{NO-BREAK SPACE}" in (mark.buffer or ""):
         fix = "The file holds no-break spaces, as text from a web page does. Retype them."
     else:

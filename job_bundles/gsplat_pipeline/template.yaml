@@ -131,7 +131,7 @@ parameterDefinitions:
 # step installs its own.
 steps:
 - name: Frames
-  hostRequirements: &any_host
+  hostRequirements:
     attributes:
     - {name: attr.worker.os.family, anyOf: [linux]}
   script:
@@ -156,7 +156,9 @@ steps:
 
 - name: Cameras
   dependencies: [{dependsOn: Frames}]
-  hostRequirements: *any_host
+  hostRequirements:
+    attributes:
+    - {name: attr.worker.os.family, anyOf: [linux]}
   script:
     actions:
       onRun:
@@ -177,7 +179,9 @@ steps:
 # step, which takes no time, stops the job before a GPU is asked for.
 - name: CheckCapture
   dependencies: [{dependsOn: Frames}, {dependsOn: Cameras}]
-  hostRequirements: *any_host
+  hostRequirements:
+    attributes:
+    - {name: attr.worker.os.family, anyOf: [linux]}
   script:
     actions:
       onRun:
@@ -234,7 +238,9 @@ steps:
 
 - name: Results
   dependencies: [{dependsOn: Train}]
-  hostRequirements: *any_host
+  hostRequirements:
+    attributes:
+    - {name: attr.worker.os.family, anyOf: [linux]}
   script:
     actions:
       onRun:
@@ -243,7 +249,9 @@ steps:
 
 - name: Outcome
   dependencies: [{dependsOn: Results}]
-  hostRequirements: *any_host
+  hostRequirements:
+    attributes:
+    - {name: attr.worker.os.family, anyOf: [linux]}
   script:
     actions:
       onRun:

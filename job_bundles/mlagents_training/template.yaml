@@ -167,7 +167,7 @@ steps:
 - name: Run
   # Every step asks for the same host. The last two then find it warm, and never have to solve
   # CUDA packages on a worker with no driver.
-  hostRequirements: &host
+  hostRequirements:
     amounts:
     - {name: amount.worker.gpu, min: 1}
     attributes:
@@ -215,7 +215,11 @@ steps:
 
 - name: Report
   dependencies: [{dependsOn: Run}]
-  hostRequirements: *host
+  hostRequirements:
+    amounts:
+    - {name: amount.worker.gpu, min: 1}
+    attributes:
+    - {name: attr.worker.os.family, anyOf: [linux]}
   script:
     actions:
       onRun:
@@ -225,7 +229,11 @@ steps:
 # A failed task uploads nothing, so the job may fail only after the report has gone up.
 - name: Outcome
   dependencies: [{dependsOn: Report}]
-  hostRequirements: *host
+  hostRequirements:
+    amounts:
+    - {name: amount.worker.gpu, min: 1}
+    attributes:
+    - {name: attr.worker.os.family, anyOf: [linux]}
   script:
     actions:
       onRun:

@@ -173,7 +173,7 @@ steps:
 - name: Run
   # Every step asks for the same host. The last two then find it warm, and never have to solve
   # CUDA packages on a worker with no driver.
-  hostRequirements: &host
+  hostRequirements:
     amounts:
     - {name: amount.worker.gpu, min: 1}
     attributes:
@@ -220,7 +220,11 @@ steps:
 
 - name: Report
   dependencies: [{dependsOn: Run}]
-  hostRequirements: *host
+  hostRequirements:
+    amounts:
+    - {name: amount.worker.gpu, min: 1}
+    attributes:
+    - {name: attr.worker.os.family, anyOf: [linux]}
   script:
     actions:
       onRun:
@@ -230,7 +234,11 @@ steps:
 # A failed task uploads nothing, so the job may fail only after the report has gone up.
 - name: Outcome
   dependencies: [{dependsOn: Report}]
-  hostRequirements: *host
+  hostRequirements:
+    amounts:
+    - {name: amount.worker.gpu, min: 1}
+    attributes:
+    - {name: attr.worker.os.family, anyOf: [linux]}
   script:
     actions:
       onRun:

@@ -157,7 +157,7 @@ steps:
 - name: Run
   # Every step asks for the same host. The last two then find it warm, and never have to solve
   # CUDA packages on a worker with no driver.
-  hostRequirements: &host
+  hostRequirements:
     amounts:
     - {name: amount.worker.gpu, min: 1}
     attributes:
@@ -198,7 +198,11 @@ steps:
 
 - name: Report
   dependencies: [{dependsOn: Run}]
-  hostRequirements: *host
+  hostRequirements:
+    amounts:
+    - {name: amount.worker.gpu, min: 1}
+    attributes:
+    - {name: attr.worker.os.family, anyOf: [linux]}
   script:
     actions:
       onRun:
@@ -208,7 +212,11 @@ steps:
 # A failed task uploads nothing, so the job may fail only after the report has gone up.
 - name: Outcome
   dependencies: [{dependsOn: Report}]
-  hostRequirements: *host
+  hostRequirements:
+    amounts:
+    - {name: amount.worker.gpu, min: 1}
+    attributes:
+    - {name: attr.worker.os.family, anyOf: [linux]}
   script:
     actions:
       onRun:

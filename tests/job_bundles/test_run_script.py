@@ -121,6 +121,8 @@ def test_a_job_that_ran_out_of_hours_is_resumed(farm, user, script):
     assert "Command=python train.py --until 5" in output
     assert (summary(user)["status"], summary(user)["metrics"]) == ("succeeded", {"step": 10})
     assert summary(user, "out/earlier/1")["status"] == "stopped"
+    refusal = user.run(*command[:3], "--resume", earlier, "--output", "out", expect=1)
+    assert "holds another run" in refusal
 
 
 def test_a_failed_sweep_from_the_plain_client_delivers_its_report(farm, user, tmp_path):

@@ -6,15 +6,17 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from cuda_farm import teardown
-from cuda_farm.aws import paged
+from cuda_farm.aws import AWS_ERRORS, is_transient, paged
 from cuda_farm.deployment import Deployment, describe_stack, stack_outputs
 from cuda_farm.jobs.queue import has_ended, queues_of
 
+RETRY_PAUSES = (2, 10, 30, 60)
 CONFIG = """\
 name: cuda-farm test
 stack_name: {stack}
@@ -33,6 +35,7 @@ class TemporaryFarm:
     def __init__(self, account, folder):
         self.account, self.folder = account, folder
         self.stack_name = f"CudaFarmTest{secrets.token_hex(3)}"
+        self._stack = None
 
     def write_config(self):
         config = CONFIG.format(stack=self.stack_name, region=self.account.region)
@@ -75,26 +78,34 @@ class TemporaryFarm:
         deployment = Deployment(account=self.account, stack_name=self.stack_name, outputs=outputs)
         for queue in queues_of(deployment) if outputs else ():
             for job in (job for job in queue.jobs() if not has_ended(job)):
-                cancelled = {"jobId": job["jobId"], "targetTaskRunStatus": "CANCELED"}
-                queue.client.update_job(**queue.ids, **cancelled)
+                queue.cancel(job["jobId"])
 
     def remove(self):
-        """With the bucket and the logs that `cuda-farm down` keeps."""
-        if not (stack := describe_stack(self.account, self.stack_name)):
+        """With the bucket and the logs that `cuda-farm down` keeps. It outlasts a short outage."""
+        for pause in RETRY_PAUSES:
+            try:
+                return self._remove()
+            except AWS_ERRORS as error:
+                if not is_transient(error):
+                    raise
+                time.sleep(pause)
+        return self._remove()
+
+    def _remove(self):
+        account = self.account
+        # Kept, as a deleted stack is found only by its ID.
+        stack = self._stack = self._stack or describe_stack(account, self.stack_name)
+        if not stack:
             return
-        bucket = teardown.created_bucket(self.account, stack)
-        try:
+        with suppress(*AWS_ERRORS):  # the deletion matters more
             self.cancel_jobs()
-        finally:
-            teardown.delete_stack(self.account, stack["StackId"])
-        # A deployment that was cut short may have made its bucket since.
-        bucket = bucket or teardown.created_bucket(self.account, stack)
-        s3, logs = self.account.client("s3"), self.account.client("logs")
-        if bucket:
+        teardown.delete_stack(account, stack["StackId"])
+        s3, logs = account.client("s3"), account.client("logs")
+        if prefix := teardown.log_prefix(account, stack):
+            for group in list(paged(logs, "describe_log_groups", logGroupNamePrefix=prefix)):
+                logs.delete_log_group(logGroupName=group["logGroupName"])
+        if bucket := teardown.created_bucket(account, stack):
+            print(f"  Deleting the bucket {bucket}")
             for item in list(paged(s3, "list_objects_v2", Bucket=bucket)):
                 s3.delete_object(Bucket=bucket, Key=item["Key"])
             s3.delete_bucket(Bucket=bucket)
-        if farm_id := stack_outputs(stack).get("FarmId"):
-            prefix = f"/aws/deadline/{farm_id}/"
-            for group in list(paged(logs, "describe_log_groups", logGroupNamePrefix=prefix)):
-                logs.delete_log_group(logGroupName=group["logGroupName"])

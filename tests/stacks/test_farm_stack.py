@@ -1,4 +1,6 @@
 import json
+import re
+import subprocess
 
 import pytest
 import yaml
@@ -176,3 +178,12 @@ def test_every_id_is_an_output():
         *("CudaBudgetId", "BuildBudgetId", "MonitorId", "MonitorUrl"),
         *("BucketName", "CondaChannel", "NextCommand", "SubmitCommand", "UseCommand"),
     }
+
+
+def test_a_host_script_with_double_braces_is_hidden_from_the_agent_and_still_runs():
+    text = "fleets:\n  a:\n    host_script: |\n      echo '{{.Id}}' ${A:-${B:-é}}\n      exit 3\n"
+    [fleet] = resources(synthesize(text), "Deadline::Fleet").values()
+    body = fleet["HostConfiguration"]["ScriptBody"]
+    assert not re.search("{{|}}", body)
+    result = subprocess.run(["bash", "-c", body], capture_output=True, text=True)
+    assert (result.stdout, result.returncode) == ("{{.Id}} é\n", 3)

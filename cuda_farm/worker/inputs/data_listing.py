@@ -43,7 +43,7 @@ def list_data(s3: Any, uri: str, *, at_most: int | None = None) -> Listing:
 
 
 def refusal(uri: str, error: ClientError) -> FarmError | None:
-    if error_code(error) in DENIED:
+    if error_code(error) in DENIED and "kms:" not in str(error):
         return FarmError(
             f"DataUri = {uri}: jobs may not read it. Add it to `data:` in farm.yaml, and run "
             "`cuda-farm up`."

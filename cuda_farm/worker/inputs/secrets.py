@@ -39,7 +39,7 @@ def _fetch(variable: str, name: str) -> str:
             f"export {variable} instead."
         ) from None
     except ClientError as error:
-        if error_code(error) in DENIED:
+        if error_code(error) in DENIED and "kms" not in str(error).lower():
             raise not_allowed(variable) from None
         if error.response["ResponseMetadata"].get("HTTPStatusCode", 500) >= 500 or (
             "Throttl" in error_code(error)

@@ -19,7 +19,10 @@ def main(parameters: dict[str, str]) -> None:
         check_trainer(parameters)
         check_channel(parameters)
         if parameters["Resume"]:
-            say("A resumed run has its images and cameras from the checkpoint.")
+            say(
+                "A resumed run keeps the images and cameras of its checkpoint. It reads no "
+                "capture, and ignores ApproxImageCount and ImageDownscaleFactor."
+            )
             return
         source = read_source(parameters)
         if source.model:

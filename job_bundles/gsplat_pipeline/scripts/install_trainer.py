@@ -4,7 +4,7 @@ import json
 import os
 
 from cuda_farm.worker.cache import CacheEntry
-from cuda_farm.worker.conda import install_conda_packages
+from cuda_farm.worker.conda import Unsolvable, install_conda_packages
 from cuda_farm.worker.console import say
 from cuda_farm.worker.errors import FarmError
 from farm_splat.packages import farm_channels, packages_to_install
@@ -19,7 +19,7 @@ def main(parameters: dict[str, str]) -> None:
     with CacheEntry("trainer", " ".join([*packages, *channels]).encode()) as entry:
         try:
             install_conda_packages(packages, entry.folder, first_from=channels)
-        except FarmError as error:
+        except Unsolvable as error:
             if parameters["Device"] == "cpu":
                 raise
             raise FarmError(f"Run `cuda-farm build gsplat`, then submit again. {error}") from None

@@ -42,4 +42,5 @@ def _read_model(folder: Path) -> pycolmap.Reconstruction:
     try:
         return pycolmap.Reconstruction(folder)
     except (ValueError, RuntimeError, IndexError, MemoryError) as error:
-        raise FarmError(f"The COLMAP model in {folder.name} can't be read: {error}") from None
+        place = Path(*folder.parts[-2:])
+        raise FarmError(f"The COLMAP model in {place} can't be read: {error}") from None

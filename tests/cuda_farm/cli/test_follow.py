@@ -100,6 +100,8 @@ def test_ctrl_c_asks_whether_to_detach_or_cancel(cloud, farm, user, answer, code
     job = farm.submit(step("Long", SAVES_ON_SIGTERM, action=GRACEFUL))
     with user.start("cuda-farm", "follow", stdin=subprocess.PIPE) as process:
         read_until(process, "started")
+        if code != 130:
+            cloud.api.fail_next("UpdateJob", "ConflictException")
         process.send_signal(signal.SIGINT)
         output, _ = process.communicate(answer, timeout=60)
     assert "[d]etach and leave the job running, [c]ancel it" in output

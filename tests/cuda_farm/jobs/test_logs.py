@@ -41,6 +41,13 @@ def test_a_programs_lines_are_shown_even_when_they_look_like_the_runtimes(output
     assert not log.is_complete
 
 
+def test_the_log_of_the_agents_rust_runtime_is_read_to_its_end():
+    log = SessionLog(display := Recorder(), source="s", verbose=False)
+    log.show([*action("Running Task", ["hi"])[:-1], "Process exit code: 3"])
+    log.show([RULE, "--------- Session Cleanup", RULE])
+    assert (display.lines, log.is_complete) == (["hi"], True)
+
+
 def test_the_tail_is_of_the_last_action_before_the_environments_exit():
     log = SessionLog(Recorder(), source="s", verbose=False)
     log.show(action("Entering Environment: A", ["entered"]))

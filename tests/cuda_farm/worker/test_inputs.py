@@ -99,3 +99,14 @@ def test_a_secret_reaches_the_program_and_nothing_else(tmp_path, cloud, bucket):
 def test_a_missing_secret_is_refused(tmp_path, bucket):
     job = Job(tmp_path, "", env=bucket.job(), Secrets="KEY=absent").run()
     assert job.summary["reason"].startswith("The secret for KEY: ")
+
+
+def test_only_a_first_line_with_a_windows_end_stops_a_script(tmp_path):
+    for name, content, reason in (
+        ("windows", b"#!/bin/sh\r\ntrue", "./go.sh has Windows line ends. Save it with LF."),
+        ("payload", b"#!/bin/sh\nexit\n\r\n", ""),
+    ):
+        (tmp_path / name).mkdir()
+        job = Job(tmp_path / name, "", Command="./go.sh")
+        (job.code / "go.sh").write_bytes(content)
+        assert job.run().summary["reason"] == reason

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from cuda_farm.cli import main
 from cuda_farm.errors import FarmError
 from cuda_farm.recipe import Recipe
-from cuda_farm.worker.architectures import architectures_in
+from cuda_farm.worker.recipe_rules import architectures_in
 from tests.job_bundles.conda_build.recipes import write_recipe
 from tests.rehearsal.worker.host import package_sources
 from tests.rehearsal.workstation import REPOSITORY
@@ -47,9 +47,13 @@ def test_outputs_saved_on_windows_share_the_next_number(laptop):
         (laptop.project / "pair" / name).parent.mkdir(parents=True, exist_ok=True)
         (laptop.project / "pair" / name).write_text(text, "utf-8-sig", newline="\r\n")
     (laptop.project / "pair/src").mkdir()
+    (laptop.project / "pair/.gitignore").write_text("src/")
+    (laptop.project / "pair/unrelated.txt").touch()
     (laptop.project / "pair/src/first").write_text("#!/bin/sh\n")
     for _ in range(2):
-        assert "conda install -c" in build(laptop, "pair")
+        output = build(laptop, "pair")
+        assert output.startswith("Code: 3 files")
+        assert "conda install -c" in output
     assert records(laptop) == [(name, "1.10", n) for name in ("first", "second") for n in (4, 5)]
 
 
@@ -58,6 +62,13 @@ def test_a_fixed_build_string_is_never_overwritten(laptop, tmp_path):
     build(laptop, recipe)
     assert "End the string with _${{ build_number }}" in build(laptop, recipe, expect=1)
     assert (tmp_path / "runs").read_text() == "\n"
+
+
+def test_a_channel_that_cannot_be_indexed_gets_nothing(laptop, tmp_path):
+    (folder := laptop.project / "my channel/linux-64").mkdir(parents=True)
+    (folder / "torn-1-0.conda").write_bytes(b"PK")
+    assert "can't be indexed" in build(laptop, write_recipe(tmp_path / "r", "good"), expect=1)
+    assert [path.name for path in folder.glob("*.conda")] == ["torn-1-0.conda"]
 
 
 def test_when_a_later_output_fails_the_earlier_one_is_not_published(laptop, tmp_path):
@@ -79,6 +90,11 @@ def test_when_a_later_output_fails_the_earlier_one_is_not_published(laptop, tmp_
         ("package:\n  name: a\n  version: ${{ nope }}", "line 3: Template rendering failed"),
         (PACKAGE + "requirements:\n  run:\n  - foo >>>3", "recipe.yaml, line 4"),
         (PACKAGE + "source:\n  path: gone", "recipe.yaml, line 3: gone doesn't exist"),
+        ('package:\n  name: ""\n  version: "1"', "line 2: the package's name is empty"),
+        (f"```yaml\n{PACKAGE}```", "Remove the ``` lines"),
+        ("package:\n  name: a\n  version: 1.0-beta", "line 3: version = 1.0-beta: conda allows no"),
+        (PACKAGE + "build: {string: cuda-12}", "line 2: string = cuda-12: conda allows no dash"),
+        (PACKAGE + "build:\n  script: {file: gone.sh}", "line 3: gone.sh doesn't exist"),
         ("", "missing required field 'package'"),
     ],
 )

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.farms import Job, deploy, step
+from tests.farms import deploy, step
 from tests.job_bundles.conda_build.recipes import write_recipe
 
 FARM = """\
@@ -39,9 +39,9 @@ def test_a_package_builds_on_another_and_a_job_uses_both(farm, user):
     assert "-p 'CondaPackages=python base'" in user.cuda_farm("build", "Base").splitlines()[-1]
 
     options = ("-p", "RecipeDir=été 2", "-p", "DependencyChannels=", "--yes")
-    ids = [f"--{name[:-2]}-id={value}" for name, value in farm.ids("Build").items()]
+    ids = farm.submit_options("Build")
     user.run("deadline", "bundle", "submit", "job_bundles/conda_build", *ids, *options)
-    build = Job(farm.cloud, farm.ids("Build") | {"jobId": list(farm.cloud.state.jobs)[-1]})
+    build = farm.latest_job("Build")
     assert build.wait() == "SUCCEEDED", build.log()
 
     job = farm.submit(step("Use", "top"), parameters={"CondaPackages": {"string": "top"}})
@@ -65,13 +65,13 @@ def test_a_failed_test_publishes_nothing_and_is_not_retried(farm, user, tmp_path
     output = user.cuda_farm("build", recipe, expect=1)
     assert "Nothing was published" in output.splitlines()[-1]
     assert "it broke" in output.partition("Last lines")[2]
-    build = Job(farm.cloud, farm.ids("Build") | {"jobId": list(farm.cloud.state.jobs)[-1]})
+    build = farm.latest_job("Build")
     assert (build.attempts, files(farm)) == (["FAILED"], before)
 
 
 def test_on_the_cuda_queue_it_stops_before_building(farm, user, tmp_path):
     recipe = write_recipe(user.project / "lost", "lost", before=f"touch {tmp_path}/built")
-    ids = [f"--{name[:-2]}-id={value}" for name, value in farm.ids().items()]
+    ids = farm.submit_options()
     options = ("-p", f"RecipeDir={recipe}", "--yes")
     user.run("deadline", "bundle", "submit", "job_bundles/conda_build", *ids, *options)
     job = farm.latest_job()

@@ -63,14 +63,16 @@ def write_solved(folder):
     return folder
 
 
-def write_video(path, pictures, *, times=None, codec="libx264", rotation=0, hdr=None, **options):
+def write_video(
+    path, pictures, *, times=None, codec="libx264", rotation=0, mirror=False, hdr=None, **options
+):
     """`times` are in milliseconds. `hdr` names a transfer, and makes it 10-bit BT.2020."""
     with av.open(str(path), "w", options=options) as container:
         settings = {"crf": "12", "preset": "ultrafast", "x265-params": "log-level=none"}
         stream = container.add_stream(codec, rate=30, options=settings)
         stream.codec_context.time_base = Fraction(1, 1000)
         stream.pix_fmt = "yuv420p10le" if hdr else "yuv420p"
-        stream.set_display_rotation(rotation)
+        stream.set_display_rotation(rotation, hflip=mirror)
         for number, pixels in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             if not number:

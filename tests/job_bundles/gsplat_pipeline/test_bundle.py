@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from scipy.spatial import procrustes
 
+from cuda_farm.jobs.bundle import load_bundle
 from farm_splat.results.ply import read_ply
 from farm_splat.scene import Scene, camera_centres
-from tests.farms import deploy
+from tests.conda_packages import publish
+from tests.farms import deploy, step
 from tests.job_bundles.gsplat_pipeline.captures import true_poses, write_capture
 from tests.rehearsal.processes import wait_for
 
@@ -78,3 +80,17 @@ def test_a_problem_on_the_farm_ends_the_job_before_a_gpu_starts(cloud, user):
     output = user.cuda_farm("run", "gsplat_pipeline", *given, "--stack", "Fresh", expect=1)
     assert "`cuda-farm build nerfstudio`" in output.splitlines()[-1]
     assert farm.fleet()["fleetId"] not in {host.fleet_id for host in cloud.autoscaler.hosts}
+
+
+def test_the_trainers_packages_come_from_the_farms_channel(cloud, user):
+    farm = deploy(cloud, "stack_name: Own")
+    publish(farm.as_queue("Build", "s3"), farm.bucket, "trainer", "2")
+    template = load_bundle(user.project / "job_bundles/gsplat_pipeline").document
+    [train] = [each for each in template["steps"] if each["name"] == "Train"]
+    template["steps"] = [step("Train", "trainer", stepEnvironments=train["stepEnvironments"])]
+    (user.project / "job_bundles/gsplat_pipeline/template.yaml").write_text(json.dumps(template))
+    given = options("TrainerPackages=trainer")
+    submit = ("deadline", "bundle", "submit", "job_bundles/gsplat_pipeline", "--yes")
+    user.run(*submit, *given, *farm.submit_options())
+    job = farm.latest_job()
+    assert (job.wait(), "trainer 2" in job.log()) == ("SUCCEEDED", True)

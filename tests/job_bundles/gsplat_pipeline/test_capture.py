@@ -48,6 +48,25 @@ def test_a_portrait_hevc_video_comes_out_upright(tmp_path, rotation):
     assert difference(next(choose_frames(video, 0)).image, PICTURE) < 5
 
 
+def test_a_mirrored_video_is_shown_as_a_player_would(tmp_path):
+    video = write_video(tmp_path / "selfie.mp4", [PICTURE] * 6, mirror=True)
+    assert difference(next(choose_frames(video, 0)).image, PICTURE[:, ::-1]) < 5
+
+
+def test_joined_clips_whose_clocks_disagree_are_still_spread_evenly(tmp_path):
+    clip = write_video(tmp_path / "a.ts", [PICTURE] * 12).read_bytes()
+    (joined := tmp_path / "joined.ts").write_bytes(clip * 3)
+    assert len(list(choose_frames(joined, 9))) == 9
+
+
+def test_the_users_own_frames_and_data_set_are_never_replaced(tmp_path):
+    for name in ("frames", "dataset"):
+        (own := tmp_path / name / name / "photo.jpg").parent.mkdir(parents=True)
+        own.touch()
+        assert f"already has {name}/" in prepare(tmp_path / name, InputImageDir=own.parent)
+        assert own.exists()
+
+
 @pytest.mark.parametrize("transfer", ["hlg", "pq"])
 def test_hdr_is_tone_mapped(tmp_path, transfer):
     pale = np.full((64, 64, 3), (150, 120, 110), np.uint8)

@@ -46,6 +46,9 @@ class Host:
         self._marker = ("REHEARSAL_HOST", folder)
         for name in ("bin", "home", "logs", "state", "sessions", "tmp"):
             (folder / name).mkdir(parents=True)
+        if shared := os.environ.get("REHEARSAL_RUNTIME_CACHE"):  # which saves seconds a host
+            (folder / "home/.cache/cuda-farm").mkdir(parents=True)
+            (folder / "home/.cache/cuda-farm/runtime").symlink_to(shared)
         chips = fleets.accelerators(fleet)
         self._install_commands(simulate_gpu=not (real_gpu and chips))
         # In a file: keys in the agent's environment would reach jobs and override the queue role.
@@ -53,14 +56,21 @@ class Host:
             f"[default]\naws_access_key_id = {credentials['accessKeyId']}\n"
             f"aws_secret_access_key = {credentials['secretAccessKey']}\n"
         )
+        # Nor is the region a variable: jobs get it only through the profile that the agent writes.
+        environment = dict(environment)
+        (folder / "config").write_text(
+            f"[default]\nregion = {environment.pop('AWS_DEFAULT_REGION')}"
+        )
         self.metadata = MetadataProxy()
         gpus = [chips["selections"][0]["name"]] * chips["count"]["min"] if chips else []
+        runtime = ("rust", "python")[int(folder.name) % 2]  # the service may choose either
         self.process = processes.start(
             [
                 *(processes.server_python("agent"), "-P", HERE / "agent.py"),
                 *("--farm-id", fleet["farmId"], "--fleet-id", self.fleet_id),
                 *("--logs-dir", folder / "logs", "--persistence-dir", folder / "state"),
                 *("--session-root-dir", folder / "sessions"),
+                *("--session-runtime", os.environ.get("REHEARSAL_SESSION_RUNTIME", runtime)),
                 "--run-jobs-as-agent-user",
                 "--no-shutdown",
                 "--no-cleanup-session-user-processes",
@@ -71,6 +81,7 @@ class Host:
             | dict([self._marker])
             | (self._simulate_nvml(gpus) if gpus and not real_gpu else {})
             | {
+                "AWS_CONFIG_FILE": folder / "config",
                 "AWS_SHARED_CREDENTIALS_FILE": folder / "credentials",
                 "HOME": folder / "home",
                 "PATH": f"{folder / 'bin'}:/usr/local/bin:/usr/bin:/bin",

@@ -6,13 +6,13 @@ from typing import Any
 
 import rattler
 
-from cuda_farm.worker.architectures import VARIANT_KEY, architectures_in
 from cuda_farm.worker.cache import cache_root
 from cuda_farm.worker.conda import conda_forge
 from cuda_farm.worker.console import say
 from cuda_farm.worker.errors import FarmError
 from cuda_farm.worker.files import empty
 from cuda_farm.worker.inputs.code import WorkFolder
+from cuda_farm.worker.recipe_rules import VARIANT_KEY, architectures_in, naming_fault
 from farm_build.channels import Channel
 from farm_build.rattler_build import RattlerBuild
 
@@ -34,6 +34,8 @@ class Builder:
         self._as_written = self._tool.render()
         if not self._as_written:
             raise FarmError(f"{name} builds nothing on this platform. Check its `skip`.")
+        for _, problem in filter(None, map(naming_fault, self._as_written)):
+            raise FarmError(f"{name}: {problem}")
 
     def build(self, channel: Channel, other_channels: list[str]) -> list[Path]:
         records = channel.records()
@@ -75,5 +77,5 @@ def _file_name(recipe: Rendered) -> str:
 
 def _undo_windows(recipe_folder: Path) -> None:
     """Neither bash nor rattler-build reads a BOM, and bash takes CR for part of a word."""
-    for path in (*recipe_folder.glob("*.sh"), *recipe_folder.glob("*.y*ml")):
+    for path in (*recipe_folder.rglob("*.sh"), *recipe_folder.glob("*.y*ml")):
         path.write_bytes(path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))

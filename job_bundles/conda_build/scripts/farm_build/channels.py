@@ -7,11 +7,14 @@ import os
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import rattler
 from rattler.index import index_fs
+
+from cuda_farm.worker.errors import FarmError
 
 INDEX = "repodata.json"
 
@@ -40,20 +43,30 @@ class Channel(ABC):
 
     def publish(self, packages: list[Path]) -> None:
         """All of them or none, and never over another file."""
-        added = []
+        added, subdirs = [], sorted({package.parent.name for package in packages})
         try:
             for package in packages:
                 name = f"{package.parent.name}/{package.name}"
                 self._add(package, name)
                 added.append(name)
+            self.update_indexes(subdirs)
         except BaseException:
             for name in added:
                 self._remove(name)
-            raise
-        finally:
             # After a clash too: the other build may have ended before it indexed its file.
-            for subdir in sorted({package.parent.name for package in packages}):
+            with suppress(FarmError):
+                self.update_indexes(subdirs)
+            raise
+
+    def update_indexes(self, subdirs: list[str]) -> None:
+        for subdir in subdirs:
+            try:
                 self._index(rattler.Subdir(subdir))
+            except Exception as error:  # rattler's share no base class
+                raise FarmError(
+                    f"Nothing was published, as {self}/{subdir} can't be indexed. If it holds a "
+                    f"damaged package, remove that. {error}"
+                ) from None
 
     @abstractmethod
     def _read(self, name: str) -> bytes | None: ...
@@ -77,7 +90,7 @@ class FolderChannel(Channel):
 
     def prepare(self) -> None:
         (self._folder / "noarch").mkdir(parents=True, exist_ok=True)
-        self._index(rattler.Subdir("noarch"))
+        self.update_indexes(["noarch"])
 
     def _read(self, name: str) -> bytes | None:
         return (self._folder / name).read_bytes() if (self._folder / name).exists() else None

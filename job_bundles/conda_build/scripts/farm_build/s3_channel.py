@@ -60,12 +60,7 @@ class S3Channel(Channel):
             session_token=keys.token,
             addressing_style="path",  # which also suits a bucket with dots in its name
         )
-        try:
-            asyncio.run(index_s3(self.url, credentials, subdir))
-        except Exception as error:  # its errors share no base class
-            raise FarmError(
-                f"The index of {self.url} couldn't be updated. The next build does that. {error}"
-            ) from None
+        asyncio.run(index_s3(self.url, credentials, subdir))
 
     def _put(self, name: str, content: Any) -> None:
         try:

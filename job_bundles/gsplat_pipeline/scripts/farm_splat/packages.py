@@ -13,7 +13,7 @@ from cuda_farm.worker.layout import CHANNEL_PREFIX
 _COMMON = "pip numpy pillow scipy jaxtyping packaging rich"
 _FOR_CPU = f"python=3.12 pytorch=2.13 {_COMMON}"
 # Python and PyTorch are those that this gsplat was compiled for.
-_FOR_CUDA = f"python>=3.11 gsplat=1.5.3 {_COMMON}"
+_FOR_CUDA = f"python>=3.11 gsplat=1.5.3 pytorch[build=cuda*] {_COMMON}"
 _HAS = "import importlib.util as u, sys; sys.exit(not u.find_spec(sys.argv[1]))"
 
 

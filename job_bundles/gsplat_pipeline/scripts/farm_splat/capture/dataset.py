@@ -96,7 +96,8 @@ def _undistorted(folder: Path, image: pycolmap.Image) -> tuple[Image.Image, pyco
             photo = in_eight_bits(file)
     except OSError:
         raise FarmError(
-            f"The model names {image.name}, which is missing from {folder.name} or isn't an image."
+            f"The model names {image.name}, which is missing from {folder.name} or isn't an image. "
+            "COLMAP's text files cut a name at its first space."
         ) from None
     assert image.camera
     camera = pycolmap.Camera(image.camera.todict())

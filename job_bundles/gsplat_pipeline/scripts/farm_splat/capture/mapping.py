@@ -57,7 +57,8 @@ def check_registered(model: pycolmap.Reconstruction, total: int, *, least_percen
     needed = max(LEAST_IMAGES, -(-total * least_percent // 100))
     if model.num_reg_images() >= needed and not _placed(model):
         raise FarmError(
-            f"The model has only {model.num_points3D()} points, too few to start from. {ADVICE}"
+            f"The model has only {model.num_points3D()} points, and training starts from them. "
+            "Add some with `colmap point_triangulator`, or give the photos alone."
         )
     if (placed := _placed(model)) < needed:
         lower = " To train on those anyway, lower MinRegisteredPercent." * (placed >= LEAST_IMAGES)

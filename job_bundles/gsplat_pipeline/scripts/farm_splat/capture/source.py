@@ -10,7 +10,7 @@ from pathlib import Path
 from cuda_farm.worker.console import counted
 from cuda_farm.worker.errors import FarmError
 from cuda_farm.worker.layout import holds_run
-from farm_splat.layout import LEAST_IMAGES, MOST_IMAGES
+from farm_splat.layout import DATASET, FRAMES, LEAST_IMAGES, MOST_IMAGES
 
 PHOTO_TYPES = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".tif", ".tiff", ".webp", ".bmp", ".avif")
 MOST_PHOTOS = 50_000
@@ -46,10 +46,13 @@ def read_source(parameters: dict[str, str]) -> Source:
     path = Path(video or folder)
     if not path.exists():
         raise FarmError(f"{path.name} doesn't exist, or is an empty folder.")
+    _check_room(Path(parameters["OutputDir"]), path)
     if video:
         return Source(name=path.name, count=count, downscale=factor, video=path)
     if model := find_model(path):
         return Source(name=path.name, count=count, downscale=factor, model=model)
+    if any(path.glob("points3D.*")):
+        raise FarmError(f"{path} is only a model. Give the folder that has images/ and sparse/.")
     photos = _photos_in(path)
     check_count(len(photos), f"{path.name} holds", f" Photos end in {', '.join(PHOTO_TYPES)}.")
     if len(photos) > (MOST_PHOTOS if count else MOST_IMAGES):
@@ -58,6 +61,17 @@ def read_source(parameters: dict[str, str]) -> Source:
             f"ApproxImageCount, which chooses from up to {MOST_PHOTOS:,}."
         )
     return Source(name=path.name, count=count, downscale=factor, photos=photos)
+
+
+def _check_room(output: Path, capture: Path) -> None:
+    """The steps empty these folders. On a worker, what is there already is of an earlier try."""
+    for folder in (output / FRAMES, output / DATASET):
+        is_users = "DEADLINE_WORKER_ID" not in os.environ and any(folder.glob("*"))
+        if is_users or capture.resolve().is_relative_to(folder.resolve()):
+            raise FarmError(
+                f"The output folder already has {folder.name}/, which the job would replace. "
+                "Choose a new one with --output."
+            )
 
 
 def check_count(count: int, subject: str, more: str = "") -> None:
@@ -79,7 +93,7 @@ def find_model(folder: Path) -> Solved | None:
     """The largest of a data set's models, where COLMAP and nerfstudio put them."""
     found = [
         file
-        for place in ("sparse", "sparse/*", "colmap/sparse/*")
+        for place in ("sparse", "sparse/*", "colmap/sparse", "colmap/sparse/*")
         for name in ("images.bin", "images.txt")
         for file in folder.glob(f"{place}/{name}")
     ]

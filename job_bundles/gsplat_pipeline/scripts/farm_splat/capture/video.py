@@ -1,6 +1,7 @@
 """Takes the sharpest frame of each stretch of a video, in one pass that holds two frames."""
 
 import math
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pathlib import Path
 import av
 from av.container import InputContainer
 from av.video.stream import VideoStream
-from PIL import Image
+from PIL import Image, ImageOps
 
 from cuda_farm.worker.console import say
 from cuda_farm.worker.errors import FarmError
@@ -26,13 +27,14 @@ _TONE_MAPPING = "out_transfer=bt709:out_primaries=bt709:intent=perceptual"
 @dataclass(frozen=True, kw_only=True)
 class Survey:
     frames: int
-    first: float  # seconds; both are 0 if the frames have no times
+    first: float  # seconds; both are 0 if the frames' times are missing or make no sense
     last: float
 
 
 def survey(path: Path) -> Survey:
     """Reads the video without decoding it, and refuses one that is cut short."""
     frames, first, last, end, is_damaged = 0, math.inf, 0.0, 0.0, False
+    previous, longest_gap = None, 0.0
     with _opened(path) as (container, stream):
         for packet in container.demux():
             if packet.size and packet.pts is not None and packet.time_base:
@@ -40,16 +42,20 @@ def survey(path: Path) -> Survey:
                 end = max(end, time + float((packet.duration or 0) * packet.time_base))
                 if packet.stream is stream and not packet.is_discard:
                     first, last = min(first, time), max(last, time)
+                    longest_gap = max(longest_gap, 0 if previous is None else abs(time - previous))
+                    previous = time
             if packet.size and packet.stream is stream:
                 frames, is_damaged = frames + 1, packet.is_corrupt
         promised = (container.duration or 0) / av.time_base
-    if is_damaged or (end and end < promised - max(1, promised / 20)):
+    if is_damaged or (end and end < promised - max(1, (promised - min(first, end)) / 20)):
         raise FarmError(
             f"{path.name} is cut short: it ends after {end:.1f} of its {promised:.1f} seconds. "
             "Copy it from the camera again."
         )
     check_count(frames, f"{path.name} holds", " For photos, give their folder as InputImageDir.")
-    return Survey(frames=frames, first=min(first, last), last=last)
+    if longest_gap > (last - first) / 3:  # clips that were joined, each with its own clock
+        first = last = 0
+    return Survey(frames=frames, first=first, last=last)
 
 
 def choose_frames(path: Path, count: int) -> Iterator[Chosen]:
@@ -58,13 +64,17 @@ def choose_frames(path: Path, count: int) -> Iterator[Chosen]:
     seconds = whole.last - whole.first
     count = count or min(max(round(seconds * FRAMES_A_SECOND), FEWEST_CHOSEN), MOST_CHOSEN)
 
+    reached = 0
+
     def stretch_of(numbered: tuple[int, av.VideoFrame]) -> int:
+        nonlocal reached  # some containers give the times out of order
         number, frame = numbered
         if whole.frames <= count:
             return number
         is_timed = seconds and frame.pts is not None
         share = (frame.time - whole.first) / seconds if is_timed else number / whole.frames
-        return min(max(int(share * count), 0), count - 1)
+        reached = min(max(int(share * count), reached), count - 1)
+        return reached
 
     with _opened(path) as (container, stream):
         stream.thread_type = "AUTO"
@@ -125,4 +135,19 @@ class _Developer:
             graph.link_nodes(*(graph.add(*each) for each in filters.items())).configure()
         self._graphs[kind].vpush(frame)
         image: Image.Image = self._graphs[kind].vpull().to_image()  # type: ignore[no-untyped-call]
-        return image.rotate(frame.rotation, expand=True)
+        return _turned(image, frame)
+
+
+def _turned(image: Image.Image, frame: av.VideoFrame) -> Image.Image:
+    """By the display matrix, which may mirror as well as rotate."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return image
+    across, across_to_down, _, down_to_across, down = struct.unpack_from("5i", bytes(matrix))
+    if abs(across_to_down) > abs(across):
+        image, across, down = (
+            image.transpose(Image.Transpose.TRANSPOSE),
+            down_to_across,
+            across_to_down,
+        )
+    image = ImageOps.mirror(image) if across < 0 else image
+    return ImageOps.flip(image) if down < 0 else image

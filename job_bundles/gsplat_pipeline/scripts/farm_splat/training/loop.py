@@ -38,13 +38,7 @@ class Training:
         self.curve: list[tuple[int, float]] = []  # the held-out PSNR
         torch.manual_seed(0)
         saved = torch.load(self._file, map_location=plan.device) if self._file.exists() else None
-        # Half the cap at most, which leaves room to grow where the photos need it.
-        values = saved["splats"] if saved else first_splats(
-            views.scene,
-            most=max(1, plan.most_splats // 2),
-            degree=plan.degree,
-            opacity=self._strategy.first_opacity,
-        )  # fmt: skip
+        values = saved["splats"] if saved else self._first_splats()
         self.splats = {name: torch.nn.Parameter(v.to(plan.device)) for name, v in values.items()}
         self._optimizers: Optimizers = {
             name: torch.optim.Adam([each], eps=1e-15, fused=True)
@@ -71,6 +65,15 @@ class Training:
         self._save()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         return not stops
+
+    def _first_splats(self) -> Splats:
+        return first_splats(
+            self._views.scene,
+            most=max(1, self._plan.most_splats // 2),  # which leaves room to grow
+            degree=self._plan.degree,
+            opacity=self._strategy.first_opacity,
+            width=self._strategy.first_width,
+        )
 
     def _learn(self, view: View) -> None:
         plan, splats = self._plan, self.splats

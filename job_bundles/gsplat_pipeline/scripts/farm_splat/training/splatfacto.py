@@ -12,13 +12,18 @@ RUN = Path("nerfstudio/splatfacto/run")  # under --output-dir
 STEPS_BETWEEN_SAVES = 1000
 
 
-def train_command(dataset: Path, checkpoint: Path, *, steps: int, resumes: bool) -> list[str]:
-    """nerfstudio counts `steps` from where it resumes."""
+def train_command(dataset: Path, checkpoint: Path, *, steps: int, done: int) -> list[str]:
     training = {
         "output-dir": checkpoint,
         "experiment-name": RUN.parts[0],
         "timestamp": RUN.name,
-        "max-num-iterations": steps,
+        # Counted from where it resumes. Even a finished run takes a step, which writes this
+        # worker's paths in the configuration.
+        "max-num-iterations": max(1, steps - done),
+        # Its schedules are for 30,000 steps.
+        "pipeline.model.resolution-schedule": max(1, steps // 10),
+        "pipeline.model.stop-split-at": steps // 2,
+        "optimizers.means.scheduler.max-steps": steps,
         "steps-per-save": STEPS_BETWEEN_SAVES,
         # Its own viewer would listen on every interface, and keep the job from ending.
         "vis": "tensorboard",
@@ -27,7 +32,7 @@ def train_command(dataset: Path, checkpoint: Path, *, steps: int, resumes: bool)
         "logging.steps-per-log": 500,
         "logging.local-writer.max-log-size": 0,
         "pipeline.model.background-color": "black",
-    } | ({"load-dir": checkpoint / RUN / "nerfstudio_models"} if resumes else {})
+    } | ({"load-dir": checkpoint / RUN / "nerfstudio_models"} if done else {})
     data = {
         "data": dataset,
         "colmap-path": "sparse/0",
@@ -50,8 +55,7 @@ def train_splatfacto(dataset: Path, checkpoint: Path, *, steps: int) -> Path:
     config = checkpoint / RUN / "config.yml"
     if done:
         print(f"Continuing from step {done:,}.")
-    # Even a finished run takes a step, which writes this worker's paths in the configuration.
-    _run(train_command(dataset, checkpoint, steps=max(1, steps - done), resumes=bool(done)))
+    _run(train_command(dataset, checkpoint, steps=steps, done=done))
     folder = Path(tempfile.mkdtemp(dir=checkpoint.parent))
     _run(["ns-export", "gaussian-splat", f"--load-config={config}", f"--output-dir={folder}"])
     return folder / SPLAT

@@ -21,14 +21,16 @@ Splats = Mapping[str, Tensor]
 SH0 = 0.5 / math.sqrt(math.pi)
 
 
-def first_splats(scene: Scene, *, most: int, degree: int, opacity: float) -> dict[str, Tensor]:
-    """One at each of COLMAP's points, as wide as the gaps to its neighbours."""
+def first_splats(
+    scene: Scene, *, most: int, degree: int, opacity: float, width: float = 1
+) -> dict[str, Tensor]:
+    """One at each of COLMAP's points, `width` times the gaps to its neighbours."""
     kept = np.random.default_rng(0).permutation(len(scene.points))[:most]
     points = scene.points[kept]
     gaps = KDTree(points).query(points, k=[2, 3, 4])[0].mean(axis=1).clip(1e-4, 1)
     return {
         "means": torch.tensor(points).float(),
-        "scales": torch.tensor(gaps).float().log()[:, None].repeat(1, 3),
+        "scales": torch.tensor(gaps * width).float().log()[:, None].repeat(1, 3),
         "quats": torch.randn(len(kept), 4),
         "opacities": torch.full([len(kept)], opacity).logit(),
         "sh0": (torch.tensor(scene.colours[kept])[:, None] / 255 - 0.5) / SH0,

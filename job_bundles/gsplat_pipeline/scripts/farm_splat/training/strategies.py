@@ -19,6 +19,8 @@ class Mcmc:
     first_opacity = 0.5
 
     def __init__(self, plan: Plan) -> None:
+        # gsplat's own setting, which a preview has too few splats and steps to grow out of.
+        self.first_width = 1 if plan.is_preview else 0.1
         if plan.device == "cpu":  # gsplat has these two only as kernels
             ops.compute_relocation = relocation
             ops.quat_scale_to_covar_preci = _quat_scale_to_covar_preci
@@ -44,7 +46,7 @@ class Mcmc:
 class Default:
     """Kerbl et al. 2023: clones and splits the splats that the loss pulls at most."""
 
-    first_opacity = 0.1
+    first_opacity, first_width = 0.1, 1
 
     def __init__(self, plan: Plan) -> None:
         self._strategy = _Capped(

@@ -1,6 +1,7 @@
-"""The CUDA architectures that a package is compiled for."""
+"""What `cuda-farm build` and a worker both require of a build, and rattler-build doesn't."""
 
 import re
+from typing import Any
 
 from cuda_farm.worker.errors import FarmError
 
@@ -20,3 +21,16 @@ def architectures_in(text: str) -> str:
     if not found:
         raise FarmError("CudaArchitectures is empty. Give compute capabilities, like `8.6 8.9`.")
     return " ".join(f"{major}.{minor}" for major, minor in sorted(found))
+
+
+def naming_fault(recipe: dict[str, Any]) -> tuple[str, str] | None:
+    """The key at fault in a rendered recipe, and why. Such a package would spoil the channel."""
+    if not recipe["package"]["name"]:
+        return "name", "the package's name is empty. Give one."
+    for key, value in (
+        ("version", recipe["package"]["version"]),
+        ("string", recipe["build"].get("string")),
+    ):
+        if "-" in str(value):
+            return key, f"{key} = {value}: conda allows no dash there. Use an underscore."
+    return None
