@@ -13,6 +13,9 @@ import pytest
 
 from cuda_farm.scaffold import PARTS
 from tests.farms import step, write_bundle
+from tests.job_bundles.gsplat_pipeline.captures import write_capture
+from tests.job_bundles.mlagents_training.builds import write_build
+from tests.rehearsal.worker.host import package_sources
 from tests.rehearsal.workstation import REPOSITORY
 
 OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index")
@@ -95,3 +98,36 @@ def test_its_declared_dependencies_are_enough(sources, laptop, tmp_path):
     run(environment / "bin/pip", "install", "-c", REPOSITORY / "constraints.txt", sources["git"])
     assert list(environment.glob("lib/*/site-packages/torch*")) == []
     use_installed(laptop, environment)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_each_bundle_runs_from_a_new_project_with_windows_line_ends(
+    sources, source, laptop, real_packages, tmp_path
+):
+    environment, project = tmp_path / "environment", laptop.home / "new farm"
+    run(sys.executable, "-m", "venv", environment)
+    address = sources["git"] if source == "git" else sources["wheel"].as_uri()
+    pins = REPOSITORY / "constraints.txt"
+    run(environment / "bin/pip", "install", "-c", pins, f"cuda-farm[rl,splat] @ {address}")
+    node = Path(shutil.which("node")).parent
+    laptop.environment |= package_sources() | {"PATH": f"{environment}/bin:{node}:/usr/bin:/bin"}
+    laptop.environment["XDG_CACHE_HOME"] = str(Path(sys.prefix, "slow-cache"))
+    laptop.cuda_farm("init", project)
+    (project / "mine").mkdir()
+    (project / "mine/train.py").write_text("print('trained')\n")
+    for path in project.rglob("*.*"):
+        if path.is_file() and path.suffix != ".pyz":
+            path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+
+    laptop.cuda_farm("export", "-o", "t.yaml", cwd=project)
+    assert (project / "t.yaml").read_text() == (REPOSITORY / "console/cuda-farm.yaml").read_text()
+    write_capture(project / "walk.mp4")
+    for arguments in (
+        ["run", "mine/train.py"],
+        ["run", "rl_training", "-p", "Timesteps=2000"],
+        ["run", "mlagents_training", *write_build(project)],
+        ["run", "gsplat_pipeline", "-p", "InputVideoFile=walk.mp4", "-p", "MaxNumIterations=20"],
+        ["build", "cuda-hello", "--channel", "channel"],
+    ):
+        assert "\nSucceeded.\n" in laptop.cuda_farm(*arguments, "--local", cwd=project, timeout=900)
