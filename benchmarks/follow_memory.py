@@ -10,7 +10,7 @@ import psutil
 
 from tests.farms import deploy, step
 from tests.rehearsal.cloud import Cloud
-from tests.rehearsal.workstation import Workstation
+from tests.rehearsal.workstation import JSII_CACHE, Workstation
 
 TARGET = 1.2
 LINE = "step %.0f of the run: loss 0.123456, accuracy 0.654321, learning rate 0.000300"
@@ -39,7 +39,7 @@ def _follow(user: Any, job: Any, lines: int) -> float:
 
 
 def main() -> None:
-    os.environ["JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION"] = "20"
+    os.environ.update(JSII_CACHE, JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION="20")
     with tempfile.TemporaryDirectory() as folder, Cloud(Path(folder)) as cloud:
         farm, user = deploy(cloud), Workstation(Path(folder, "user"), cloud)
         short, long = peak_mib(farm, user, 20_000), peak_mib(farm, user, 200_000)

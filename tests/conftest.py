@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from tests.rehearsal.cloud import Cloud
 from tests.rehearsal.processes import QUIET
-from tests.rehearsal.workstation import Workstation
+from tests.rehearsal.workstation import JSII_CACHE, Workstation
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -16,7 +16,7 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith(("AWS_", "CDK_"))]:
         del os.environ[name]
     os.environ.update(
-        QUIET,
+        QUIET | JSII_CACHE,
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION="20",

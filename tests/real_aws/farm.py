@@ -35,7 +35,7 @@ class TemporaryFarm:
     def __init__(self, account, folder):
         self.account, self.folder = account, folder
         self.stack_name = f"CudaFarmTest{secrets.token_hex(3)}"
-        self._stack = None
+        self._stack = self._bucket = None
 
     def write_config(self):
         config = CONFIG.format(stack=self.stack_name, region=self.account.region)
@@ -98,13 +98,15 @@ class TemporaryFarm:
         if not stack:
             return
         with suppress(*AWS_ERRORS):  # the deletion matters more
+            self._bucket = self._bucket or teardown.created_bucket(account, stack)
             self.cancel_jobs()
         teardown.delete_stack(account, stack["StackId"])
         s3, logs = account.client("s3"), account.client("logs")
         if prefix := teardown.log_prefix(account, stack):
             for group in list(paged(logs, "describe_log_groups", logGroupNamePrefix=prefix)):
                 logs.delete_log_group(logGroupName=group["logGroupName"])
-        if bucket := teardown.created_bucket(account, stack):
+        # A deployment that was cut short may have made its bucket since.
+        if bucket := self._bucket or teardown.created_bucket(account, stack):
             print(f"  Deleting the bucket {bucket}")
             for item in list(paged(s3, "list_objects_v2", Bucket=bucket)):
                 s3.delete_object(Bucket=bucket, Key=item["Key"])

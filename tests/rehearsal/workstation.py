@@ -12,6 +12,8 @@ from tests.rehearsal.aws import ADMIN
 from tests.rehearsal.processes import QUIET
 
 REPOSITORY = Path(__file__).parents[2]
+# In a user namespace, root's folders seem to be a stranger's, and jsii refuses its usual place.
+JSII_CACHE = {"JSII_RUNTIME_PACKAGE_CACHE_ROOT": str(Path(sys.prefix, "jsii-cache"))}
 
 
 class Workstation:
@@ -25,11 +27,14 @@ class Workstation:
         shutil.copy(REPOSITORY / "app.py", self.project)
         settings = json.loads((REPOSITORY / "cdk.json").read_text())
         (self.project / "cdk.json").write_text(json.dumps(settings | {"notices": False}))
-        self.environment = QUIET | {
-            "HOME": str(self.home),
-            "JSII_RUNTIME_PACKAGE_CACHE_ROOT": str(Path(sys.prefix, "jsii-cache")),
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        }
+        self.environment = (
+            QUIET
+            | JSII_CACHE
+            | {
+                "HOME": str(self.home),
+                "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            }
+        )
         if cloud:
             self.environment |= cloud.environment | credential_variables(ADMIN)
 

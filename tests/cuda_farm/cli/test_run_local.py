@@ -134,7 +134,7 @@ def test_a_closed_pipe_cancels_the_job_properly(laptop, tmp_path):
 
 @pytest.mark.parametrize(
     ("module", "command"),
-    [("rattler", f"{REPOSITORY}[mlagents]'"), ("sklearn", "-m pip install scikit-learn")],
+    [("pycolmap", f"{REPOSITORY}[splat]'"), ("sklearn", "-m pip install scikit-learn")],
 )
 def test_a_missing_library_gets_its_install_command(laptop, module, command):
     # -S hides the installed libraries.
