@@ -17,16 +17,27 @@ def main() -> None:
     tools, recipe = install(), str(shipped_project() / "conda_recipes/cuda-hello")
     bare = [str(tools / "rattler-build"), "build", "--recipe", recipe, "--output-dir", "out"]
     command = str(Path(sys.executable).with_name("cuda-farm"))
-    peer, ours = median_seconds(
+    bundle = find_bundle("conda_build")
+    # What a worker runs. Each run starts in a new folder, which the shell gives as $PWD.
+    step = [sys.executable, str(bundle / "worker.pyz"), "tool", str(bundle / "scripts/tools.txt")]
+    step += [str(bundle / "scripts/build_package.py"), f"RecipeDir={recipe}"]
+    step += [
+        "RecipeFile=recipe.yaml",
+        "CudaArchitectures=8.6 8.9",
+        "DependencyChannels=conda-forge",
+    ]
+    peer, on_worker, ours = median_seconds(
         bare,
+        ["sh", "-c", 'exec "$@" "Session=$PWD" "Channel=$PWD/channel"', "sh", *step],
         [command, "build", recipe, "--local", "--channel", "channel"],
         rounds=7,
         variables={"PATH": f"{tools}:/usr/bin:/bin"},
     )
-    print(
-        f"cuda-hello: rattler-build {peer:.1f} s, cuda-farm build --local {ours:.1f} s, "
-        f"ratio {ours / peer:.2f} (target {TARGET})"
-    )
+    for name, seconds in (("the bundle's step", on_worker), ("cuda-farm build --local", ours)):
+        print(
+            f"cuda-hello: rattler-build {peer:.2f} s, {name} {seconds:.2f} s, "
+            f"ratio {seconds / peer:.2f} (target {TARGET})"
+        )
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ from cuda_farm.worker.errors import FarmError
 from cuda_farm.worker.layout import CHANNEL_PREFIX
 from farm_build.builder import Builder
 from farm_build.channels import Channel, FolderChannel, Taken
-from farm_build.s3_channel import S3Channel
 
 # Each lost race means that another build of this package has finished.
 MOST_BUILDS = 10
@@ -20,6 +19,8 @@ def open_channel(typed: str, variables: Mapping[str, str]) -> Channel:
     if not typed and "DEADLINE_JA_S3_BUCKET" in variables:
         typed = f"s3://{variables['DEADLINE_JA_S3_BUCKET']}/{CHANNEL_PREFIX}"
     if typed.lower().startswith("s3://"):
+        from farm_build.s3_channel import S3Channel  # which spares a local build boto3's import
+
         return S3Channel(f"s3://{typed[5:].rstrip('/')}")
     if is_on_farm or not Path(typed).is_absolute():
         fix = "leave it empty for the farm's" if is_on_farm else "a folder's absolute path"
