@@ -46,6 +46,11 @@ class Recipe:
         found: dict[Path, bool] = {}
         for name, is_needed, is_filtered in _inputs_in(self.packages):
             path = Path(os.path.normpath(self.path.parent / name))
+            if is_needed and Path(name).is_absolute() and self._platform.build_platform:
+                raise FarmError(
+                    f"{_place_of(self.path, name)}: a worker has no {name}. Give the path from "
+                    "the recipe's folder."
+                )
             # A script's name may leave out its ending.
             if existing := [each for each in (path, Path(f"{path}.sh")) if each.exists()]:
                 found[existing[0]] = is_filtered

@@ -88,8 +88,10 @@ def select_parts(
 ) -> CodeFolder:
     """Only those files and folders of `root`, each with or without what git ignores in it."""
     code = CodeFolder(root)
-    for path, is_filtered in parts.items():
+    for path, is_filtered in sorted(parts.items()):  # a folder comes before what is in it
         if path.is_dir():
+            if is_filtered and code.holds(path.relative_to(root)):
+                continue
             ignored = _ignored_by_git(path) if is_filtered else set()
             _walk(code, path, ignored=ignored | set(without), ancestors=frozenset())
         else:

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from cuda_farm.cli import main
 from cuda_farm.errors import FarmError
+from cuda_farm.jobs.code_folder import select_parts
 from cuda_farm.recipe import Recipe
 from cuda_farm.worker.recipe_rules import architectures_in
 from tests.job_bundles.conda_build.recipes import write_recipe
@@ -120,6 +121,22 @@ def test_mistakes_on_the_command_line(tmp_path, monkeypatch, arguments, message)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "meta.yaml").touch()
     assert message in CliRunner().invoke(main, ["build", *arguments]).output
+
+
+def test_for_a_worker_a_source_must_be_relative(tmp_path):
+    (path := tmp_path / "recipe.yaml").write_text(f"{PACKAGE}source: {{path: {tmp_path}}}")
+    with pytest.raises(FarmError, match="line 2: a worker has no"):
+        Recipe(path, architectures="8.6", platform="linux-64").local_inputs()
+
+
+def test_what_is_ignored_stays_behind_unless_a_source_asks_for_it(tmp_path):
+    for name in ("src/a.c", "src/.env", "weights/.env"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / ".gitignore").write_text(".env")
+    parts = {tmp_path / "src": True, tmp_path / "weights": False, tmp_path: True}
+    chosen = select_parts(tmp_path, parts, without=[]).sizes
+    assert sorted(map(str, chosen)) == [".gitignore", "src/a.c", "weights/.env"]
 
 
 def test_architectures_as_people_type_them():
