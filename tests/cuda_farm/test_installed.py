@@ -108,6 +108,7 @@ def test_each_bundle_runs_from_a_new_project_with_windows_line_ends(
     environment, project = tmp_path / "environment", laptop.home / "new farm"
     run(sys.executable, "-m", "venv", environment)
     address = sources["git"] if source == "git" else sources["wheel"].as_uri()
+    address = address.replace("file:///", "file://localhost/")  # as pip 23 wants it
     pins = REPOSITORY / "constraints.txt"
     run(environment / "bin/pip", "install", "-c", pins, f"cuda-farm[rl,splat] @ {address}")
     node = Path(shutil.which("node")).parent

@@ -3,13 +3,14 @@ from pathlib import Path
 
 import pytest
 
+from farm_splat.packages import FOR_CUDA
 from tests.job_bundles.conda_build.environments import install
 from tests.rehearsal.workstation import Workstation
 
 
 @pytest.fixture(scope="session")
 def splat_commands(tmp_path_factory):
-    """A clean environment with gsplat and nerfstudio. SLOW_TEST_CHANNEL keeps them between runs."""
+    """What a GPU worker installs, from our builds. SLOW_TEST_CHANNEL keeps those between runs."""
     folder = tmp_path_factory.mktemp("splat")
     channel = Path(os.environ.get("SLOW_TEST_CHANNEL") or folder / "channel")
     laptop = Workstation(folder)
@@ -18,4 +19,4 @@ def splat_commands(tmp_path_factory):
         if not any(channel.glob(f"*/{name}-*.conda")):
             options = ("--local", "--channel", channel, "--architectures", "8.6")
             laptop.cuda_farm("build", name, *options, timeout=3600)
-    return install(channel, folder / "env", "nerfstudio", "gsplat", "cuda-cuobjdump")
+    return install(channel, folder / "env", "nerfstudio", *FOR_CUDA.split(), "cuda-cuobjdump")

@@ -55,4 +55,4 @@ def test_every_check_gets_as_far_as_it_can_without_a_gpu(user, real_packages):
     assert failed == ["Its kernel", "A PyTorch script", "Gaussian splat"], output
     assert re.search("Its kernel .*no working GPU", output)
     assert re.search("A PyTorch script .*(CUDA|NVIDIA)", output)
-    assert re.search("Gaussian splat .*(gsplat|CUDA)", output)
+    assert re.search("Gaussian splat .*(Run `cuda-farm build gsplat`|CUDA doesn't work)", output)

@@ -11,9 +11,9 @@ from cuda_farm.worker.errors import FarmError
 from cuda_farm.worker.layout import CHANNEL_PREFIX
 
 _COMMON = "pip numpy pillow scipy jaxtyping packaging rich"
-_FOR_CPU = f"python=3.12 pytorch=2.13 {_COMMON}"
+FOR_CPU = f"python=3.12 pytorch=2.13 {_COMMON}"
 # Python and PyTorch are those that this gsplat was compiled for.
-_FOR_CUDA = f"python>=3.11 gsplat=1.5.3 pytorch[build=cuda*] {_COMMON}"
+FOR_CUDA = f"python>=3.11 gsplat=1.5.3 pytorch[build=cuda*] {_COMMON}"
 _HAS = "import importlib.util as u, sys; sys.exit(not u.find_spec(sys.argv[1]))"
 
 
@@ -26,8 +26,8 @@ def packages_to_install(parameters: dict[str, str]) -> list[str]:
     if not subprocess.call([os.environ["CUDA_FARM_JOB_PYTHON"], "-c", _HAS, parameters["Trainer"]]):
         return []
     if parameters["Trainer"] == "nerfstudio":
-        return [*_FOR_CUDA.split(), "nerfstudio=1.1.5"]
-    return (_FOR_CPU if parameters["Device"] == "cpu" else _FOR_CUDA).split()
+        return [*FOR_CUDA.split(), "nerfstudio=1.1.5"]
+    return (FOR_CPU if parameters["Device"] == "cpu" else FOR_CUDA).split()
 
 
 def farm_channels() -> list[str]:
