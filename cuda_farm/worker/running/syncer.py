@@ -47,6 +47,7 @@ class Syncer:
             if overdue < 0:
                 continue
             files = self._folders.scan_checkpoint()
+            self._checkpoints.emptied.note(files)
             if is_quiet(files, patience_used=overdue / patience) and self._try():
                 synced_at, has_warned = time.monotonic(), False
             elif overdue > WARN_SECONDS and not has_warned:

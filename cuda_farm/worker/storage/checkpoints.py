@@ -21,7 +21,7 @@ from cuda_farm.worker.running.processes import ProcessTree
 from cuda_farm.worker.running.trial_folders import TrialFolders
 from cuda_farm.worker.storage.blobs import Blobs, Damaged, Entry, Manifest
 from cuda_farm.worker.storage.store import Store
-from cuda_farm.worker.storage.wholeness import OpenFiles, is_log, looks_cut_short
+from cuda_farm.worker.storage.wholeness import EmptiedFiles, OpenFiles, is_log, looks_cut_short
 
 GENERATIONS = 2
 ROUNDS, ROUND_PAUSE_SECONDS = 20, 0.013
@@ -44,6 +44,7 @@ class Checkpoints:
         self._synced: dict[str, Version] = {}
         self._restored: dict[str, Version] = {}
         self._open_files = OpenFiles()
+        self.emptied = EmptiedFiles()
         self._lock = threading.Lock()
 
     @property
@@ -124,7 +125,8 @@ class Checkpoints:
     def _try_commit(self, tree: ProcessTree, copies: dict[str, Source]) -> bool:
         files, open_paths = self._folders.scan(), tree.files_being_written()
         # A program that has died holds nothing open, however far it had got.
-        if self.is_saving(open_paths) or not tree.is_intact() or self._has_nothing_new(files):
+        is_saving = self.is_saving(open_paths) or self.emptied.is_saving(files)
+        if is_saving or not tree.is_intact() or self._has_nothing_new(files):
             time.sleep(ROUND_PAUSE_SECONDS)
             return False
         held = {n for n in files if self._folders.locate(n) in open_paths and not is_log(n)}

@@ -12,6 +12,7 @@ from cuda_farm.worker.files import Version
 QUIET_SECONDS = 1.0
 # A file that stays open for this long is a database or the like, and not a save in progress.
 HELD_OPEN_SECONDS = 300
+OPENING_SECONDS = 30
 _LOG = re.compile(r"\.(log|csv|tsv|jsonl|out|wandb)$|tfevents|(^|[/_.-])logs?[^/]*\.txt$")
 
 
@@ -42,6 +43,24 @@ class OpenFiles:
         keys = [(name, version.inode) for name, version in without_logs(open_files).items()]
         self._since = {key: self._since.get(key, now) for key in keys}
         return any(now - since < HELD_OPEN_SECONDS for since in self._since.values())
+
+
+class EmptiedFiles:
+    """Opening a file to rewrite it empties it first. On a busy disk it shows as open much later."""
+
+    def __init__(self) -> None:
+        self._had_content: set[str] = set()
+
+    def note(self, files: dict[str, Version]) -> None:
+        self._had_content = {n for n, v in files.items() if v.size or n in self._had_content}
+
+    def is_saving(self, files: dict[str, Version]) -> bool:
+        ages = (
+            time.time() - version.mtime_ns / 1e9
+            for name, version in without_logs(files).items()
+            if not version.size and name in self._had_content
+        )
+        return any(abs(age) < OPENING_SECONDS for age in ages)
 
 
 def looks_cut_short(

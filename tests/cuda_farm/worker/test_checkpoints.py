@@ -112,6 +112,20 @@ def test_an_interrupted_upload_leaves_the_last_checkpoint(tmp_path, bucket):
     assert not any(stray in key for key in bucket.keys("blobs"))
 
 
+def test_a_file_that_is_emptied_before_it_shows_as_open_is_not_synced(tmp_path, bucket):
+    script = """
+(CKPT / "state").write_text("<>"); await_file("synced")
+os.truncate(CKPT / "state", 0); time.sleep(2.5)
+(SHARED / "emptied").touch(); time.sleep(600)
+    """
+    job = Job(tmp_path, RESTORES + script, env=bucket.job(), **OFTEN)
+    process = job.start()
+    wait_for(lambda: generations(bucket), what="a checkpoint")
+    (job.shared / "synced").touch()
+    job.await_file("emptied")
+    assert lose_host(job, process).run().facts()["state"] == "<>"
+
+
 def test_a_program_that_saves_without_pause_is_still_synced_whole(tmp_path, bucket):
     script = """
 log = (CKPT / "train.log").open("w")
