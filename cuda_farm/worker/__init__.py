@@ -1,1 +1,1 @@
-"""The runtime that the training bundles share. It imports nothing else from cuda_farm."""
+"""The runtime that the training bundles share. It imports only from cuda_farm.core."""

@@ -8,16 +8,19 @@ from __future__ import annotations
 import importlib.util
 import os
 import pkgutil
+import re
 import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.errors import FarmError
 
 LEAST_PYTHON = (3, 11)
 MODULES = ("boto3", "jinja2", "psutil", "pynvml", "yaml")
+# Only a task that installs something needs these.
+INSTALLERS, _INSTALLS = ("packaging", "rattler", "uv"), r"(Requirements|Image)=.|Command=.*\.ipynb"
 # Workers are promised the first. It is preferred, as no change of CondaPackages touches it.
 PYTHONS = ("/usr/bin/python3.11", "python3", "python3.11", "python3.12", "python3.13")
 
@@ -31,7 +34,8 @@ def main() -> None:
         python = None if _can_stay() else _own_python(_pins_of_tool(sys.argv[1:]))
     except FarmError as error:
         print(f"openjd_fail: {error}")
-        sys.exit(1)
+        # From `check`, 1 says that the job failed, and a client then stops its retries.
+        sys.exit(75 if sys.argv[1:2] == ["check"] else 1)
     os.environ["CUDA_FARM_JOB_PYTHON"] = sys.executable
     if python is None:
         from cuda_farm.worker.main import main as run
@@ -47,7 +51,8 @@ def _can_stay() -> bool:
     """On a worker the job's libraries are the user's, of any version, and are never relied on."""
     if "DEADLINE_WORKER_ID" in os.environ or sys.version_info < LEAST_PYTHON:
         return False
-    return all(importlib.util.find_spec(name) for name in MODULES)
+    installs = any(re.match(_INSTALLS, word) for word in sys.argv[1:])
+    return all(map(importlib.util.find_spec, MODULES + (INSTALLERS if installs else ())))
 
 
 def _pins_of_tool(arguments: list[str]) -> bytes:
@@ -55,7 +60,7 @@ def _pins_of_tool(arguments: list[str]) -> bytes:
 
 
 def _own_python(more_pins: bytes) -> str:
-    from cuda_farm.worker.cache import CacheEntry
+    from cuda_farm.core.cache import CacheEntry
 
     pins = (pkgutil.get_data("cuda_farm.worker", "requirements.txt") or b"") + more_pins
     with CacheEntry("runtime", pins) as entry:

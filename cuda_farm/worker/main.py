@@ -7,11 +7,13 @@ import io
 import sys
 from pathlib import Path
 
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.start_up import collect_garbage_rarely
 
 
 def main(arguments: list[str]) -> int:
     """Each verb imports only what it needs: `rank` and `janitor` must stay small and quick."""
+    collect_garbage_rarely()
     verb, *rest = arguments or [""]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)
@@ -34,17 +36,17 @@ def main(arguments: list[str]) -> int:
 
                 return become_tool(Path(script), words)
             case "rank", []:
-                from cuda_farm.worker.running.rank_entry import become_rank
+                from cuda_farm.worker.execution.rank_entry import become_rank
 
                 return become_rank()
             case "janitor", [task, *folders]:
-                from cuda_farm.worker.running.janitor import clean_up_after
+                from cuda_farm.worker.execution.janitor import clean_up_after
 
                 return clean_up_after(task, folders)
         raise FarmError(
             "Usage: worker.pyz run NAME=VALUE... | report DIR | check DIR | "
             "tool REQUIREMENTS SCRIPT NAME=VALUE..."
         )
-    except FarmError as error:
+    except (FarmError, OSError) as error:
         print(f"openjd_fail: {' '.join(str(error).splitlines())}")
         return 1

@@ -6,36 +6,23 @@ The runtime puts its archive on such a program's import path, and passes NAME=VA
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from cuda_farm.worker.errors import FarmError
-from cuda_farm.worker.layout import DETAILS, METRICS
-
-# The last line that the program printed is then the whole reason.
-REFUSED = 65
-
-
-@dataclass(kw_only=True)
-class Details:
-    """What the report shows of a trial, beyond its metrics."""
-
-    facts: dict[str, str]
-    seconds: dict[str, float] = field(default_factory=dict)  # where its time went
-    curve: Sequence[tuple[int, float]] = ()  # by step
-    curve_title: str = "Return while training"
-    pictures: dict[str, str] = field(default_factory=dict)  # captions, by the JPEG file's name
-    clip: str = ""
-    best_files: Sequence[str] = ()  # the best trial's are copied to the top of the output folder
-    gpu_unneeded: str = ""  # why it left a GPU alone
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.layout import DETAILS, METRICS, SAVING
+from cuda_farm.core.own_program import REFUSED as REFUSED
+from cuda_farm.core.own_program import RUNNING_REPORTS, RUNNING_RETURN, STOPS_EARLY_VARIABLE
+from cuda_farm.core.own_program import Details as Details
+from cuda_farm.core.parameters import parameters_in
 
 
 def run_program(main: Callable[[dict[str, str]], None]) -> int:
     try:
-        main(dict(word.partition("=")[::2] for word in sys.argv[1:]))
+        main(parameters_in(sys.argv[1:]))
     except FarmError as error:
         print(" ".join(str(error).split()))
         return REFUSED
@@ -68,13 +55,35 @@ def report_progress(share: float) -> None:
         print(f"openjd_progress: {min(100 * share, 100):.1f}")
 
 
+class ReturnReports:
+    """Reports the recent return for a sweep that stops trials early, and else does nothing."""
+
+    def __init__(self) -> None:
+        self._file, self._is_wanted = (
+            output_dir() / "reports.jsonl",
+            STOPS_EARLY_VARIABLE in os.environ,
+        )
+        self._count = len(self._file.read_text().splitlines()) if self._file.exists() else 0
+
+    def update(self, steps: int, total: int, recent_return: float | None) -> None:
+        due = min(RUNNING_REPORTS, RUNNING_REPORTS * steps // max(1, total))
+        if self._is_wanted and recent_return is not None and due > self._count:
+            with self._file.open("a") as file:
+                for number in range(self._count + 1, due + 1):
+                    step = number * total / RUNNING_REPORTS
+                    print(json.dumps({"step": step, RUNNING_RETURN: recent_return}), file=file)
+            self._count = due
+
+
 @contextmanager
 def saving(folder: Path) -> Iterator[None]:
-    """The runtime syncs nothing while a file is open there, so the files stay of one moment."""
-    marker = folder / "saving"
+    """Tells the runtime when a save starts, and when it is complete."""
+    marker = folder / SAVING
     with marker.open("w"):
         yield
         marker.unlink()
+    if complete := os.environ.get("CHECKPOINT_COMPLETE"):
+        Path(complete).touch()
 
 
 def write_results(metrics: Mapping[str, float | None], details: Details) -> None:

@@ -1,6 +1,6 @@
 """A task of a job's `run` step.
 
-A program that fails, or a setting that can't work, is written into the task's account and the
+A program that fails, or a setting that can't work, is written into the task's record and the
 task exits 0: only then is anything uploaded. Any other exit asks the service for a retry.
 """
 
@@ -11,41 +11,76 @@ import shlex
 import signal
 import tempfile
 import time
-from dataclasses import asdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from cuda_farm.worker import layout
-from cuda_farm.worker.console import say, size_text
-from cuda_farm.worker.errors import FarmError
-from cuda_farm.worker.host.gpus import Gpus
-from cuda_farm.worker.host.limits import Limits
-from cuda_farm.worker.host.tuning import temporary_root
-from cuda_farm.worker.host.usage import Sampler
-from cuda_farm.worker.inputs.workshop import prepare
-from cuda_farm.worker.running.attempt import Bench
-from cuda_farm.worker.running.halt import Halt, Reason
-from cuda_farm.worker.running.janitor import janitor
-from cuda_farm.worker.running.needs import fit
-from cuda_farm.worker.running.scheduler import Scheduler
-from cuda_farm.worker.running.trial_run import TrialRun
-from cuda_farm.worker.settings import Settings
+from cuda_farm.core import layout
+from cuda_farm.core.console import say, size_text
+from cuda_farm.core.errors import FarmError, Unreachable
+from cuda_farm.core.limits import Limits
+from cuda_farm.core.notebooks import check_notebook_job
+from cuda_farm.core.parameters import parameters_in
+from cuda_farm.core.records import TaskRecord
+from cuda_farm.core.settings import DATA_FILES, MORE_PARAMETERS, Settings
+from cuda_farm.core.sweep import Sweep, Trial, read_sweep
+from cuda_farm.core.sweep_checks import check_sweep
+from cuda_farm.worker import fingerprint, ownership
+from cuda_farm.worker.environments.preparation import PreparedEnvironment, Surroundings, prepare
+from cuda_farm.worker.execution.gpus import Gpus
+from cuda_farm.worker.execution.halt import Halt, Reason
+from cuda_farm.worker.execution.host_faults import HostFault
+from cuda_farm.worker.execution.janitor import janitor
+from cuda_farm.worker.execution.preloading import Preloader
+from cuda_farm.worker.execution.tuning import temporary_root
+from cuda_farm.worker.execution.usage import Sampler
+from cuda_farm.worker.nodes.follower import Follower
+from cuda_farm.worker.nodes.leader import JointRun
+from cuda_farm.worker.nodes.meeting import Meeting
+from cuda_farm.worker.nodes.member import Member
+from cuda_farm.worker.nodes.roles import take_part
+from cuda_farm.worker.results.origin import origin_of
+from cuda_farm.worker.scheduling.context import TaskContext
+from cuda_farm.worker.scheduling.handover import Handover
+from cuda_farm.worker.scheduling.needs import fit
+from cuda_farm.worker.scheduling.packer import Need, Packer
+from cuda_farm.worker.scheduling.scheduler import Scheduler
+from cuda_farm.worker.scheduling.shared_cards import SharedCards
+from cuda_farm.worker.scheduling.strategy import pruner_for, source_for
+from cuda_farm.worker.scheduling.tally import Tally
+from cuda_farm.worker.scheduling.trial_run import TrialRun
+from cuda_farm.worker.scheduling.trial_source import ListedTrials
 from cuda_farm.worker.storage.ledger import Ledger, open_run
-from cuda_farm.worker.storage.patience import patiently
-from cuda_farm.worker.storage.store import Unreachable, open_store
-from cuda_farm.worker.sweep import Trial, read_sweep
+from cuda_farm.worker.storage.retry import with_retries
+from cuda_farm.worker.storage.store import open_store
 
 # The service ends a task after 120 hours.
 TASK_HOURS = 119.0
 TRY_AGAIN = 75
+# A program may itself be what breaks each GPU that it gets.
+HOST_FAULT_RETRIES = 2
+# Freed with the scratch folder, so that a full disk still has room for the report.
+RESERVE_BYTES = 2**18
 TERMINATED = 128 + signal.SIGTERM
 
 
 def run_task(arguments: list[str]) -> int:
     """`arguments` are NAME=VALUE, and then `--` and the bundle's own program, if it has one."""
     end = arguments.index("--") if "--" in arguments else len(arguments)
-    parameters = dict(word.partition("=")[::2] for word in arguments[:end])
+    parameters = parameters_in(arguments[:end])
+    if file := parameters.get(MORE_PARAMETERS):
+        parameters |= json.loads(Path(file).read_bytes())
     return Task(parameters, arguments[end + 1 :]).run()
+
+
+class Work(NamedTuple):
+    settings: Settings
+    sweep: Sweep
+    trials: list[Trial]  # those that haven't finished
+    ledger: Ledger
+    scratch: Path
 
 
 class Task:
@@ -58,7 +93,8 @@ class Task:
         self._job_id = os.environ.get("DEADLINE_JOB_ID") if self._bucket else None
         self._run_id = self._job_id or hashlib.sha256(bytes(self._session)).hexdigest()[:16]
         self._halt = Halt(self._session)
-        self._account: dict[str, Any] = {
+        self._tally = Tally(list(filter(None, parameters.get("Steps", "").split(","))))
+        self._record: TaskRecord = {
             "format": layout.FORMAT,
             "run": self._run_id,
             "job_id": self._job_id,
@@ -70,28 +106,38 @@ class Task:
         if self._job_id:
             hours = float(os.environ.get("CUDA_FARM_TASK_HOURS", TASK_HOURS))
             self._halt.after(hours * 3600, Reason.TASK_LIMIT)
-        # On the disk of the output folder, so that delivering a file doesn't copy it.
-        home = self._session if self._job_id else self._output_dir / layout.STATE
-        home.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix="scratch-", dir=home)).resolve()
-        temporary = Path(tempfile.mkdtemp(prefix="cf-", dir=temporary_root()))
+            self._session.mkdir(parents=True, exist_ok=True)
+            owning = ownership.worker_scratch(self._session)
+        else:
+            ownership.stop_with_the_runner()
+            owning = ownership.local_scratch(self._output_dir)
+        with owning as scratch:
+            return self._run_in(scratch.path, scratch.locks)
+
+    def _run_in(self, scratch: Path, locks: tuple[int, ...]) -> int:
+        temporary = Path(tempfile.mkdtemp(prefix=ownership.TEMPORARY_PREFIX, dir=temporary_root()))
         os.environ["TMPDIR"] = tempfile.tempdir = str(temporary)
-        with janitor(scratch, temporary):
+        self._environments = ownership.folder_for_environments()
+        self._copies = scratch if self._job_id else ownership.folder_for_local_copies(scratch)
+        with janitor(scratch, temporary, self._environments, self._copies, locks=locks):
             try:
+                (scratch / ownership.TEMPORARY).symlink_to(temporary)
+                (scratch / "reserve").write_bytes(bytes(RESERVE_BYTES))
                 code = self._work(scratch)
             except FarmError as error:
                 say(str(error))
-                self._account["problem"], code = str(error), 0
+                self._record["problem"], code = str(error), 0
+                self._tally.tell({}, is_failure=True)
             except (Unreachable, OSError) as error:
                 say(f"openjd_fail: This worker can't go on: {error}")
                 return TRY_AGAIN
-        file = layout.account_file(self._output_dir, self._worker)
+        file = layout.task_record_file(self._output_dir, self._worker)
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps(self._account))
+        file.write_text(json.dumps(self._record))
         return code
 
     def _refuse_another_runs_folder(self) -> None:
-        first = layout.account_file(self._output_dir, 1)
+        first = layout.task_record_file(self._output_dir, 1)
         is_ours = first.exists() and json.loads(first.read_text())["run"] == self._run_id
         is_used = (layout.local_store(self._output_dir) / layout.RUN_KEY).exists()
         if is_used and not (is_ours or self._job_id or self._parameters.get("Resume")):
@@ -107,81 +153,191 @@ class Task:
     def _work(self, scratch: Path) -> int:
         settings = Settings.of(self._parameters, self._program)
         sweep = read_sweep(settings.sweep_file)
-        ledger = patiently(lambda: self._open_ledger(settings), what="the start")
-        self._account |= {
+        check_sweep(settings, sweep, is_own_program=settings.is_own_program)
+        if settings.code_dir:
+            check_notebook_job(settings, sweep, settings.code_dir / settings.work_dir)
+        ledger = with_retries(lambda: self._open_ledger(settings), what="the start")
+        self._record |= {
             "command": "" if settings.is_own_program else shlex.join(settings.command),
             "has_details": settings.is_own_program,
-            "sweep": asdict(sweep),
+            "sweep": sweep.planned(),
             "stores": [store.address for store in ledger.stores],
+            "origin": origin_of(settings, self._parameters),
             "stamp": ledger.stamp(),
         }
-        trials = patiently(
+        if with_retries(lambda: ledger.publish_plan(self._record), what="the start"):
+            say("The inputs have changed, so finished trials run again, from their checkpoints.")
+        trials = with_retries(
             lambda: self._open_trials(ledger, sweep.trials, settings), what="the start"
         )
-        if not trials:
+        handover = None
+        if self._job_id and settings.workers > settings.nodes:
+            handover = Handover(ledger, worker=self._worker)
+        if not (trials or (handover and with_retries(handover.has_offers, what="the start"))):
             say("Nothing is left to run: every trial has finished.")
             return 0
+        work = Work(settings, sweep, trials, ledger, scratch)
+        return self._as_a_node(work) if settings.nodes > 1 else self._run_trials(work, handover)
 
+    def _run_trials(self, work: Work, handover: Handover | None) -> int:
+        context, packer, need = self._set_up(work)
+        is_shared = context.gpus.cards and layout.MACHINE_VARIABLE in os.environ
+        shared = SharedCards(context.gpus, has_other_workers=bool(handover)) if is_shared else None
+        scheduler = Scheduler(
+            context,
+            packer,
+            need,
+            source=source_for(
+                work.trials, work.sweep, work.settings, work.ledger, worker=self._worker
+            ),
+            begin=lambda trial: TrialRun(context, work.ledger, trial, output_dir=self._output_dir),
+            handover=handover if context.gpus.cards else None,
+            shared=shared,
+        )
+        code = self._see_through(scheduler, context, work.ledger)
+        if shared and shared.problem:
+            say(shared.problem)
+            self._record["problem"] = shared.problem
+        return code
+
+    def _as_a_node(self, work: Work) -> int:
+        settings, ledger = work.settings, work.ledger
+        if settings.workers != settings.nodes or not self._job_id:
+            raise FarmError(f"Nodes = {settings.nodes} needs the farm, and as many Workers.")
+
+        def lead(members: list[Member], await_members: Callable[[], None]) -> int:
+            context, packer, need = self._set_up(work)
+            await_members()
+            scheduler = Scheduler(
+                context,
+                packer,
+                need,
+                source=ListedTrials(work.trials, lambda _: True),
+                begin=lambda t: JointRun(context, ledger, t, members, output_dir=self._output_dir),
+            )
+            return self._see_through(scheduler, context, ledger)
+
+        def follow(follower: Follower) -> bool:
+            # The leader says when MaxHours has passed.
+            context, packer, need = self._set_up(
+                work._replace(settings=replace(settings, max_hours=0))
+            )
+            lease = packer.find_room(need)
+            assert lease
+            self._halt.listen()
+            with context.sampler.running():
+                is_over = follower.follow(context, work.trials[0], lease)
+            self._record |= {"usage": _usage(context), "is_follower": True}
+            return is_over
+
+        minutes = settings.node_wait_minutes
+        meeting = Meeting(ledger, node=self._worker, nodes=settings.nodes, minutes=minutes)
+        return take_part(meeting, lead=lead, follow=follow)
+
+    def _set_up(self, work: Work) -> tuple[TaskContext, Packer, Need]:
+        settings, sweep, trials, ledger, scratch = work
         limits, gpus = Limits.here(), self._find_gpus(settings)
         say(_describe(limits, gpus))
-        packer, need = fit(settings, limits, gpus)
-        workshop = prepare(
-            settings, scratch=scratch, session=self._session, is_on_farm=bool(self._job_id)
-        )
+        is_shared = layout.MACHINE_VARIABLE in os.environ and settings.nodes == 1
+        packer, need = fit(settings, limits, gpus, is_shared=is_shared)
+        environment = self._prepare(settings, scratch, gpus, ledger)
         if settings.max_hours:
-            started_at = patiently(ledger.started_at, what="the start")
+            started_at = with_retries(ledger.started_at, what="the start")
             self._halt.after(started_at + settings.max_hours * 3600 - time.time(), Reason.MAX_HOURS)
-        bench = Bench(
+        context = TaskContext(
             settings=settings,
-            workshop=workshop,
+            environment=environment,
             limits=limits,
             gpus=gpus,
             sampler=Sampler(limits, gpus),
             halt=self._halt,
+            spawn=Preloader(self._halt, scratch, trials=len(trials)).spawn,
             scratch=scratch,
             is_on_farm=bool(self._job_id),
+            metric_patterns={**sweep.metrics, **settings.metrics},
+            objective=sweep.metric or "",
+            tally=self._tally,
+            passing=sweep.passing,
+            pruner=pruner_for(sweep, settings, ledger),
+            is_adaptive=bool(sweep.adaptive),
+            job_id=self._job_id,
         )
-        scheduler = Scheduler(
-            bench,
-            packer,
-            need,
-            trials=trials,
-            claim=lambda trial: settings.workers == 1 or ledger.claim(trial.name, self._worker),
-            begin=lambda trial: TrialRun(bench, ledger, trial, output_dir=self._output_dir),
-        )
+        return context, packer, need
+
+    def _see_through(self, scheduler: Scheduler, context: TaskContext, ledger: Ledger) -> int:
         self._halt.listen()
-        with bench.sampler.running():
+        with context.sampler.running():
             scheduler.run()
         if error := scheduler.wait_for_uploads():
             say(f"Some work couldn't be stored, so a later run can't continue from it: {error}")
-        self._account |= {"records": scheduler.records, "usage": bench.sampler.account()}
-        self._account["out_of_time"] = self._halt.reason is Reason.MAX_HOURS
+        self._record |= {"records": scheduler.records, "usage": _usage(context)}
+        self._record["out_of_time"] = self._halt.reason is Reason.MAX_HOURS
         if self._halt.reason is Reason.SIGNAL:
             return TERMINATED
-        if self._halt.reason is Reason.TASK_LIMIT and scheduler.is_unfinished:
-            say("openjd_fail: Stopped ahead of the five-day limit. The task's retry continues.")
+        if scheduler.host_fault:
+            return self._after_host_fault(scheduler.host_fault, ledger)
+        if self._halt.reason in (Reason.TASK_LIMIT, Reason.NODE_LOST) and scheduler.is_unfinished:
+            say(f"openjd_fail: Stopped, as {self._halt.reason.value}. The task's retry continues.")
             return TRY_AGAIN
         return 0
+
+    def _prepare(
+        self, settings: Settings, scratch: Path, gpus: Gpus, ledger: Ledger
+    ) -> PreparedEnvironment:
+        environment = prepare(
+            settings,
+            scratch=scratch,
+            session=self._session,
+            is_on_farm=bool(self._job_id),
+            surroundings=Surroundings(
+                environments=self._environments,
+                copies=self._copies,
+                gpus=gpus,
+                agree=ledger.agree_on,
+                earlier_files=json.loads(self._parameters.get(DATA_FILES, "{}")),
+            ),
+        )
+        self._record["origin"]["packages"] = dict(environment.packages)
+        if environment.container:
+            self._record["origin"]["image"] = environment.container.image
+        with suppress(Unreachable):  # it only adds to what a client can show
+            ledger.store.write(layout.PLAN_KEY, json.dumps(self._record).encode())
+        return environment
 
     def _open_ledger(self, settings: Settings) -> Ledger:
         earlier = self._store_address(settings.resume) if settings.resume else None
         stores = open_run(open_store(self._store_address(None)), earlier, resume=settings.resume)
-        words = (
-            list(map(_portable, settings.command)) if settings.is_own_program else settings.command
+        return Ledger(
+            stores,
+            run_id=self._run_id,
+            fingerprint=fingerprint.of_command(settings),
+            inputs=fingerprint.of_inputs(settings, self._output_dir),
         )
-        work = json.dumps([words, settings.variables, settings.ranks])
-        fingerprint = hashlib.sha256(work.encode()).hexdigest()[:16]
-        return Ledger(stores, run_id=self._run_id, fingerprint=fingerprint)
+
+    def _after_host_fault(self, fault: HostFault, ledger: Ledger) -> int:
+        may_move = self._job_id and fault.is_of_this_host_alone
+        if may_move and with_retries(ledger.count_host_fault, what="a retry") <= HOST_FAULT_RETRIES:
+            say(f"openjd_fail: This worker can't go on: {fault.cause}.")
+            return TRY_AGAIN
+        self._tally.tell({}, is_failure=True)
+        self._record["host_fault"] = (
+            f"The job couldn't go on, as {fault.cause}. {fault.advice}".strip()
+        )
+        return 0
 
     def _open_trials(self, ledger: Ledger, trials: list[Trial], settings: Settings) -> list[Trial]:
         """Those that haven't finished, with the ones that this task had already taken first."""
         finished = ledger.finished({trial.key for trial in trials})
         ledger.find_checkpoints()
+        self._tally.total = len(trials)
+        self._tally.tell(
+            {t.name: finished[t.key].record["status"] for t in trials if t.key in finished}
+        )
         trials = [trial for trial in trials if trial.key not in finished]
         if finished and trials:
             say(f"{len(finished):,} of the trials have already finished.")
         names = {trial.name for trial in trials}
-        own = ledger.own_claims(names, self._worker) if settings.workers > 1 else set()
+        own = ledger.own_claims(names, self._worker) if settings.workers > settings.nodes else set()
         return sorted(trials, key=lambda trial: trial.name not in own)
 
     def _find_gpus(self, settings: Settings) -> Gpus:
@@ -189,13 +345,8 @@ class Task:
         return Gpus("" if settings.device == "cpu" else visible)
 
 
-def _portable(argument: str) -> str:
-    """A path differs from worker to worker. What matters is what a parameter's file holds."""
-    name, equals, value = argument.partition("=")
-    if not Path(value or name).is_absolute():
-        return argument
-    is_small_file = equals and Path(value).is_file() and Path(value).stat().st_size < 2**20
-    return hashlib.sha256(Path(value).read_bytes()).hexdigest() if is_small_file else ""
+def _usage(context: TaskContext) -> dict[str, Any]:
+    return context.sampler.usage() | {"gpu_fault": context.environment.gpu_fault}
 
 
 def _describe(limits: Limits, gpus: Gpus) -> str:
@@ -205,4 +356,7 @@ def _describe(limits: Limits, gpus: Gpus) -> str:
     ]
     parts = [f"{limits.cores:g} cores", f"{size_text(limits.ram_bytes)} of RAM"]
     problem = f" ({gpus.problem})" if gpus.problem else ""
-    return f"Host: {', '.join([*parts, *(cards or ['no GPU'])])}{problem}."
+    name = os.environ.get(layout.MACHINE_VARIABLE)
+    return (
+        f"Host{f' {name}' if name else ''}: {', '.join([*parts, *(cards or ['no GPU'])])}{problem}."
+    )

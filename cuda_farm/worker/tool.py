@@ -12,9 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from cuda_farm.worker.console import say
-from cuda_farm.worker.errors import FarmError
-from cuda_farm.worker.storage.store import Unreachable
+from cuda_farm.core.console import say
+from cuda_farm.core.errors import FarmError, Unreachable
+from cuda_farm.core.parameters import parameters_in
 
 
 def become_tool(script: Path, arguments: list[str]) -> NoReturn:
@@ -25,7 +25,7 @@ def become_tool(script: Path, arguments: list[str]) -> NoReturn:
     code = 1
     try:
         main: Callable[[dict[str, str]], None] = runpy.run_path(str(script))["main"]
-        main(dict(word.partition("=")[::2] for word in arguments))
+        main(parameters_in(arguments))
         code = 0
     except (FarmError, Unreachable, OSError) as error:
         say(f"openjd_fail: {' '.join(str(error).split())}")

@@ -3,12 +3,13 @@
 import json
 from pathlib import Path
 
-from cuda_farm.worker.errors import FarmError
-from cuda_farm.worker.layout import SUMMARY
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.layout import SUMMARY
+from cuda_farm.core.records import Summary
 
 
 def check(output_dir: Path) -> int:
-    summary = json.loads((output_dir / SUMMARY).read_bytes())
+    summary: Summary = json.loads((output_dir / SUMMARY).read_bytes())
     if summary["status"] == "failed":
         raise FarmError(summary["reason"])
     return 0

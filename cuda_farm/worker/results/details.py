@@ -5,15 +5,15 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from cuda_farm.worker.layout import DETAILS, TRIALS
-from cuda_farm.worker.program import Details
-from cuda_farm.worker.results.gathering import Gathered
+from cuda_farm.core.layout import DETAILS, TRIALS
+from cuda_farm.core.own_program import Details
+from cuda_farm.worker.results.collection import Collected
 
 
-def read_details(gathered: Gathered, output_dir: Path) -> dict[str, Details]:
+def details_by_trial(collected: Collected, output_dir: Path) -> dict[str, Details]:
     """By trial. One that failed early has none."""
     found = {}
-    for trial in gathered.plan["sweep"]["trials"] if gathered.plan.get("has_details") else ():
+    for trial in collected.plan["sweep"]["trials"] if collected.plan.get("has_details") else ():
         with suppress(OSError, ValueError):
             path = output_dir / TRIALS / trial["name"] / DETAILS
             found[trial["name"]] = Details(**json.loads(path.read_bytes()))

@@ -7,80 +7,115 @@ import os
 import pkgutil
 import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
 
-from cuda_farm.worker.console import duration, size_text
-from cuda_farm.worker.layout import LOG, TRIALS
-from cuda_farm.worker.program import Details
+from cuda_farm.core.console import duration, size_text
+from cuda_farm.core.layout import TRIALS
+from cuda_farm.core.own_program import Details
+from cuda_farm.core.records import Summary, TrialSummary
 from cuda_farm.worker.results import plots
-from cuda_farm.worker.results.gathering import Gathered
-from cuda_farm.worker.results.summary import Summary
+from cuda_farm.worker.results.collection import Collected
+from cuda_farm.worker.results.failures import failures_of
+from cuda_farm.worker.results.file_list import file_list
+from cuda_farm.worker.results.objective import in_order_of_interest, metrics_seen, ranking_text
+from cuda_farm.worker.results.run_charts import learning_curves, parameter_charts
+from cuda_farm.worker.results.rung_counts import early_stopping_text
+from cuda_farm.worker.results.trial_files import InFolder, TrialFiles
 
-MAX_METRIC_COLUMNS = 8
-MAX_CURVES = 8
+MAX_METRIC_COLUMNS = 20
 MAX_CLIP_BYTES = 2**24
-MAX_LOGS = 10
 LOG_TAIL_BYTES = 4000
-MAX_FILES_LISTED = 30
+MAX_FILES_LISTED = 200
+FILES_A_PAGE = 6000
 
 
 def number_text(value: float) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.5g}"
 
 
+def metric_text(row: TrialSummary, name: str) -> str:
+    """Empty if the trial didn't report it."""
+    value = row["metrics"].get(name)
+    return row.get("not_finite", {}).get(name, "") if value is None else number_text(value)
+
+
+def status_text(row: TrialSummary) -> str:
+    return "diverged" if row.get("diverged") and row["status"] != "failed" else row["status"]
+
+
 def value_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def render(
-    summary: Summary, gathered: Gathered, details: dict[str, Details], output_dir: Path
-) -> str:
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+def parameters_of(rows: Iterable[TrialSummary]) -> list[str]:
+    """A trial of an adaptive sweep has none until it starts."""
+    return list(dict.fromkeys(name for row in rows for name in row["parameters"]))
+
+
+def render_page(name: str, **values: Any) -> str:
+    def source(template: str) -> str:
+        return (pkgutil.get_data(__package__, f"{template}.html.jinja") or b"").decode()
+
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(source), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
     environment.filters |= {"number": number_text, "value": value_text, "duration": duration}
     environment.filters["mib"] = lambda mib: size_text(mib << 20)
-    source = pkgutil.get_data("cuda_farm.worker.results", "report.html.jinja") or b""
-    rows, objective = summary["trials"], summary["objective"]
-    metrics = [objective["metric"]] if objective and objective["reported"] else []
-    metrics = list(dict.fromkeys([*metrics, *(name for row in rows for name in row["metrics"])]))
-    with_logs = rows if len(rows) == 1 else [row for row in rows if row["status"] == "failed"]
-    folder, best = output_dir / TRIALS, details.get(summary["best"])
-    curves = [(row["name"], details[row["name"]].curve) for row in rows if row["name"] in details]
-    curve_title = next((each.curve_title for each in details.values()), "")
-    return environment.from_string(source.decode()).render(
+    environment.filters["address"] = lambda path: quote(os.fsencode(path))
+    environment.globals |= {"frame": plots, "metric_text": metric_text, "status_of": status_text}
+    # Half of a surrogate pair, as in a file name that isn't UTF-8, can't be written.
+    return re.sub("[\ud800-\udfff]", "\ufffd", environment.get_template(name).render(**values))
+
+
+def render_report(
+    summary: Summary,
+    collected: Collected,
+    details: dict[str, Details],
+    output_dir: Path,
+    *,
+    files: TrialFiles | None = None,
+    links_from: str | None = "",
+) -> str:
+    """`links_from` leads from the page to the output folder. With None, nothing is a link."""
+    files, rows = files or InFolder(output_dir), summary["trials"]
+    metrics = in_order_of_interest(metrics_seen(rows), summary["objective"])
+    parameters = parameters_of(rows)
+    folder, best = output_dir / TRIALS / (summary["best"] or ""), details.get(summary["best"] or "")
+    listed = min(MAX_FILES_LISTED, max(3, FILES_A_PAGE // max(1, len(rows))))
+    is_single = len(rows) == 1
+    return render_page(
+        "report",
         summary=summary,
-        counts=Counter(row["status"] for row in rows),
-        parameters=list(dict.fromkeys(name for row in rows for name in row["parameters"])),
-        metrics=metrics[:MAX_METRIC_COLUMNS],
-        logs={row["name"]: _tail(folder / row["name"] / LOG) for row in with_logs[:MAX_LOGS]},
-        files=_files(folder / rows[0]["name"]) if len(rows) == 1 else [],
+        counts=Counter(map(status_text, rows)),
+        parameters=parameters,
+        ranking=ranking_text(summary),
+        early_stopping=early_stopping_text(summary),
+        metrics=metrics,
+        columns=metrics[:MAX_METRIC_COLUMNS],
+        failures=failures_of(rows, files),
+        log=files.end_of_log(rows[0]["name"])[-LOG_TAIL_BYTES:] if is_single else "",
+        files={row["name"]: file_list(files.sizes(row["name"]), at_most=listed) for row in rows},
+        links_from=links_from,
+        results=sorted(summary["files"], key=lambda name: not name.endswith(".html")),
+        curves=learning_curves(summary, files, details),
+        by_parameter=parameter_charts(summary, parameters),
         workers={
-            worker: (account["usage"], _usage_plots(account["usage"]))
-            for worker, account in gathered.accounts.items()
-            if account.get("usage", {}).get("points")
+            worker: (task["usage"], _usage_plots(task["usage"]))
+            for worker, task in collected.tasks.items()
+            if task.get("usage", {}).get("points")
         },
         details=best,
-        clip=_picture(folder / summary["best"] / best.clip) if best and best.clip else "",
+        clip=_picture(folder / best.clip) if best and best.clip else "",
         pictures={
-            caption: _picture(folder / summary["best"] / name)
+            caption: _picture(folder / name)
             for name, caption in (best.pictures if best else {}).items()
         },
-        curve=plots.plot(curve_title, dict(curves[:MAX_CURVES]), x_label="steps"),
-        frame=plots,
-        log_name=LOG,
     )
-
-
-def _tail(path: Path) -> str:
-    if not path.is_file():
-        return ""
-    with path.open("rb") as file:
-        start = file.seek(max(0, file.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
-        text = file.read().decode(errors="replace")
-    text = (text.partition("\n")[2] or text) if start else text
-    return re.sub(r"(?m)^openjd_progress: .*\n", "", text)
 
 
 def _picture(path: Path) -> str:
@@ -89,10 +124,6 @@ def _picture(path: Path) -> str:
         return ""
     content = base64.b64encode(path.read_bytes()).decode()
     return f"data:{mimetypes.guess_type(path)[0]};base64,{content}"
-
-
-def _files(folder: Path) -> list[str]:
-    return sorted(path.name + "/" * path.is_dir() for path in folder.glob("*"))[:MAX_FILES_LISTED]
 
 
 def _usage_plots(usage: dict[str, Any]) -> list[plots.Plot]:

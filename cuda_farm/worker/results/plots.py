@@ -1,8 +1,9 @@
 """Lays out line plots, for the report to draw as SVG."""
 
 import math
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 WIDTH, HEIGHT = 440, 210
 LEFT, RIGHT, TOP, BOTTOM = 52, 420, 10, 170
@@ -31,15 +32,9 @@ def plot(
     if not known:
         return None
     xs, ys = zip(*(point for points in known.values() for point in points), strict=True)
-    x_span = _span([0, *xs])
-    y_span = _span([*ys] if ceiling is None else [0, ceiling, *ys])
-
-    def across(x: float) -> float:
-        return round(LEFT + (RIGHT - LEFT) * (x - x_span[0]) / (x_span[1] - x_span[0]), 1)
-
-    def up(y: float) -> float:
-        return round(BOTTOM - (BOTTOM - TOP) * (y - y_span[0]) / (y_span[1] - y_span[0]), 1)
-
+    x_axis = Axis.of([0, *xs], LEFT, RIGHT)
+    y_axis = Axis.of(ys if ceiling is None else [0, ceiling, *ys], BOTTOM, TOP)
+    across, up = x_axis.at, y_axis.at
     return Plot(
         title=title,
         x_label=x_label,
@@ -48,9 +43,50 @@ def plot(
             (label, " ".join(f"{across(x)},{up(y)}" for x, y in [points[0], *points]))
             for label, points in known.items()
         ],
-        x_ticks=[(across(x), _label(x)) for x in _ticks(*x_span)],
-        y_ticks=[(up(y), _label(y)) for y in _ticks(*y_span)],
+        x_ticks=list(x_axis.ticks),
+        y_ticks=list(y_axis.ticks),
     )
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Maps values onto the pixels from `start` to `end`."""
+
+    low: float
+    high: float
+    start: float
+    end: float
+    is_log: bool = False
+    ticks: Sequence[tuple[float, str]] = ()
+
+    @classmethod
+    def of(
+        cls,
+        values: Sequence[float],
+        start: float,
+        end: float,
+        *,
+        may_be_log: bool = False,
+        log_from: float = 100,
+    ) -> "Axis":
+        """On a logarithmic one, a trial that blew up doesn't flatten all the others."""
+        if may_be_log and 0 < log_from * min(values) <= max(values):
+            axis = cls(math.log10(min(values)), math.log10(max(values)), start, end, is_log=True)
+            powers = range(math.ceil(axis.low - 1e-9), math.floor(axis.high + 1e-9) + 1)
+            marked = [10.0**power for power in powers[:: len(powers) // 6 + 1]]
+        else:
+            axis = cls(*_span(list(values)), start, end)
+            marked = _ticks(axis.low, axis.high)
+        return replace(axis, ticks=[(axis.at(value), _label(value)) for value in marked])
+
+    @classmethod
+    def of_names(cls, names: Sequence[str]) -> "Axis":
+        axis = cls(-0.5, len(names) - 0.5, LEFT, RIGHT)
+        return replace(axis, ticks=[(axis.at(place), name) for place, name in enumerate(names)])
+
+    def at(self, value: float) -> float:
+        share = ((math.log10(value) if self.is_log else value) - self.low) / (self.high - self.low)
+        return round(self.start + (self.end - self.start) * share, 1)
 
 
 def _span(values: list[float]) -> tuple[float, float]:
@@ -66,7 +102,9 @@ def _ticks(low: float, high: float) -> list[float]:
 
 
 def _label(value: float) -> str:
-    for suffix, scale in (("M", 1e6), ("k", 1e3)):
+    if value and not 1e-3 <= abs(value) < 1e12:
+        return re.sub(r"\.?0*e\+?(-?)0?", r"e\1", f"{value:.2e}")
+    for suffix, scale in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
         if abs(value) >= scale:
             return f"{value / scale:.5g}{suffix}"
     return f"{value:.5g}"

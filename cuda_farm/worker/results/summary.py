@@ -1,109 +1,123 @@
 """Builds summary.json: the job's status, and its trials in their ranking."""
 
-import re
 from collections import Counter
-from typing import Any
+from typing import cast
 
-from cuda_farm.worker.console import counted
-from cuda_farm.worker.layout import FORMAT
-from cuda_farm.worker.program import Details
-from cuda_farm.worker.results.gathering import Gathered
+from cuda_farm.core.console import counted
+from cuda_farm.core.layout import FORMAT
+from cuda_farm.core.own_program import Details
+from cuda_farm.core.records import (
+    Origin,
+    PlannedSweep,
+    PlannedTrial,
+    RunStatus,
+    Stamp,
+    Summary,
+    TrialOutcome,
+    TrialSummary,
+    WorkerFinding,
+)
+from cuda_farm.core.sweep import typed
+from cuda_farm.worker.results.collection import Collected
+from cuda_farm.worker.results.objective import ranked
+from cuda_farm.worker.results.rung_counts import early_stopping_of
 from cuda_farm.worker.results.verdict import judge
-from cuda_farm.worker.sweep import typed
 
-Summary = dict[str, Any]
-Row = dict[str, Any]
-
-_STATUS_ORDER = ("succeeded", "stopped", "failed")
-_LOWER_IS_BETTER = re.compile(
-    r"loss|error|perplexity|latency|cost|(?<![a-z])(err|r?mse|mae|nll|ppl|[wc]er|fid|lpips)(?![a-z])"
-)
-_HIGHER_IS_BETTER = re.compile(
-    r"acc|reward|return|score|psnr|ssim|auc|f1|iou|bleu|precision|recall"
-)
-_HELD_OUT = re.compile(r"val|eval|test")
+# A job has the first of these that any of its trials has.
+_JOB_STATUS_ORDER: tuple[RunStatus, ...] = ("stopped", "succeeded", "failed")
+START_UP = "Start-up"
 
 
-def summarize(gathered: Gathered, details: dict[str, Details]) -> Summary:
-    accounts, plan = gathered.accounts.values(), gathered.plan
-    problem = next((each["problem"] for each in accounts if "problem" in each), "")
-    out_of_time = any(each.get("out_of_time") for each in accounts)
-    sweep = plan.get("sweep", {"trials": []})
-    unrun = {"status": "failed", "reason": problem or "no task ran it"}
+def build_summary(collected: Collected, details: dict[str, Details]) -> Summary:
+    tasks, plan = collected.tasks.values(), collected.plan
+    problem = next((each["problem"] for each in tasks if "problem" in each), "")
+    out_of_time = any(each.get("out_of_time") for each in tasks)
+    sweep = plan.get("sweep") or PlannedSweep(trials=[], metric=None, goal=None)
+    unrun: TrialOutcome = {"status": "failed", "reason": problem or "no task ran it"}
     if out_of_time:
         unrun = {"status": "stopped", "reason": "MaxHours passed before it started"}
-    rows = [_row(trial, gathered.records.get(trial["key"], unrun)) for trial in sweep["trials"]]
-    objective = _objective(rows, sweep.get("metric"), sweep.get("goal"))
-    rows.sort(key=lambda row: _place(row, objective))
-
+    fault = next((each["host_fault"] for each in tasks if "host_fault" in each), "")
+    cut_short = plan.get("cut_short", "")
+    if fault or cut_short:
+        unrun = {"status": "stopped", "reason": f"the job {cut_short or 'ended'} before it started"}
+    if plan.get("is_live"):
+        unrun = {"status": "pending", "reason": ""}
+    rows = [
+        _row(trial, collected.records.get(trial["key"], unrun), details.get(trial["name"]), sweep)
+        for trial in sweep["trials"]
+    ]
     counts = Counter(row["status"] for row in rows)
-    status = "stopped" if counts["stopped"] else "succeeded" if counts["succeeded"] else "failed"
-    best = rows[0] if status != "failed" else None
-    usages = {n: each["usage"] for n, each in gathered.accounts.items() if "usage" in each}
+    status = next((each for each in _JOB_STATUS_ORDER if counts[each]), _JOB_STATUS_ORDER[-1])
+    reason = _reason(status, rows, problem, cause=f"The job {cut_short}" if cut_short else "")
+    if plan.get("is_live"):
+        status, reason = "running", ""
+    if fault:
+        status, reason = "failed", fault
+    usages = {n: each["usage"] for n, each in collected.tasks.items() if "usage" in each}
     reasons = [each.gpu_unneeded for each in details.values()]
     gpu_unneeded = reasons[0] if reasons and all(reasons) else ""
-    return {
+    summary: Summary = {
         "format": FORMAT,
         "status": status,
-        "reason": _reason(status, rows, problem),
+        "reason": reason,
         "job_id": plan["job_id"],
         "name": plan["job_name"],
         "command": plan.get("command", ""),
-        "metrics": best["metrics"] if best else {},
-        "best": best["name"] if best and best["metrics"] else None,
-        "objective": objective,
+        "metrics": {},
+        "best": None,
+        "objective": None,
         "verdict": [
-            {"worker": worker} | vars(finding)
+            cast(WorkerFinding, {"worker": worker} | vars(finding))
             for worker, usage in usages.items()
-            if gathered.accounts[worker]["records"]
+            if collected.tasks[worker].get("records") or collected.tasks[worker].get("is_follower")
             for finding in judge(usage, trials=len(rows), gpu_unneeded=gpu_unneeded)
         ],
         "trials": rows,
+        "files": [],
     }
+    summary.update(cast(Summary, max((each.get("origin", Origin()) for each in tasks), key=len)))
+    summary = ranked(
+        summary, sweep["metric"], sweep["goal"], uses_best=sweep.get("uses_best", False)
+    )
+    if sweep.get("stops_early"):
+        summary["early_stop"] = early_stopping_of(summary["trials"])
+    if summary["best"] in details and (best := summary["trials"][0]).get("time"):
+        summary["time"] = details[best["name"]].earlier_steps | best["time"]
+    return summary
 
 
-def _row(trial: dict[str, Any], record: dict[str, Any]) -> Row:
-    own = {"name": trial["name"], "status": record["status"], "parameters": typed(trial["values"])}
-    details = {name: value for name, value in record.items() if name not in ("run", "command")}
-    return own | {"metrics": {}} | details
+def _row(
+    trial: PlannedTrial, record: TrialOutcome, details: Details | None, sweep: PlannedSweep
+) -> TrialSummary:
+    values = record.get("drawn", trial["values"])
+    own = {"name": trial["name"], "status": record["status"], "parameters": typed(values)}
+    unneeded = {"drawn", *Stamp.__annotations__, *(() if sweep.get("uses_best") else ["ranges"])}
+    rest = {name: value for name, value in record.items() if name not in unneeded}
+    row = cast(TrialSummary, own | {"metrics": {}} | rest)
+    parts = (
+        {part: round(seconds, 2) for part, seconds in details.seconds.items()} if details else {}
+    )
+    # An older bundle counts the time before a resume too, which isn't part of this run.
+    if parts and (rest_of_it := row.get("seconds", 0) - sum(parts.values())) >= 0:
+        row["time"] = {START_UP: round(rest_of_it, 2)} | parts
+    return row
 
 
-def _objective(rows: list[Row], metric: str | None, goal: str | None) -> dict[str, Any] | None:
-    """The sweep file's choice, or else a guess from the metrics' names."""
-    names = list(dict.fromkeys(name for row in rows for name in row["metrics"]))
-    if metric:
-        alike = [name for name in names if name.lower() == metric.lower()]
-        metric = metric if metric in names or not alike else alike[0]
-        return {"metric": metric, "goal": goal, "guessed": False, "reported": metric in names}
-    if not names:
-        return None
-
-    def promise(name: str) -> tuple[bool, bool]:
-        is_known = _LOWER_IS_BETTER.search(name.lower()) or _HIGHER_IS_BETTER.search(name.lower())
-        return bool(is_known), bool(_HELD_OUT.search(name.lower()))
-
-    metric = max(names, key=promise)
-    goal = "minimize" if _LOWER_IS_BETTER.search(metric.lower()) else "maximize"
-    return {"metric": metric, "goal": goal, "guessed": True, "reported": True}
-
-
-def _place(row: Row, objective: dict[str, Any] | None) -> tuple[int, bool, float]:
-    value = row["metrics"].get(objective["metric"]) if objective else None
-    sign = 1 if objective and objective["goal"] == "minimize" else -1
-    return _STATUS_ORDER.index(row["status"]), value is None, sign * (value or 0)
-
-
-def _reason(status: str, rows: list[Row], problem: str) -> str:
+def _reason(status: str, rows: list[TrialSummary], problem: str, *, cause: str) -> str:
     if status == "stopped":
         left = sum(row["status"] == "stopped" for row in rows)
         what = "the run" if len(rows) == 1 else counted(left, "trial")
         is_lost = any(r["status"] == "stopped" and r.get("has_checkpoint") is False for r in rows)
         warning = " With nothing in CHECKPOINT_DIR, a resumed trial starts over." if is_lost else ""
-        return f"MaxHours passed with {what} unfinished.{warning}"
+        return f"{cause or 'MaxHours passed'} with {what} unfinished.{warning}"
     if status == "succeeded":
         return ""
     if not rows or rows[0]["reason"] == problem:
         return problem
+    if pruned := sum(row["status"] == "pruned" for row in rows):
+        last = next((row for row in rows if row["status"] == "failed"), rows[0])
+        counts = f"{pruned:,} were stopped early and {len(rows) - pruned:,} failed"
+        return f"No trial ran to its end: {counts}. {last['name']}: {last['reason']}"
     if len(rows) == 1:
         return f"The run failed: {rows[0]['reason']}"
     return f"All {len(rows):,} trials failed. {rows[0]['name']}: {rows[0]['reason']}"

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from cuda_farm.worker.console import counted, duration, size_text
+from cuda_farm.core.console import counted, duration, size_text
 
 Usage = dict[str, Any]
 
@@ -85,12 +85,13 @@ def _cpu_only(usage: Usage) -> Finding:
 
 def _never_used(usage: Usage) -> Finding:
     names = ", ".join(dict.fromkeys(card["name"] for card in usage["gpus"]))
+    move = "Move the model to `cuda`, and check that its library is a CUDA build."
     return Finding(
         code="gpu_never_used",
         headline="The GPU was never used.",
         evidence=f"No sample showed work or memory on the {names}. {_cpu(usage)}",
-        advice="Move the model to `cuda`, and check that its library is a CUDA build. If it needs "
-        "no GPU, pass --gpus 0 to use a CPU fleet.",
+        advice=f"{usage.get('gpu_fault') or move} If it needs no GPU, pass --gpus 0 to use a "
+        "CPU fleet.",
     )
 
 

@@ -1,1 +1,1 @@
-"""What outlives a worker: checkpoints, claims and finished trials."""
+"""The run's store, which outlives its workers: files, claims and finished trials."""

@@ -1,7 +1,4 @@
-"""A trial's files in the store, each kept once under the hash of its content.
-
-A manifest maps paths to `sha256`, `size` and `mtime_ns`, or to `link`.
-"""
+"""A trial's files in the store, each kept once under the hash of its content."""
 
 import hashlib
 import os
@@ -10,13 +7,13 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from cuda_farm.worker.files import Version
-from cuda_farm.worker.storage.store import Store, Unreachable
+from cuda_farm.core.errors import Unreachable
+from cuda_farm.core.files import Version
+from cuda_farm.core.records import FileEntry, Manifest
+from cuda_farm.worker.storage.store import Store
 
-Entry = dict[str, Any]
-Manifest = dict[str, Entry]
 Item = TypeVar("Item")
 
 FILES_AT_ONCE = 4
@@ -26,13 +23,19 @@ class Damaged(Exception):
     """A manifest names content that the store has lost."""
 
 
+def blob_key(trial_key: str, digest: str = "") -> str:
+    """With no `digest`, that of the trial's folder."""
+    return f"blobs/{trial_key}/{digest}".removesuffix("/")
+
+
 class Blobs:
     def __init__(self, store: Store, trial_key: str) -> None:
-        self._store, self._folder = store, f"blobs/{trial_key}"
+        self._store, self._folder = store, blob_key(trial_key)
         self._stored: set[str] = set()
-        self._entries: dict[Version, Entry] = {}
+        self._damaged: set[str] = set()
+        self._entries: dict[Version, FileEntry] = {}
 
-    def describe(self, path: Path, version: Version, *, copy_to: Path | None = None) -> Entry:
+    def describe(self, path: Path, version: Version, *, copy_to: Path | None = None) -> FileEntry:
         """With `copy_to`, content that must be sent is first copied there, out of harm's way."""
         if version.link:
             return {"link": version.link}
@@ -40,16 +43,16 @@ class Blobs:
         if known and not (copy_to and self.lacks(known)):
             return known
         source = Path(shutil.copyfile(path, copy_to)) if copy_to else path
-        entry = {"sha256": _sha256(source), "size": source.stat().st_size}
+        entry: FileEntry = {"sha256": sha256_of(source), "size": source.stat().st_size}
         entry["mtime_ns"] = version.mtime_ns  # programs find their newest checkpoint by it
         if Version.of(path.stat()) == version:
             self._entries[version] = entry
         return entry
 
-    def lacks(self, entry: Entry) -> bool:
+    def lacks(self, entry: FileEntry) -> bool:
         return "sha256" in entry and entry["sha256"] not in self._stored
 
-    def send(self, sources: Iterable[tuple[Entry, Path]]) -> None:
+    def send(self, sources: Iterable[tuple[FileEntry, Path]]) -> None:
         def upload(item: tuple[str, Path]) -> None:
             self._store.upload(f"{self._folder}/{item[0]}", item[1])
             self._stored.add(item[0])
@@ -66,8 +69,9 @@ class Blobs:
                 path.symlink_to(entry["link"])
                 return
             found = source.download(f"{self._folder}/{entry['sha256']}", path)
-            if not found or _sha256(path) != entry["sha256"]:
+            if not found or sha256_of(path) != entry["sha256"]:
                 self._stored.discard(entry["sha256"])
+                self._damaged.add(entry["sha256"])
                 raise Damaged(f"{name} is {'corrupt' if found else 'missing'}")
             os.utime(path, ns=(entry["mtime_ns"], entry["mtime_ns"]))
             self._entries[Version.of(path.stat())] = entry
@@ -78,6 +82,12 @@ class Blobs:
             raise Damaged("a path leads out of its folder")
         _for_each(download, [name for name in manifest if "link" not in manifest[name]])
         _for_each(download, [name for name in manifest if "link" in manifest[name]])
+
+    def adopt(self, manifests: list[Manifest]) -> None:
+        """Takes over from an earlier attempt, which stored those and perhaps part of another."""
+        self._stored |= set(self._store.names(self._folder))
+        self._stored -= self._damaged
+        self.keep_only(manifests)
 
     def keep_only(self, manifests: Iterable[Manifest], *, also_strays: bool = False) -> None:
         """Strays are what an interrupted upload left. Failing to delete only costs storage."""
@@ -93,7 +103,7 @@ class Blobs:
             _for_each(lambda name: self._store.delete(f"{self._folder}/{name}"), list(unwanted))
 
 
-def _sha256(path: Path) -> str:
+def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

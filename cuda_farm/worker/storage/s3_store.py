@@ -1,27 +1,35 @@
 """The store under a prefix in S3."""
 
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from botocore.exceptions import ClientError
 
-from cuda_farm.worker.aws import MISSING, TRANSFER, client, error_code, reaching, split_address
-from cuda_farm.worker.storage.store import PAGE, Unreachable
+from cuda_farm.core.aws import (
+    MISSING,
+    TRANSFER,
+    client,
+    error_code,
+    reaching,
+    read_object,
+    split_address,
+)
+from cuda_farm.core.errors import Unreachable
+from cuda_farm.worker.storage.store import PAGE
 
 # Below this a transfer is one request, which needs none of the transfer manager's threads.
 SMALL_BYTES = 2**20
 
 
 class S3Store:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, s3: Any = None) -> None:
+        """A client passes one that has the queue's role."""
         self.address = address
         self._bucket, self._prefix = split_address(address)
-        self._s3 = client("s3")
+        self._s3 = s3 or client("s3")
 
     def read(self, key: str) -> bytes | None:
-        with reaching(), suppress(self._s3.exceptions.NoSuchKey):
-            return bytes(self._s3.get_object(**self._at(key))["Body"].read())
-        return None
+        return read_object(self._s3, self._bucket, f"{self._prefix}/{key}")
 
     def write(self, key: str, content: bytes) -> None:
         with reaching():

@@ -10,10 +10,6 @@ from typing import Protocol
 PAGE = 1000
 
 
-class Unreachable(Exception):
-    """The store didn't answer as it should. It may later."""
-
-
 class Store(Protocol):
     """Every write is whole or absent. A listing covers one folder, and gives bare names."""
 

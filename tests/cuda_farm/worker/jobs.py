@@ -21,7 +21,7 @@ def tell(**facts): (OUT / "facts.json").write_text(json.dumps(facts))
 def metrics(**numbers): (OUT / "metrics.json").write_text(json.dumps(numbers))
 def await_file(name):
     while not (SHARED / name).exists(): time.sleep(0.02)
-def card(): return int(os.environ["CUDA_VISIBLE_DEVICES"][4:12], 16)
+def card(): return int(os.environ["CUDA_VISIBLE_DEVICES"].split(",")[0])
 def use_gpu(mib, percent):
     Path(os.environ["FAKE_NVML"], f"{card()}-{os.getpid()}").write_text(f"{mib} {percent}")
 """
@@ -47,11 +47,13 @@ class Job:
         }
         self.env = inherited | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "CUDA_FARM_SCRATCH": str(folder / "scratch"),
             "SHARED": str(self.shared),
             "XDG_CACHE_HOME": str(folder / "cache"),
         }
         self.env |= env or {}
         self.log, self.program = "", []
+        self.prefix = ()  # a command that starts the runtime
 
     def start(self, worker=1, **options):
         self.session.mkdir(exist_ok=True)
@@ -115,7 +117,7 @@ class Job:
 
     def _start(self, *arguments, **options):
         return subprocess.Popen(
-            [sys.executable, ARCHIVE, *arguments],
+            [*self.prefix, sys.executable, ARCHIVE, *arguments],
             env=self.env,
             cwd=self.folder,
             stdout=subprocess.PIPE,

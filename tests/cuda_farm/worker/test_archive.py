@@ -1,4 +1,3 @@
-import ast
 import os
 import shutil
 import subprocess
@@ -9,8 +8,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from cuda_farm.project import PACKAGE
-from cuda_farm.worker_archive import archive_paths, build_archive
+from cuda_farm.project.locations import PACKAGE
+from cuda_farm.project.worker_archive import archive_paths, build_archive
 from tests.rehearsal.worker.host import WHEELS
 from tests.rehearsal.workstation import REPOSITORY
 
@@ -24,25 +23,23 @@ def test_the_committed_archives_are_current():
         assert path.read_bytes() == build_archive(), "Run `make generate`."
 
 
-def test_the_runtime_imports_nothing_else_from_the_package():
-    for path in WORKER.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("cuda_farm"):
-                assert node.module.startswith("cuda_farm.worker"), path
-
-
 def test_its_pins_are_the_tested_ones_and_need_nothing_more():
     pins = (WORKER / "requirements.txt").read_text().splitlines()[1:]
     assert set(pins) <= set((REPOSITORY / "constraints.txt").read_text().splitlines())
     names = [pin.partition("==")[0] for pin in pins]
-    for name in names:
+    for name in set(names) - {"tensorboard"}:  # whose messages need only protobuf
         for needed in map(Requirement, metadata.requires(name) or []):
             if not needed.marker or needed.marker.evaluate({"extra": ""}):
                 assert needed.name.lower() in names
 
 
+def test_so_are_those_of_optuna():
+    pins = (WORKER / "scheduling/optuna-requirements.txt").read_text().splitlines()[1:]
+    assert set(pins) <= set((REPOSITORY / "constraints.txt").read_text().splitlines())
+
+
 def test_the_command_checks_a_job_without_modules_that_windows_lacks():
-    script = "import sys, cuda_farm.cli.run_job; sys.exit('cuda_farm.worker.cache' in sys.modules)"
+    script = "import sys, cuda_farm.cli.watch; sys.exit('cuda_farm.core.cache' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

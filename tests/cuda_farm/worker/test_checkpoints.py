@@ -136,7 +136,8 @@ for n in range(10**6):
 """
     job = Job(tmp_path, RESTORES + script, env=bucket.job(), **OFTEN)
     process = job.start()
-    wait_for(lambda: generations(bucket), what="a checkpoint")
+    # The log may be stored a sync before the first save is.
+    wait_for(lambda: any("checkpoint/state" in g for g in generations(bucket)), what="a save")
     assert lose_host(job, process).run().facts()["state"] == "<>"
 
 
@@ -145,7 +146,8 @@ def test_an_outage_stops_neither_a_trial_nor_the_next(tmp_path, bucket):
     (SHARED / ("started-" + ARGS["--n"])).touch(); await_file("down")
     (CKPT / "state").write_text(ARGS["--n"]); metrics(n=int(ARGS["--n"]))
     """
-    job = Job(tmp_path, script, env=bucket.job(), sweep="grid: {n: [1, 2, 3]}", CoresPerTrial=999)
+    sweep = "grid: {n: [1, 2, 3]}\nmaximize: n"
+    job = Job(tmp_path, script, env=bucket.job(), sweep=sweep, CoresPerTrial=999)
     process = job.start()
     job.await_file("started-1")
     bucket.door.is_closed = lambda request: True

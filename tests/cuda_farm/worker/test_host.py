@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from cuda_farm.worker.host import limits, tuning
+from cuda_farm.core import limits
+from cuda_farm.worker.execution import tuning
 from tests.cuda_farm.worker.jobs import Job
 
 TELLS = "tell(**os.environ)"
@@ -92,10 +93,16 @@ def test_temporary_files_stay_out_of_ram_and_go_with_the_task(tmp_path):
         ({}, {"Device": "cpu"}, []),
     ],
 )
-def test_gpus_are_assigned_by_uuid(tmp_path, gpus, env, parameters, cards):
+def test_gpus_are_assigned_by_their_places_on_the_bus(tmp_path, gpus, env, parameters, cards):
     env = env | gpus(*["23034 ok L4"] * 3)
     facts = Job(tmp_path, TELLS, env=env, **parameters).run().facts()
-    assert facts["CUDA_VISIBLE_DEVICES"] == ",".join(map(UUID.format, cards))
+    assert facts["CUDA_VISIBLE_DEVICES"] == ",".join(map(str, cards))
+    assert facts["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
+
+
+def test_where_a_card_is_lost_the_others_go_by_uuid(tmp_path, gpus):
+    env = gpus("23034 lost L4", "23034 ok L4")
+    assert Job(tmp_path, TELLS, env=env).run().facts()["CUDA_VISIBLE_DEVICES"] == UUID.format(1)
 
 
 def test_egl_is_chosen_only_where_the_driver_has_it(tmp_path, gpus):
@@ -126,7 +133,7 @@ def test_readings_come_through_nvml(tmp_path, gpus):
     assert job.trials["main"]["peak_gpu_mib"] == 3000
     assert "busy 90% of the time" in job.verdicts["gpu_busy"]["evidence"]
     assert job.verdicts["gpus_idle"]["headline"] == "Only 1 of 2 GPUs had work."
-    assert (job.output / "report.html").read_text().count("<polyline") == 6
+    assert (job.output / "report.html").read_text().count("<polyline") == 6 + 4  # with the keys
 
 
 @pytest.mark.parametrize(

@@ -1,27 +1,16 @@
 """Requirements, data from S3 and secrets."""
 
 import json
-import zipfile
 
 from tests.cuda_farm.worker.jobs import Job
+from tests.projects import write_wheel
 from tests.rehearsal.loopback import LoopbackServer
 from tests.rehearsal.processes import wait_for
 
 OFFLINE = {"PIP_NO_INDEX": "1"}
 
 
-def write_wheel(folder, version):
-    path = folder / f"tiny-{version}-py3-none-any.whl"
-    with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr("tiny.py", f"VERSION = '{version}'")
-        info = f"tiny-{version}.dist-info"
-        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: tiny\nVersion: {version}")
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
-        wheel.writestr(f"{info}/RECORD", "")
-    return path
-
-
-def test_requirements_are_installed_once_and_a_killed_install_is_not_reused(tmp_path):
+def test_a_package_is_downloaded_once_and_a_killed_install_is_not_reused(tmp_path):
     wheel, asked = write_wheel(tmp_path, "1.0"), []
 
     def serve(request):
@@ -31,14 +20,14 @@ def test_requirements_are_installed_once_and_a_killed_install_is_not_reused(tmp_
         if len(asked) == 1:
             process.kill()
             return None
-        return 200, {}, wheel.read_bytes()
+        return 200, {"Cache-Control": "max-age=600"}, wheel.read_bytes()
 
     def again(name):
         job.output = tmp_path / name
         return job.resumed(Resume="").run()
 
     with LoopbackServer(serve) as index:
-        env = OFFLINE | {"PIP_FIND_LINKS": index.url, "PIP_RETRIES": "0"}
+        env = OFFLINE | {"PIP_FIND_LINKS": index.url}
         requirements = tmp_path / "requirements.txt"
         requirements.write_bytes("# é\r\n-r more.txt\r\n".encode("utf-8-sig"))
         (tmp_path / "more.txt").write_text("tiny")
@@ -46,10 +35,11 @@ def test_requirements_are_installed_once_and_a_killed_install_is_not_reused(tmp_
         job = Job(tmp_path, script, env=env, Requirements=requirements)
         process = job.start()
         job.wait(process, expect=-9)
-        wait_for(lambda: not job.processes(), what="pip to go")
+        wait_for(lambda: not job.processes(), what="uv to go")
         assert again("second").facts() == {"version": "1.0"}
-        assert "Reusing the packages" in again("third").log
-        assert len(asked) == 2
+        before = len(asked)
+        assert again("third").facts() == {"version": "1.0"}
+        assert len(asked) == before
         (tmp_path / "more.txt").write_text("tiny==2")
         assert "No matching distribution found for tiny==2" in again("fourth").summary["reason"]
 
@@ -104,6 +94,7 @@ def test_a_missing_secret_is_refused(tmp_path, bucket):
 def test_only_a_first_line_with_a_windows_end_stops_a_script(tmp_path):
     for name, content, reason in (
         ("windows", b"#!/bin/sh\r\ntrue", "./go.sh has Windows line ends. Save it with LF."),
+        ("bare", b"true", ""),
         ("payload", b"#!/bin/sh\nexit\n\r\n", ""),
     ):
         (tmp_path / name).mkdir()

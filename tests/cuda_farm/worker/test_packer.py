@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cuda_farm.worker.host.packer import Need, Packer
+from cuda_farm.worker.scheduling.packer import Need, Packer
 
 needs = st.builds(
     Need,

@@ -32,7 +32,7 @@ def test_each_rank_has_its_own_gpu_and_cores(tmp_path, gpus, launcher):
     script = """
 cards = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
 (OUT / str(rank)).write_text(json.dumps({
-    "sum": total(rank + 1), "card": cards[int(os.environ.get("LOCAL_RANK", 0))][:12],
+    "sum": total(rank + 1), "card": cards[int(os.environ.get("LOCAL_RANK", 0))],
     "cpus": sorted(os.sched_getaffinity(0)), "threads": os.environ["OMP_NUM_THREADS"],
     "argv": sys.argv[1:],
 }))
@@ -43,7 +43,7 @@ cards = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
     assert job.summary["status"] == "succeeded", job.log
     first, second = (json.loads(job.file(rank).read_text()) for rank in "01")
     assert (first["sum"], first["argv"]) == (3, ["--r", ": $(a) b", ":", "-n"])
-    assert (first["card"], second["card"]) == ("GPU-00000000", "GPU-00000001")
+    assert (first["card"], second["card"]) == ("0", "1")
     if len(os.sched_getaffinity(0)) > 1:
         assert not set(first["cpus"]) & set(second["cpus"])
         assert int(first["threads"]) <= len(first["cpus"])

@@ -1,11 +1,12 @@
 """The runtime on a real card, with PyTorch's CUDA build. `make test-gpu` runs these."""
 
+import ctypes.util
 import importlib.util
 import shutil
 
 import pytest
 
-from cuda_farm.worker.host.gpus import Gpus
+from cuda_farm.worker.execution.gpus import Gpus
 from tests.cuda_farm.worker.jobs import Job
 
 pytestmark = pytest.mark.gpu
@@ -82,6 +83,7 @@ def test_a_card_is_filled_and_a_trial_that_overflows_it_gets_more_room(tmp_path,
         ("cupy", "import cupy; cupy.empty(2**40, dtype='u1')"),
         ("jax", "import jax.numpy as j; j.ones(2**36).block_until_ready()"),
     ],
+    ids=["torch", "cupy", "jax"],
 )
 def test_each_librarys_out_of_memory_error_is_recognized(tmp_path, one_card, library, script):
     if not importlib.util.find_spec(library):
@@ -93,6 +95,8 @@ def test_each_librarys_out_of_memory_error_is_recognized(tmp_path, one_card, lib
 def test_mujoco_renders_on_the_card_with_no_display(tmp_path, one_card):
     if not importlib.util.find_spec("mujoco"):
         pytest.skip("mujoco isn't installed")
+    if not ctypes.util.find_library("EGL"):
+        pytest.skip("libEGL isn't installed")
     script = """
     import mujoco
     from OpenGL import GL
@@ -114,3 +118,25 @@ def test_more_ranks_than_cards_is_refused_unless_the_job_is_cpu_only(tmp_path, o
     assert "needs a GPU for each rank" in job.summary["reason"]
     job = Job(tmp_path / "cpu", script, env=one_card, Ranks=2, Device="cpu").run()
     assert job.summary["status"] == "succeeded", job.log
+
+
+def test_torch_compile_finds_its_compiler_and_an_index_names_the_right_card(
+    tmp_path, card, one_card
+):
+    script = """
+    import torch
+    total = torch.compile(lambda x: (x * 2).sum())(torch.ones(1000, device="cuda")).item()
+    tell(total=total, uuid=f"GPU-{torch.cuda.get_device_properties(0).uuid}")
+    """
+    assert Job(tmp_path, script, env=one_card).run().facts() == {"total": 2000, "uuid": card.uuid}
+
+
+def test_trials_that_are_forked_after_their_imports_use_the_card(tmp_path, one_card):
+    job = Job(tmp_path, "", env=one_card, sweep="grid: {n: [1, 2, 3, 4]}")
+    script = 'import torch\nprint("drew", torch.rand(1, device="cuda").item())\n'
+    (job.code / "train.py").write_text(script)
+    print(job.run().log)
+    assert "Importing torch once" in job.log
+    assert "sharing them failed" not in job.log
+    assert len({job.file("output.log", name).read_text() for name in job.trials}) == 4
+    assert {trial["status"] for trial in job.trials.values()} == {"succeeded"}

@@ -52,7 +52,7 @@ def test_a_program_saves_on_sigterm_and_continues_with_its_outputs(tmp_path):
 
 
 def test_max_hours_stops_a_sweep_ready_to_resume(tmp_path):
-    sweep = "grid: {steps: [0, 2, 3]}"
+    sweep = "grid: {steps: [0, 2, 3]}\nmaximize: steps"
     job = Job(tmp_path, COUNTS, sweep=sweep, CoresPerTrial=999, MaxHours=3 / 3600).run()
     assert [row["status"] for row in job.summary["trials"]] == ["succeeded", "stopped", "stopped"]
     assert job.summary["reason"] == "MaxHours passed with 2 trials unfinished."

@@ -1,8 +1,8 @@
 import pytest
 
-from cuda_farm.worker.errors import FarmError
-from cuda_farm.worker.running.arguments import fill
-from cuda_farm.worker.sweep import read_sweep, typed
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.sweep import read_sweep, typed
+from cuda_farm.worker.execution.arguments import fill
 
 RANDOM = """\
 random:
@@ -76,6 +76,15 @@ def test_a_trial_keeps_its_key_when_the_sweep_grows(read):
         ("random: {a: {uniform: [2, 1]}}\nsamples: 1", "[LOW, HIGH]"),
         ("grid: {a: [1]}\nrandom: {a: [1]}\nsamples: 1", "is in the grid too"),
         ("grid: {a: [1]}\nminimize: x\nmaximize: y", "ranked by one metric"),
+        ("grid: {a: [1]}\nearly_stop: 3", "Write `true`, or {grace: 3, reduction: 3}"),
+        ("grid: {a: [1]}\nearly_stop: {grase: 3}", "Did you mean grace?"),
+        ("grid: {a: [1]}\nearly_stop: {reduction: 1}", "early_stop.reduction: 1 is too few"),
+        ("grid: {a: [1]}\nearly_stop: {grace: 1e300}", "too many"),
+        ("grid: {a: [1, 2]}\nsearch: tpe", "grid.a: `search: tpe` chooses every value"),
+        ("grid: {a: [1]}\nsearch: bayes", "Use one of: random, tpe"),
+        ("grid: {a: [1]}\nflags: [a]", "a holds 1, and a flag is true or false"),
+        ("grid: {aug: [true]}\nflags: [agu]", "Did you mean aug?"),
+        ("grid: {a: [1]}\nstyle: hydra", "Use one of: --name value, --name=value, name=value"),
     ],
 )
 def test_a_malformed_sweep_is_refused(read, text, message):

@@ -4,10 +4,12 @@ import json
 import os
 import shlex
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 
 from tests.cuda_farm.worker.jobs import Job
+from tests.rehearsal.workstation import read_until
 
 HOSTILE = ['it\'s "a b"', "$(touch pwned) `id` {output}", "<script>alert(1)</script> é"]
 MANY = {"CoresPerTrial": 0.05, "RamPerTrialGiB": 0.01}
@@ -42,7 +44,8 @@ def test_what_a_program_writes_comes_back_and_its_folder_is_untouched(tmp_path):
     assert not job.file("elsewhere").exists()
     assert job.file("checkpoint/state").exists()
     assert (job.summary["format"], job.summary["metrics"]) == (1, {"loss": 0.5})
-    assert "Left out: nan, label." in job.log
+    assert "Left out: label." in job.log
+    assert job.trials["main"]["not_finite"] == {"nan": "NaN"}
     assert sorted(os.listdir(job.code)) == ["helper.py", "notes.txt", "train.py"]  # noqa: PTH208
     assert (job.code / "notes.txt").read_text() == ""
 
@@ -110,7 +113,8 @@ def test_text_stays_text_in_arguments_and_in_the_report(tmp_path):
         assert job.facts(f"trial-00{number}")["argv"] == [HOSTILE[0], HOSTILE[2], "--v", value]
     page, tags = (job.output / "report.html").read_text(), set()
     Tags().feed(page)
-    assert not tags & {"script", "img", "link"}
+    assert not tags & {"img", "link"}
+    assert page.count("<script") == 1  # the page's own, which sorts the table
     assert "http" not in page
     assert "&lt;script&gt;alert(1)&lt;/script&gt; é" in page
 
@@ -173,7 +177,9 @@ def test_cards_of_different_sizes_are_each_filled(tmp_path, gpus):
 
 def test_a_trial_that_runs_out_of_gpu_memory_gets_more(tmp_path, gpus):
     script = """
-    with (CKPT / "rooms").open("a") as file: print(os.environ["CUDA_FARM_GPU_MIB"], file=file)
+    before = (CKPT / "rooms").read_text() if (CKPT / "rooms").exists() else ""
+    (OUT / "draft").write_text(f"{before} {os.environ['CUDA_FARM_GPU_MIB']}")
+    (OUT / "draft").replace(CKPT / "rooms")
     if int(ARGS["--mib"]) > int(os.environ["CUDA_FARM_GPU_MIB"]):
         sys.exit("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB")
     """
@@ -206,3 +212,21 @@ def test_a_flood_of_output_is_whole_in_the_file_and_thinned_in_the_log(tmp_path)
     assert len(job.log.splitlines()) < 10_000
     assert "lines only in output.log)" in job.log
     assert "\n99999\n\ufffdlast\n" in job.log
+
+
+def test_gpu_memory_that_a_person_holds_is_not_free(tmp_path, gpus):
+    env = gpus("12288 ok RTX 3060") | {"CUDA_FARM_MACHINE": "ada"}
+    (held := Path(env["FAKE_NVML"], f"0-{os.getpid()}")).write_text("9000 50")
+    script = """
+        (SHARED / f"start-{ARGS['--n']}").touch(); await_file("go")
+    """
+    options = {"GpuMemoryPerTrialGiB": 4.5, "CoresPerTrial": 0.1}
+    job = Job(tmp_path, script, env=env, sweep="grid: {n: [1, 2]}", **options)
+    process = job.start()
+    read_until(process, "Someone else is using the GPU memory")
+    assert not list(job.shared.glob("start-*"))
+    held.unlink()
+    job.await_file("start-1"), job.await_file("start-2")
+    (job.shared / "go").touch()
+    job.wait(process)
+    assert job.report().summary["status"] == "succeeded"

@@ -1,6 +1,6 @@
 import pytest
 
-from cuda_farm.hardware import CHIPS
+from cuda_farm.config.hardware import CHIPS
 from cuda_farm.worker.results.verdict import SMALLER_CHIPS, judge
 
 GIB = 2**30

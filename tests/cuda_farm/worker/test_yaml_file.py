@@ -1,7 +1,7 @@
 import pytest
 
-from cuda_farm.errors import FarmError
-from cuda_farm.worker.yaml_file import MAX_BYTES, read_yaml
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.yaml_file import MAX_BYTES, read_yaml
 
 TEXT = "name: Café\nlist:\n  - 010\n  - no\nblank:\n"
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(

@@ -1,0 +1,257 @@
+"""The JSON records that pass between tasks, the run's store and the client.
+
+Stored runs hold them, so a key is never renamed or removed, and a new key is optional.
+"""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NotRequired, TypedDict, cast
+
+from cuda_farm.core.layout import SUMMARY, holds_run
+
+# The last two are only ever shown, of a job that hasn't ended.
+RunStatus = Literal["succeeded", "stopped", "failed", "running", "pending"]
+TrialStatus = RunStatus | Literal["pruned"]
+ENDED = ("succeeded", "pruned", "failed")
+
+
+class Stamp(TypedDict):
+    """Decides whether a later run may reuse a finished trial."""
+
+    run: str
+    command: str  # a hash of the command, its variables and its ranks
+    inputs: NotRequired[str]  # a hash of its input folders
+
+
+class MetricFacts(TypedDict, total=False):
+    """What a trial's `metrics`, which are finite last values, don't say."""
+
+    not_finite: dict[str, str]  # those whose last value is NaN or infinite
+    ranges: dict[str, list[float]]  # of a curve: its lowest, highest and last finite value
+    stated: list[str]  # those from metrics.json, where there are others too
+
+
+class TrialOutcome(MetricFacts):
+    """A trial that never started has only a status and a reason."""
+
+    status: TrialStatus
+    reason: str
+    exit_code: NotRequired[int]
+    attempts: NotRequired[int]
+    resumed: NotRequired[bool]
+    has_checkpoint: NotRequired[bool]
+    seconds: NotRequired[float]
+    gpus: NotRequired[list[str]]
+    peak_gpu_mib: NotRequired[int]
+    peak_ram_mib: NotRequired[int]
+    rungs: NotRequired[list[tuple[int, float]]]  # each that it reached, and its objective there
+    # Of a trial that ran out of memory on a worker's largest card, and went back to the sweep.
+    outgrew_mib: NotRequired[int]
+
+
+class TrialRecord(TrialOutcome, Stamp):
+    metrics: dict[str, float]
+    drawn: NotRequired[dict[str, Any]]  # its values, in an adaptive sweep
+
+
+class StoredDraw(TypedDict):
+    """`draws/KEY` in the store: a trial of an adaptive sweep, written before it starts."""
+
+    format: int
+    values: dict[str, Any]
+    places: dict[str, float]  # as the sampler chose them: an index, or a place between 0 and 1
+
+
+class StoredCurve(TypedDict):
+    steps: list[float]
+    values: list[float | None]  # None where it wasn't finite
+    resumed_at: NotRequired[list[float]]  # steps
+
+
+class StoredCurves(MetricFacts):
+    """`curves/KEY` in the store, and `workers/curves/NAME.json` in the output folder."""
+
+    format: int
+    run: str
+    metrics: dict[str, float]
+    curves: dict[str, StoredCurve]
+    seconds: float
+    interruptions: int
+
+
+class FileEntry(TypedDict, total=False):
+    """A stored file, or else a symbolic link."""
+
+    sha256: str
+    size: int
+    mtime_ns: int
+    link: str
+
+
+Manifest = dict[str, FileEntry]  # by path
+
+
+class StoredRun(TypedDict):
+    """`run.json` in the store."""
+
+    format: int
+    continues: list[str]  # the stores of earlier runs, the nearest first
+
+
+class StoredResult(TypedDict):
+    """`results/KEY` in the store."""
+
+    format: int
+    record: TrialRecord
+    files: Manifest
+
+
+class SaveNote(TypedDict, total=False):
+    name: str  # its main file or folder
+    saved_at: float
+    provisional: bool  # a first save, which the program hadn't gone on from
+    log_bytes: int  # the length of the log at the time
+    last_line: str
+
+
+class StoredPattern(TypedDict):
+    """What the program's saves look like."""
+
+    groups: list[list[str]]  # the files that it saves together, in its order
+    in_place: list[str]  # names whose numbers aren't steps
+    marked: NotRequired[bool]  # it says when a save is complete
+
+
+class StoredCheckpoint(TypedDict):
+    """`checkpoints/KEY` in the store or, for a running trial that has none, `outputs/KEY`."""
+
+    format: int
+    generations: list[Manifest]  # the newest first
+    saves: NotRequired[list[SaveNote]]  # one for each
+    pattern: NotRequired[StoredPattern]
+
+
+class PlannedTrial(TypedDict):
+    name: str
+    key: str
+    values: dict[str, Any]
+
+
+class PlannedSweep(TypedDict):
+    trials: list[PlannedTrial]
+    metric: str | None
+    goal: str | None
+    uses_best: NotRequired[bool]
+    is_adaptive: NotRequired[bool]  # then its trials have no values here
+    stops_early: NotRequired[bool]
+
+
+class Origin(TypedDict, total=False):
+    """What a run was made from, where that is known."""
+
+    commit: str
+    dirty: bool  # whether a tracked file differed from the commit
+    image: str  # by its digest
+    settings: dict[str, str]  # the parameters that can change a result
+    packages: dict[str, str]  # the versions in the program's Python
+
+
+class DataFile(TypedDict):
+    """A file of an earlier job, as S3 lists an object."""
+
+    Key: str
+    ETag: str
+    Size: int
+
+
+class TaskRecord(TypedDict):
+    """`workers/N.json` in the output folder. A task that stopped early lacks the later keys.
+
+    `plan.json` in the store is the same, as far as `stamp`.
+    """
+
+    format: int
+    run: str
+    job_id: str | None
+    job_name: str
+    problem: NotRequired[str]
+    command: NotRequired[str]
+    has_details: NotRequired[bool]
+    sweep: NotRequired[PlannedSweep]
+    stores: NotRequired[list[str]]
+    origin: NotRequired[Origin]
+    stamp: NotRequired[Stamp]
+    records: NotRequired[dict[str, TrialRecord]]  # by the trial's key
+    usage: NotRequired[dict[str, Any]]
+    is_follower: NotRequired[bool]  # a node other than the first, which has no records
+    out_of_time: NotRequired[bool]
+    host_fault: NotRequired[str]
+    # Set by a client that makes the report: how the job ended, as in `was cancelled`.
+    cut_short: NotRequired[str]
+    is_live: NotRequired[bool]  # likewise, for a job that hasn't ended
+
+
+class TrialSummary(TrialOutcome):
+    name: str
+    parameters: dict[str, Any]
+    metrics: dict[str, float]
+    diverged: NotRequired[bool]
+    time: NotRequired[dict[str, float]]  # the parts of `seconds`
+
+
+class Objective(TypedDict):
+    metric: str
+    goal: str | None
+    guessed: bool
+    reported: bool
+    uses_best: NotRequired[bool]
+
+
+class WorkerFinding(TypedDict):
+    worker: int
+    code: str
+    headline: str
+    evidence: str
+    advice: str
+
+
+class Rung(TypedDict):
+    reports: int
+    reached: int  # by this many trials
+    pruned: int
+
+
+class EarlyStopping(TypedDict):
+    rungs: list[Rung]
+    seconds_run: float
+    seconds_saved: float  # had each pruned trial taken as long as the median whole one
+
+
+class Summary(Origin):
+    """`summary.json` in the output folder. docs/results.md describes each key."""
+
+    format: int
+    status: RunStatus
+    reason: str
+    job_id: str | None
+    name: str
+    command: str
+    metrics: dict[str, float]
+    best: str | None
+    objective: Objective | None
+    verdict: list[WorkerFinding]
+    trials: list[TrialSummary]
+    files: list[str]
+    time: NotRequired[dict[str, float]]  # of the best trial, and the job's steps before it
+    early_stop: NotRequired[EarlyStopping]
+
+
+def load_summary(folder: Path) -> Summary | None:
+    """None, unless the worker runtime wrote one there."""
+    with suppress(OSError, ValueError):
+        found = json.loads((folder / SUMMARY).read_bytes()) if holds_run(folder) else None
+        # Someone else's bundle may also write a summary.json and a report.html.
+        if isinstance(found, dict) and found.keys() >= {"format", "status", "trials", "verdict"}:
+            return cast(Summary, found)
+    return None

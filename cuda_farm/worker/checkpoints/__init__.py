@@ -1,0 +1,1 @@
+"""Tells when a program has saved, and keeps what it saved in the store."""

@@ -1,0 +1,1 @@
+"""What a program needs before it starts: its packages, data and folders."""

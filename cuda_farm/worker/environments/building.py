@@ -1,0 +1,75 @@
+"""Builds a program's environment from its kinds, and completes it for this host."""
+
+import os
+from collections.abc import Sequence
+from functools import reduce
+from importlib.util import find_spec
+from pathlib import Path
+
+from cuda_farm.core.console import say
+from cuda_farm.core.files import empty
+from cuda_farm.core.settings import Settings
+from cuda_farm.worker.environments import supplements
+from cuda_farm.worker.environments.command import source_folder_for
+from cuda_farm.worker.environments.environment import BuildSite, Environment, EnvironmentKind
+from cuda_farm.worker.environments.installer import InstallFailed, uv_program
+from cuda_farm.worker.execution.inspection import Facts
+from cuda_farm.worker.verbs import ARCHIVE
+
+MPI_COMMANDS = ("mpiexec", "mpirun")
+
+
+def build_environment(
+    kinds: Sequence[EnvironmentKind],
+    base: Environment,
+    site: BuildSite,
+    settings: Settings,
+    *,
+    may_download: bool,
+) -> tuple[Environment, Facts]:
+    """A local run that names no environment uses this machine as it is, and downloads nothing."""
+    if may_download and not settings.image:
+        base = _with_uv(base, site.prefix.with_name("uv"))
+    environment = _build(kinds, base, site)
+    is_installed = environment.is_tied_to_code or environment.container
+    source = None if is_installed else source_folder_for(settings.command, site.cwd)
+    if first := ARCHIVE if settings.is_own_program else source:
+        folders = filter(None, (str(first), environment.variables.get("PYTHONPATH")))
+        environment = environment.with_variables({"PYTHONPATH": os.pathsep.join(folders)})
+    facts = environment.inspect(settings.command[0])
+    if environment.container:
+        return environment, facts
+
+    completed = environment
+    wants_mpi = settings.command[0] in MPI_COMMANDS or settings.launcher == "mpi"
+    if settings.requirements and (wants_mpi or "mpi4py" in facts.modules):
+        completed = supplements.with_mpi(completed)
+    if "mpi4py" in facts.modules and completed.python != base.variables.get("CUDA_FARM_JOB_PYTHON"):
+        completed = supplements.with_mpi_library(completed, facts)
+    if site.has_gpu and may_download and "triton" in facts.modules:
+        completed = supplements.with_cuda_header(supplements.with_compiler(completed), facts)
+    has_new_commands = completed.variables.get("PATH") != environment.variables.get("PATH")
+    return completed, completed.inspect(settings.command[0]) if has_new_commands else facts
+
+
+def _build(kinds: Sequence[EnvironmentKind], base: Environment, site: BuildSite) -> Environment:
+    def on_top_of(start: Environment) -> Environment:
+        return reduce(lambda built, kind: kind.build(built, site), kinds, start)
+
+    try:
+        return on_top_of(base)
+    except InstallFailed as error:
+        # A worker has no compiler, and a package that has no wheel needs one.
+        if supplements.has_compiler(base) or "build" not in str(error).lower():
+            raise
+    say("A package must be compiled, so the install is tried again with a compiler.")
+    empty(site.prefix)
+    return on_top_of(supplements.with_compiler(base))
+
+
+def _with_uv(base: Environment, folder: Path) -> Environment:
+    """For `uv run` in a command."""
+    if not folder.exists() and find_spec("uv"):
+        (folder / "bin").mkdir(parents=True)
+        (folder / "bin" / "uv").symlink_to(uv_program())
+    return base.with_commands_of(folder, last=True)

@@ -1,0 +1,106 @@
+"""Runs the user's program, and nothing else, in a container image."""
+
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cuda_farm.core.errors import FarmError
+from cuda_farm.worker.environments import images
+from cuda_farm.worker.environments.environment import BuildSite, Environment
+from cuda_farm.worker.execution.inspection import Facts, probe_source
+
+# These name files of the host, or hold the registry's login.
+_OF_THE_HOST = re.compile(
+    r"APPTAINER_DOCKER_|CONDA_|_CE_|VIRTUAL_ENV|PYTHON(PATH|HOME)|LD_|SSL_CERT_|.*_CA_BUNDLE$"
+    r"|PIP_CERT|BASH_ENV|(CC|CXX|CPATH|CUDA_HOME|MPI4PY_LIBMPI)$"
+)
+_PYTHON_OR_NONE = 'p=$(command -v python || command -v python3) || exit 0; exec "$p" -c "$@"'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Container:
+    """Each of `folders` has the same path inside, so no path needs translating."""
+
+    image: str
+    program: Path
+    root: Path
+    folders: Sequence[Path]
+    has_gpu: bool
+    own_names: Sequence[str]  # of the variables that the user set
+
+    def wrap(
+        self, command: Sequence[str], env: Mapping[str, str], *, cwd: Path, insist_on: Sequence[str]
+    ) -> tuple[list[str], dict[str, str]]:
+        words = [str(self.program), "--silent", "exec", "--userns", "--no-eval"]
+        words += ["--nv"] if self.has_gpu else []
+        words += ["--home", env["HOME"]] if Path(env.get("HOME") or "/absent").is_dir() else []
+        for folder in self.folders:
+            path = str(folder).replace('"', '""')
+            words += ["--mount", f'type=bind,"source={path}","destination={path}"']
+        variables = {name: value for name, value in env.items() if not _OF_THE_HOST.match(name)}
+        variables["PYTHONNOUSERSITE"] = "1"  # the host's ~/.local would hide the image's packages
+        for name in env.keys() & {*insist_on, *self.own_names}:
+            if name not in ("HOME", "PWD") and not name.startswith("APPTAINER"):
+                variables[f"APPTAINERENV_{name}"] = env[name]
+        return [*words, "--cwd", str(cwd), str(self.root), *command], variables
+
+    def inspect(self, env: Mapping[str, str], *commands: str) -> Facts:
+        result = self.run(["sh", "-c", _PYTHON_OR_NONE, "sh", probe_source(), *commands], env)
+        if result.returncode and "namespace" in result.stderr.lower():
+            raise images.no_user_namespaces()
+        if result.returncode and '"sh"' not in result.stderr:  # an image may have no shell
+            said = _on_one_line(result.stderr)
+            raise FarmError(f"Image = {self.image}: doesn't start. {said} {images.WAY_OUT}")
+        return Facts.printed_in(result.stdout) if result.stdout.strip() else Facts()
+
+    def run(self, command: list[str], env: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
+        words, variables = self.wrap(command, env, cwd=Path("/"), insist_on=())
+        return subprocess.run(
+            words, env=variables, cwd="/", capture_output=True, text=True, errors="replace"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContainerImage:
+    reference: str
+    folders: Sequence[Path]  # that the program must see
+    own_names: Sequence[str]
+    agree: images.Agree
+
+    def build(self, base: Environment, site: BuildSite) -> Environment:
+        program = images.apptainer()
+        image, root = images.pull(self.reference, base, program=program, agree=self.agree)
+        # The job's AWS credentials come from a file, and a script beside it.
+        settings = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
+        files = [Path(base.variables.get(name, "")) for name in settings]
+        folders = [*self.folders, *(file.parent for file in files if file.is_file())]
+        container = Container(
+            image=image,
+            program=program,
+            root=root,
+            folders=sorted({folder for folder in folders if folder.is_dir()}),
+            has_gpu=site.has_gpu,
+            own_names=self.own_names,
+        )
+        if site.has_gpu:
+            _require_gpu(container, base)
+        return replace(base, container=container, is_self_contained=True)
+
+
+def _require_gpu(container: Container, base: Environment) -> None:
+    """--nv succeeds even where it finds no driver to pass in."""
+    result = container.run(["nvidia-smi", "-L"], base.variables)
+    if result.returncode or "GPU" not in result.stdout:
+        container.inspect(base.variables)  # which raises if it doesn't start at all
+        said = _on_one_line(result.stderr + result.stdout)
+        raise FarmError(
+            f"Image = {container.image}: the container can't see the GPU, so nothing was run. "
+            f"nvidia-smi in it says: {said or 'nothing'}. The driver needs an image with glibc, "
+            "and Alpine has none. To run on the CPU all the same, pass -p Device=cpu."
+        )
+
+
+def _on_one_line(output: str) -> str:
+    return " ".join(re.sub(r"\x1b\[\d+m", "", output).split())[-300:]

@@ -1,0 +1,46 @@
+"""Turns a notebook into a command: papermill runs it, with the program's Python as its kernel."""
+
+import json
+import pkgutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from cuda_farm.core.console import say
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.notebooks import notebook_parameters, text_parameters
+from cuda_farm.worker.environments.environment import Environment
+from cuda_farm.worker.environments.installer import run_uv
+from cuda_farm.worker.execution.inspection import Facts
+
+# Ranges, since the project decides which Python they must suit.
+LIBRARIES = {"papermill": "papermill>=2.4,<3", "ipykernel": "ipykernel>=6,<8"}
+RUNNER = "notebook_runner.py"
+
+
+@dataclass(frozen=True)
+class NotebookRunner:
+    start: list[str]
+    text_names: frozenset[str]  # parameters whose default is text
+
+    def command(self, words: list[str]) -> list[str]:
+        """`words` are the notebook and its arguments."""
+        parameters = notebook_parameters(words[1:], as_text=self.text_names)
+        return [*self.start, words[0], json.dumps(parameters)]
+
+
+def notebook_runner(
+    notebook: Path, environment: Environment, facts: Facts, folder: Path
+) -> NotebookRunner:
+    """What is missing goes into `folder`, so that the project's own packages stay as they are."""
+    if not facts.python:
+        raise FarmError("A notebook needs Python, and the image has none on its PATH. Add one.")
+    if not (folder / RUNNER).exists():
+        folder.mkdir(exist_ok=True)
+        if missing := [spec for name, spec in LIBRARIES.items() if name not in facts.modules]:
+            say("Installing what runs a notebook, beside the job's own packages.")
+            # An image's Python can't be asked from outside.
+            target = [f"--python={environment.python}", f"--python-version={facts.version}"]
+            install = ["pip", "install", "--no-config", "--target=libraries", *target, *missing]
+            run_uv(install, environment, cwd=folder, what="papermill")
+        (folder / RUNNER).write_bytes(pkgutil.get_data(__package__, RUNNER) or b"")
+    return NotebookRunner([facts.python, str(folder / RUNNER)], text_parameters(notebook))

@@ -1,0 +1,216 @@
+"""Gathers what every trial of a task shares: its Python, variables, data and launcher."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from cuda_farm.core.cache import cache_root
+from cuda_farm.core.console import say
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.notebooks import is_notebook
+from cuda_farm.core.records import DataFile
+from cuda_farm.core.settings import Settings
+from cuda_farm.worker.environments import gpu_build
+from cuda_farm.worker.environments.building import build_environment
+from cuda_farm.worker.environments.command import runnable
+from cuda_farm.worker.environments.container import ContainerImage
+from cuda_farm.worker.environments.environment import BuildSite, Environment, Wrapper
+from cuda_farm.worker.environments.images import Agree
+from cuda_farm.worker.environments.kinds import kinds_for
+from cuda_farm.worker.environments.notebook import NotebookRunner, notebook_runner
+from cuda_farm.worker.environments.work_folders import WorkFolder, WorkFolders
+from cuda_farm.worker.execution.across_nodes import check_launcher
+from cuda_farm.worker.execution.gpus import Gpus
+from cuda_farm.worker.execution.inspection import Facts
+from cuda_farm.worker.execution.launch import MPI_VARIABLES, Launch, OneProcess, choose_launcher
+from cuda_farm.worker.execution.tuning import cache_variables
+from cuda_farm.worker.storage.retry import with_retries
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedEnvironment:
+    command: list[str]
+    env: dict[str, str]
+    secrets: list[str]
+    data_dir: Path
+    work_folders: WorkFolders
+    launcher: Launch
+    container: Wrapper | None = None
+    notebook: NotebookRunner | None = None  # then `command` starts with a notebook
+    gpu_fault: str = ""  # why its PyTorch can't use the GPU
+    packages: Mapping[str, str] = field(default_factory=dict)  # their versions
+    # Each copy of the code needs its own, wherever packages are imported from that.
+    for_copy: Callable[[WorkFolder], "PreparedEnvironment"] | None = None
+
+    def in_folder(self, work: WorkFolder) -> "PreparedEnvironment":
+        return self.for_copy(work) if self.for_copy else self
+
+
+@dataclass(frozen=True, kw_only=True)
+class Surroundings:
+    """What the task adds to its settings. Without it, all is kept in the scratch folder."""
+
+    environments: Path  # on the disk of the installers' caches, so that they can link
+    copies: Path  # of the code
+    gpus: Gpus | None = None
+    agree: Agree = lambda _, make: make()
+    earlier_files: Mapping[str, DataFile] = field(default_factory=dict)
+
+
+def prepare(
+    settings: Settings,
+    *,
+    scratch: Path,
+    session: Path,
+    is_on_farm: bool,
+    surroundings: Surroundings | None = None,
+) -> PreparedEnvironment:
+    around = surroundings or Surroundings(environments=session, copies=scratch)
+    return _Preparer(settings, around, scratch=scratch, is_on_farm=is_on_farm).first()
+
+
+class _Preparer:
+    def __init__(
+        self, settings: Settings, around: Surroundings, *, scratch: Path, is_on_farm: bool
+    ) -> None:
+        self._settings, self._around = settings, around
+        self._scratch, self._is_on_farm = scratch, is_on_farm
+        # Or git would find a repository that happens to lie above the copy.
+        own = {"GIT_CEILING_DIRECTORIES": str(around.copies)}
+        self._base = _variables_and_secrets(settings).with_variables(own)
+        self._data_dir = _data_dir(settings, scratch, around.earlier_files)
+        self._folders = WorkFolders(settings.code_dir, around.copies, work_dir=settings.work_dir)
+        self._by_copy: dict[Path, PreparedEnvironment] = {}
+        self._shared: PreparedEnvironment | None = None
+        self._lock = threading.Lock()
+
+    def first(self) -> PreparedEnvironment:
+        prepared = self._for_copy(work := self._folders.take())
+        self._folders.give_back(work)
+        if prepared.gpu_fault:
+            say(f"Warning: {prepared.gpu_fault}")
+        return prepared
+
+    def _for_copy(self, work: WorkFolder) -> PreparedEnvironment:
+        if work.path not in self._by_copy:
+            with self._lock:
+                prepared = self._shared or self._build(work)
+            if not prepared.container:
+                # `uv run` would make its environment among the outputs.
+                place = str(self._around.environments / f"uv-run-{work.path.name}")
+                prepared = replace(prepared, env={"UV_PROJECT_ENVIRONMENT": place} | prepared.env)
+            self._by_copy[work.path] = prepared
+        return self._by_copy[work.path]
+
+    def _build(self, work: WorkFolder) -> PreparedEnvironment:
+        settings, gpus = self._settings, self._around.gpus
+        site = BuildSite(
+            code=work.code,
+            cwd=work.cwd,
+            prefix=self._around.environments / f"for-{work.path.name}",
+            has_gpu=bool(gpus and gpus.cards),
+        )
+        kinds = kinds_for(settings, in_copy=work.copy_of, is_on_farm=self._is_on_farm)
+        kinds += [self._image()] if settings.image else []
+        may_download = self._is_on_farm or bool(settings.requirements)
+        environment, facts = build_environment(
+            kinds, self._base, site, settings, may_download=may_download
+        )
+        if settings.requirements:
+            work.accept_changes()  # what the install built there is no output
+        prepared = PreparedEnvironment(
+            command=settings.command,
+            env=(MPI_VARIABLES if facts.commands.get("mpiexec") else {}) | environment.variables,
+            secrets=environment.secrets,
+            data_dir=self._data_dir,
+            work_folders=self._folders,
+            launcher=self._launcher(facts, work),
+            container=environment.container,
+            gpu_fault=self._gpu_fault(environment, facts),
+            packages={"python": facts.version} | facts.packages if facts.python else {},
+            for_copy=self._for_copy,
+        )
+        if is_notebook(settings.command[0]):
+            folder = self._around.environments / "notebook"
+            runner = notebook_runner(work.cwd / settings.command[0], environment, facts, folder)
+            prepared = replace(prepared, notebook=runner)
+        else:
+            command = runnable(
+                settings.command, facts, cwd=work.cwd, is_in_image=bool(settings.image)
+            )
+            prepared = replace(prepared, command=command)
+        self._shared = None if environment.is_tied_to_code else prepared
+        return prepared
+
+    def _image(self) -> ContainerImage:
+        around, settings = self._around, self._settings
+        folders = [self._scratch, around.copies, around.environments, self._data_dir]
+        return ContainerImage(
+            reference=settings.image,
+            folders=[*folders, Path(tempfile.gettempdir()), cache_root().parent],
+            own_names=[*settings.variables, *settings.secrets],
+            agree=around.agree,
+        )
+
+    def _launcher(self, facts: Facts, work: WorkFolder) -> Launch:
+        settings = self._settings
+        if settings.ranks == settings.nodes == 1:
+            return OneProcess()
+        if not facts.python:
+            raise FarmError(f"Ranks = {settings.ranks} needs Python in the image. Add one.")
+        launcher = choose_launcher(
+            settings.launcher,
+            settings.ranks,
+            facts,
+            sources=_main_source(settings.command, work.cwd),
+            is_in_container=bool(settings.image),
+        )
+        if settings.nodes > 1:
+            check_launcher(launcher)
+        return launcher
+
+    def _gpu_fault(self, environment: Environment, facts: Facts) -> str:
+        gpus = self._around.gpus
+        fault = gpu_build.pytorch_fault(facts, gpus) if gpus and gpus.cards else ""
+        has_another = any(name in facts.modules for name in gpu_build.OTHER_GPU_LIBRARIES)
+        if fault and environment.is_self_contained and not has_another:
+            raise FarmError(f"{fault} {gpu_build.WAY_OUT}")
+        return fault
+
+
+def _main_source(command: list[str], cwd: Path) -> list[Path]:
+    paths = [cwd / word for word in command if word.endswith(".py")]
+    if command[1:2] == ["-m"] and command[2:]:
+        name = command[2].replace(".", "/")
+        ends = (".py", "/__main__.py")
+        paths = [cwd / folder / f"{name}{end}" for folder in ("", "src") for end in ends]
+    return [path for path in paths if path.is_file()][:1]
+
+
+def _variables_and_secrets(settings: Settings) -> Environment:
+    defaults = {"PYTHONUNBUFFERED": "1"} | cache_variables()
+    variables = defaults | dict(os.environ) | settings.variables
+    if not settings.secrets:
+        return Environment(variables=variables, secrets=[])
+    from cuda_farm.core.secrets import fetch_secrets, texts_to_hide  # boto3 is slow to import
+
+    values = with_retries(lambda: fetch_secrets(settings.secrets), what="fetching the secrets")
+    return Environment(variables=variables | values, secrets=texts_to_hide(values.values()))
+
+
+def _data_dir(settings: Settings, scratch: Path, earlier_files: Mapping[str, DataFile]) -> Path:
+    if settings.data_uri or settings.data_from:
+        from cuda_farm.worker.environments import data
+
+        if settings.data_from:
+            return with_retries(
+                lambda: data.fetch_earlier_output(settings.data_from, earlier_files),
+                what="fetching the data",
+            )
+        return with_retries(lambda: data.fetch_data(settings.data_uri), what="fetching the data")
+    folder = settings.data_dir or scratch / "data"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

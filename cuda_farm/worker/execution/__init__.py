@@ -1,0 +1,1 @@
+"""Starts, measures and stops the processes of a program."""

@@ -1,0 +1,64 @@
+"""Why a task must stop early, and how long it has left."""
+
+import json
+import math
+import signal
+import threading
+import time
+from contextlib import suppress
+from datetime import datetime
+from enum import Enum
+from pathlib import Path
+
+# The bundles' notifyPeriodInSeconds, and about what a spot notice gives.
+NOTICE_SECONDS = 120
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+class Reason(Enum):
+    SIGNAL = "the task is being stopped"
+    MAX_HOURS = "MaxHours has passed"
+    TASK_LIMIT = "the task is near the service's five-day limit"
+    HOST_FAULT = "this host can't go on"
+    NODE_LOST = "another node was interrupted"
+    PRUNED = "the trial has fallen behind"  # which stops no other trial
+
+
+class Halt:
+    def __init__(self, session: Path) -> None:
+        self.reason: Reason | None = None
+        self._session = session
+        self._killed_at = math.inf
+
+    def listen(self) -> None:
+        for number in _SIGNALS:
+            signal.signal(number, lambda *_: self._on_signal())
+
+    def after(self, seconds: float, reason: Reason) -> None:
+        def ring() -> None:
+            self.reason = self.reason or reason
+
+        if seconds <= 0:
+            ring()
+            return
+        alarm = threading.Timer(min(seconds, threading.TIMEOUT_MAX), ring)
+        alarm.daemon = True
+        alarm.start()
+
+    @property
+    def seconds_left(self) -> float:
+        """Until SIGKILL."""
+        return self._killed_at - time.time()
+
+    @property
+    def grace_seconds(self) -> float:
+        """Half of the notice is the program's, to save. The other half is for the upload."""
+        return max(0.1, min(self.seconds_left, NOTICE_SECONDS) / 2)
+
+    def _on_signal(self) -> None:
+        killed_at = time.time() + NOTICE_SECONDS
+        # The OpenJD runtime writes this just before it signals.
+        with suppress(OSError, ValueError, KeyError):
+            notice = json.loads((self._session / "cancel_info.json").read_text())
+            killed_at = datetime.fromisoformat(notice["NotifyEnd"]).timestamp()
+        self._killed_at, self.reason = min(self._killed_at, killed_at), Reason.SIGNAL

@@ -1,0 +1,58 @@
+"""Run by a program's own Python, 3.7 or later, to print what it has. It imports no library."""
+
+from __future__ import annotations
+
+import json
+import platform
+import re
+import shutil
+import sys
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+
+MODULES = ("torch", "triton", "mpi4py", "jax", "tensorflow", "cupy", "papermill", "ipykernel")
+
+
+def folder_of(module: str) -> str:
+    spec = find_spec(module)
+    return str(Path(spec.origin).parent) if spec and spec.origin else ""
+
+
+def torch_build(folder: str) -> str:
+    """`cpu`, a CUDA version, or empty where it is neither."""
+    file = Path(folder, "version.py")
+    text = file.read_text() if folder and file.is_file() else ""
+    built = dict(re.findall(r"(?m)^(cuda|hip|xpu)\b.*= *['\"]?([\w.]+)", text))
+    return "cpu" if set(built.values()) == {"None"} else built.get("cuda", "").replace("None", "")
+
+
+def versions_in(site_folders: list[str]) -> dict[str, str]:
+    """The first folder that has a package is the one that Python imports it from."""
+    records = (p for folder in site_folders[::-1] for p in Path(folder).glob("*-*.dist-info"))
+    pairs = (record.stem.split("-", 1) for record in records)
+    return dict(
+        sorted({name.lower().replace("_", "-"): version for name, version in pairs}.items())
+    )
+
+
+def main() -> None:
+    folders = {name: folder_of(name) for name in MODULES}
+    commands = {name: shutil.which(name) for name in ("mpiexec", *sys.argv[1:])}
+    site_folders = [path for path in sys.path if path.endswith("-packages")]
+    facts = {
+        "python": sys.executable,
+        "version": platform.python_version(),
+        "prefix": sys.prefix,
+        "site_folders": site_folders,
+        "packages": versions_in(site_folders),
+        "has_headers": Path(sysconfig.get_paths()["include"], "Python.h").is_file(),
+        "modules": {name: folder for name, folder in folders.items() if folder},
+        "commands": {name: path for name, path in commands.items() if path},
+        "torch_build": torch_build(folders["torch"]),
+    }
+    print("\n" + json.dumps(facts))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The kinds of file that programs log their metrics in, each read as it grows."""

@@ -1,1 +1,0 @@
-"""Starting, watching and stopping the programs of a task."""

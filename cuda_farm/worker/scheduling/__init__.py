@@ -1,0 +1,1 @@
+"""Decides which trials run when, and sees each one to its end."""

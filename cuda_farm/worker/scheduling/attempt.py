@@ -1,0 +1,162 @@
+"""Runs a trial's program once, on the share of the host that it was given."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+from cuda_farm.core.own_program import REFUSED
+from cuda_farm.core.sweep import Trial
+from cuda_farm.worker.checkpoints.doubt import Death
+from cuda_farm.worker.checkpoints.keeper import Checkpoints
+from cuda_farm.worker.checkpoints.save_detection import is_state, state_of
+from cuda_farm.worker.checkpoints.syncer import Syncer
+from cuda_farm.worker.environments.trial_folders import TrialFolders
+from cuda_farm.worker.execution.arguments import advice_on_values
+from cuda_farm.worker.execution.halt import Reason
+from cuda_farm.worker.execution.host_faults import host_fault
+from cuda_farm.worker.execution.processes import ProcessTree
+from cuda_farm.worker.execution.program_log import ProgramLog
+from cuda_farm.worker.execution.stopping import stop_tree
+from cuda_farm.worker.execution.usage import Footprint
+from cuda_farm.worker.scheduling.context import TaskContext
+from cuda_farm.worker.scheduling.ending import OF_SIGKILL, OF_SIGTERM, Ending
+from cuda_farm.worker.scheduling.invocation import Invocation
+from cuda_farm.worker.scheduling.packer import Lease
+
+# For what a program leaves running when it ends.
+LEFTOVER_GRACE_SECONDS = 4
+PRUNED_GRACE_SECONDS = 20
+POLL_SECONDS = 0.1
+
+
+class Attempt:
+    """`at_once` is how many trials share the host's cores."""
+
+    def __init__(
+        self,
+        context: TaskContext,
+        trial: Trial,
+        folders: TrialFolders,
+        lease: Lease,
+        *,
+        at_once: int,
+    ) -> None:
+        self._context, self._trial, self._folders = context, trial, folders
+        self._lease, self._invocation = lease, Invocation(context, trial, folders, lease, at_once)
+
+    def run(
+        self,
+        checkpoints: Checkpoints,
+        footprint: Footprint,
+        *,
+        label: str,
+        listener: Callable[[str], None] = lambda _: None,
+        must_stop: threading.Event | None = None,
+    ) -> Ending:
+        context, folders, started = self._context, self._folders, time.monotonic()
+        try:
+            tree = self._start()
+        except OSError as error:
+            return Ending(
+                exit_code=127, last_words=f"{error.filename} can't start: {error.strerror}"
+            )
+        assert tree.root.stdout
+        log = ProgramLog(
+            tree.root.stdout,
+            folders.log,
+            label=label,
+            secrets=context.environment.secrets,
+            listener=listener,
+        )
+        checkpoints.log_size_at = log.size_at
+        checkpoints.watcher.is_own_program = context.settings.is_own_program
+        seconds = context.settings.checkpoint_seconds
+        syncer = Syncer(checkpoints, folders, tree, context.halt, seconds=seconds, label=label)
+        with context.sampler.watching(tree, list(self._lease.mib_by_card), footprint):
+            reason = self._await_end(tree, must_stop)
+            self._stop(tree, checkpoints, reason)
+        syncer.close()
+        log.finish()
+        code = -signal.SIGKILL if tree.root.returncode is None else tree.root.returncode
+        is_refusal = code == REFUSED and context.settings.is_own_program and bool(log.tail)
+        has_failed, cards = bool(code) and not tree.was_stopped, self._invocation.cards
+        fault = host_fault(log.tail, folders.root, context.gpus, cards) if has_failed else None
+        torn, said = self._judge_files(checkpoints, tree, code), log.reason
+        advice = advice_on_values(log.tail, self._trial.values, context.passing) * has_failed
+        return Ending(
+            exit_code=code,
+            stopped_by=reason if tree.was_stopped else None,
+            seconds=time.monotonic() - started,
+            last_words=log.tail[-1] if is_refusal else said.text,
+            advice=advice,
+            is_guess=said.is_guess,
+            is_refusal=is_refusal,
+            ran_out_of_gpu_memory=said.is_gpu_memory and (bool(cards) or "CUDA" in said.text),
+            checkpoint_is_whole=not any(map(is_state, torn)),
+            torn_files=torn,
+            host_fault=fault,
+        )
+
+    def _start(self) -> ProcessTree:
+        assert self._folders.work
+        command, env = self._invocation.build()
+        ranks, spawn = self._context.settings.ranks, self._context.spawn
+        return ProcessTree(command, env=env, cwd=self._folders.work.cwd, ranks=ranks, spawn=spawn)
+
+    def _grace_seconds(self, reason: Reason | None) -> float:
+        graces = {None: LEFTOVER_GRACE_SECONDS, Reason.PRUNED: PRUNED_GRACE_SECONDS}
+        return graces.get(reason, self._context.halt.grace_seconds)
+
+    def _await_end(self, tree: ProcessTree, must_stop: threading.Event | None) -> Reason | None:
+        """Returns why the program has to be stopped, or None if it has ended by itself."""
+        while not tree.exited.wait(POLL_SECONDS / 10 if must_stop else POLL_SECONDS):
+            if must_stop and must_stop.is_set():
+                return Reason.PRUNED
+            if self._context.halt.reason:
+                return self._context.halt.reason
+        return None
+
+    def _stop(self, tree: ProcessTree, checkpoints: Checkpoints, reason: Reason | None) -> None:
+        watcher, is_leftover = checkpoints.watcher, reason is None
+
+        def is_saving() -> bool:
+            being_written = tree.files_being_written()
+            if not (is_leftover or tree.was_stopped):
+                return checkpoints.is_saving(being_written)
+            # The files that a dead program's save lacks will never come.
+            held = watcher.latest.held if watcher.latest else frozenset()
+            names = state_of(self._folders.scan_checkpoint()).keys() - held
+            return not being_written.isdisjoint(map(self._folders.locate, names))
+
+        def is_between_saves(patience_used: float) -> bool:
+            sight = None if is_leftover else watcher.look(tree)
+            return sight is None or sight.settled >= 1 - patience_used
+
+        stop_tree(
+            tree,
+            grace_seconds=self._grace_seconds(reason),
+            root_first=self._context.settings.is_own_program,
+            is_saving=is_saving,
+            is_between_saves=is_between_saves,
+        )
+
+    def _judge_files(self, checkpoints: Checkpoints, tree: ProcessTree, code: int) -> list[str]:
+        """Our own signals wait for a save to end. Anyone else's may have come at any moment."""
+        if not (code or tree.was_stopped or tree.was_cut):
+            checkpoints.end_well()
+            return []
+        # A launcher kills its ranks when one of them fails.
+        has_ranks = self._context.settings.ranks * self._context.settings.nodes > 1
+        was_killed = code in OF_SIGKILL or (not tree.was_stopped and (code < 0 or has_ranks))
+        is_clean = tree.was_stopped and not tree.was_cut
+        took_the_signal = not code or (code in OF_SIGTERM and not has_ranks)
+        return checkpoints.end_badly(
+            Death(
+                was_killed=was_killed,
+                closed_its_files=not was_killed and (code >= 0 or is_clean),
+                may_have_been_writing=not (is_clean and took_the_signal),
+                is_orderly=is_clean and not code,
+                signalled_at=tree.signalled_at,
+            )
+        )

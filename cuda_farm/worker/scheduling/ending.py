@@ -1,0 +1,53 @@
+"""How one start of a trial's program ended."""
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cuda_farm.worker.execution.halt import Reason
+from cuda_farm.worker.execution.host_faults import HostFault
+
+# A shell reports its child's signal as 128 more.
+OF_SIGTERM, OF_SIGKILL = ((-number, 128 + number) for number in (signal.SIGTERM, signal.SIGKILL))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ending:
+    exit_code: int  # negative for a signal
+    stopped_by: Reason | None = None
+    seconds: float = 0
+    last_words: str = ""
+    is_guess: bool = False  # whether those words may not be the reason
+    advice: str = ""
+    is_refusal: bool = False
+    ran_out_of_gpu_memory: bool = False
+    checkpoint_is_whole: bool = True
+    torn_files: Sequence[str] = ()
+    host_fault: HostFault | None = None
+
+    @property
+    def was_killed(self) -> bool:
+        """As the kernel does when RAM runs out."""
+        return self.exit_code in OF_SIGKILL
+
+    @property
+    def reason(self) -> str:
+        """Empty if it succeeded."""
+        if self.host_fault:
+            return self.host_fault.cause
+        if self.stopped_by:
+            return (
+                "MaxHours passed" if self.stopped_by is Reason.MAX_HOURS else "it was interrupted"
+            )
+        if not self.exit_code:
+            return ""
+        if self.is_refusal:
+            return self.last_words
+        if self.was_killed:
+            return "it was killed, most likely for want of RAM"
+        how = f"it exited with code {self.exit_code}"
+        if self.exit_code < 0:
+            how = f"it died of a signal ({signal.strsignal(-self.exit_code)})"
+        if self.last_words:
+            how += f"{'. Its last line was' if self.is_guess else ''}: {self.last_words}"
+        return f"{how.rstrip('.')}. {self.advice}" if self.advice else how

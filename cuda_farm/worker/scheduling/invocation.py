@@ -1,0 +1,114 @@
+"""The command and the variables that start a trial's program on its share of this host."""
+
+import json
+
+from cuda_farm.core.own_program import STOPS_EARLY_VARIABLE
+from cuda_farm.core.sweep import Trial, typed
+from cuda_farm.worker.checkpoints.resumption import latest_in
+from cuda_farm.worker.checkpoints.save_detection import state_of
+from cuda_farm.worker.environments.preparation import PreparedEnvironment
+from cuda_farm.worker.environments.trial_folders import TrialFolders
+from cuda_farm.worker.environments.work_folders import WorkFolder
+from cuda_farm.worker.execution.across_nodes import (
+    NodePlace,
+    RanksOnSeveralWorkers,
+    folder_variable,
+)
+from cuda_farm.worker.execution.arguments import fill
+from cuda_farm.worker.execution.gpus import showing_only
+from cuda_farm.worker.execution.launch import share_cpus
+from cuda_farm.worker.execution.tuning import gpu_variables, thread_variables
+from cuda_farm.worker.execution.wandb_agent import wandb_arguments, wandb_variables
+from cuda_farm.worker.scheduling.context import TaskContext
+from cuda_farm.worker.scheduling.packer import Lease
+
+
+class Invocation:
+    """`at_once` is how many trials share the host's cores."""
+
+    def __init__(
+        self, context: TaskContext, trial: Trial, folders: TrialFolders, lease: Lease, at_once: int
+    ) -> None:
+        self._context, self._trial, self._folders = context, trial, folders
+        self._lease, self._at_once = lease, at_once
+        self.cards = [card for card in context.gpus.cards if card.uuid in lease.mib_by_card]
+        self._places = {
+            "output": str(folders.output),
+            "checkpoint": str(folders.checkpoint),
+            "data": str(context.environment.data_dir),
+        }
+
+    def build(self, place: NodePlace | None = None) -> tuple[list[str], dict[str, str]]:
+        """`place` is this host's among the nodes of a program that has several."""
+        work = self._folders.work
+        assert work
+        environment = self._context.environment.in_folder(work)
+        command, for_launcher = self._command(environment, place)
+        given = self._given_variables(work) | for_launcher
+        network = place.network_variables | folder_variable(work.cwd) if place else {}
+        env = self._default_variables(environment.env) | network | environment.env | given
+        if environment.container:
+            return environment.container.wrap(command, env, cwd=work.cwd, insist_on=list(given))
+        return command, env
+
+    def _command(
+        self, environment: PreparedEnvironment, place: NodePlace | None
+    ) -> tuple[list[str], dict[str, str]]:
+        ranks, passing = self._context.settings.ranks, self._context.passing
+        # A bundle's own program reads its values from the environment, with their types.
+        command = environment.command
+        if not self._context.settings.is_own_program:
+            values, variables = self._trial.values, self._context.settings.variables
+            command = fill(command, self._places, values, passing)
+            if passing.wandb:
+                folder = self._folders.root
+                command += wandb_arguments(
+                    passing.wandb, values, variables=variables, folder=folder
+                )
+            command += self._on_resume()
+        if environment.notebook:
+            command = environment.notebook.command(command)
+        first = self._lease.slot * ranks
+        cpus = [
+            share_cpus(self._context.limits.cpus, parts=self._at_once * ranks, part=first + rank)
+            for rank in range(ranks)
+        ]
+        launcher = environment.launcher
+        launcher = RanksOnSeveralWorkers(launcher, place) if place else launcher
+        return launcher.launch(command, cards=self.cards, cpus=cpus)
+
+    def _on_resume(self) -> list[str]:
+        words, state = self._context.settings.on_resume, state_of(self._folders.scan_checkpoint())
+        if not (words and state):
+            return []
+        latest = str(self._folders.locate(latest_in(state)))
+        return fill(list(words), self._places | {"latest": latest}, {})
+
+    def _default_variables(self, own: dict[str, str]) -> dict[str, str]:
+        context, is_shared = self._context, self._lease.need.gpu_mib is not None
+        threads = max(1, int(context.limits.cores / (self._at_once * context.settings.ranks)))
+        defaults = thread_variables(threads, own)
+        if wandb := context.passing.wandb:
+            defaults |= wandb_variables(
+                wandb, self._trial.values, own=own, folder=self._folders.root
+            )
+        return defaults | gpu_variables(self.cards, shared=is_shared, own=own)
+
+    def _given_variables(self, work: WorkFolder) -> dict[str, str]:
+        settings = self._context.settings
+        given = {f"{name.upper()}_DIR": path for name, path in self._places.items()} | {
+            "PWD": str(work.cwd),
+            "CHECKPOINT_COMPLETE": str(self._folders.complete_mark),
+            "CUDA_FARM_TRIAL": self._trial.name,
+            "CUDA_FARM_VALUES": json.dumps(typed(self._trial.values)),
+            "CUDA_FARM_CHECKPOINT_SECONDS": str(settings.checkpoint_seconds),
+        }
+        if self._context.pruner and settings.is_own_program:
+            given[STOPS_EARLY_VARIABLE] = "1"
+        if "DATA_DIR" in settings.variables:
+            del given["DATA_DIR"]
+        if self.cards or settings.device == "cpu":
+            given |= showing_only(self.cards)
+        if self._lease.need.gpu_mib is not None:
+            given["CUDA_FARM_GPU_MIB"] = str(self._lease.need.gpu_mib)
+        return given

@@ -1,0 +1,38 @@
+"""Chooses, from a sweep file, where trials come from and what stops them early."""
+
+from dataclasses import replace
+
+from cuda_farm.core.own_program import FINAL_RETURN, RUNNING_RETURN
+from cuda_farm.core.settings import Settings
+from cuda_farm.core.sweep import Sweep, Trial
+from cuda_farm.worker.scheduling.adaptive_trials import AdaptiveTrials
+from cuda_farm.worker.scheduling.early_stopping import Pruner
+from cuda_farm.worker.scheduling.trial_source import ListedTrials, TrialSource
+from cuda_farm.worker.storage.ledger import Ledger
+from cuda_farm.worker.storage.rungs import Rungs
+
+
+def source_for(
+    trials: list[Trial], sweep: Sweep, settings: Settings, ledger: Ledger, *, worker: int
+) -> TrialSource:
+    """`trials` are those that haven't finished."""
+    is_shared = settings.workers > 1
+    listed = ListedTrials(trials, lambda trial: not is_shared or ledger.claim(trial.name, worker))
+    if not sweep.adaptive:
+        return listed
+    return AdaptiveTrials(listed, _aimed(sweep), ledger, worker=worker, is_shared=is_shared)
+
+
+def pruner_for(sweep: Sweep, settings: Settings, ledger: Ledger) -> Pruner | None:
+    if not sweep.early_stop:
+        return None
+    metric, goal = _aimed(sweep).metric or "", _aimed(sweep).goal or ""
+    metric = RUNNING_RETURN if settings.is_own_program and metric == FINAL_RETURN else metric
+    keys = {trial.key for trial in sweep.trials}
+    rungs = Rungs(ledger, f"{goal} {metric}", keys, is_shared=settings.workers > 1)
+    return Pruner(sweep.early_stop, rungs, metric=metric, goal=goal)
+
+
+def _aimed(sweep: Sweep) -> Sweep:
+    """Only the sweep of a bundle's own trainer may have named no objective."""
+    return sweep if sweep.metric else replace(sweep, metric=FINAL_RETURN, goal="maximize")

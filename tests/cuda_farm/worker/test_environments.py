@@ -1,0 +1,266 @@
+"""Each kind of environment, built for real by uv and rattler from what `make setup` fetched."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.cuda_farm.worker.jobs import PRELUDE, Job
+from tests.projects import OFFLINE, PYPROJECT, SCRIPTS, lock, write_files, write_wheel
+from tests.rehearsal.conda_tools import OTHER_PYTHON
+
+PACKAGE = {
+    "src/lab/__init__.py": "import pathlib; ROOT = pathlib.Path(__file__).parents[2]",
+    "src/lab/train.py": PRELUDE
+    + """
+import importlib.util, lab, tiny
+def main():
+    (lab.ROOT / "model.txt").write_text(ARGS.get("--n", "weights"))
+    has = [name for name in ("other", "psutil") if importlib.util.find_spec(name)]
+    tell(tiny=tiny.VERSION, has=has, python="%d.%d" % sys.version_info[:2])
+if __name__ == "__main__":
+    main()
+""",
+}
+RANKS = "from mpi4py import MPI; tell(total=MPI.COMM_WORLD.allreduce(1))"
+
+
+@pytest.fixture(scope="module")
+def offline(tmp_path_factory):
+    """With one cache, as the jobs of one worker have."""
+    return OFFLINE | {"XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
+
+
+def project(tmp_path, env, requirements, files=None, *, script="", **parameters):
+    parameters.setdefault("Command", "python train.py" if script else "python -m lab.train")
+    job = Job(tmp_path, script, env=env, **parameters)
+    write_files(job.code, {"pyproject.toml": PYPROJECT} | PACKAGE | (files or {}))
+    for name in ("tiny", "other"):
+        write_wheel(job.code / "wheels", "1", name=name)
+    job.parameters["Requirements"] = job.code / requirements
+    return job
+
+
+def delivered(job, trial="main"):
+    return sorted(path.name for path in job.file("", trial).iterdir())
+
+
+def test_a_pyproject_with_an_extra_and_the_python_that_it_asks_for(tmp_path, offline):
+    files = {".python-version": f"# pinned\r\n{OTHER_PYTHON}\r\n"}
+    job = project(tmp_path, offline, "pyproject.toml", files, Command="lab-train", Extras="plots")
+    assert job.run().facts() == {"tiny": "1", "has": ["other"], "python": OTHER_PYTHON}, job.log
+    assert delivered(job) == ["facts.json", "model.txt", "output.log"]
+    assert not list(Path(offline["XDG_CACHE_HOME"]).glob("cuda-farm/environments/*"))
+
+
+def test_a_lock_is_followed_exactly_also_by_uv_run(tmp_path, offline):
+    job = project(tmp_path, offline, "uv.lock", Command="uv run --no-index python -m lab.train")
+    lock(job.code)
+    write_wheel(job.code / "wheels", "2")
+    facts = job.run().facts()
+    assert (facts["tiny"], facts["has"]) == ("1", [])
+    assert delivered(job) == ["facts.json", "model.txt", "output.log"]
+
+
+def test_trials_side_by_side_each_import_their_own_copy(tmp_path, offline):
+    waits = (
+        '(SHARED / ARGS["--n"]).touch(); await_file("1"); await_file("2"); import lab.train as t'
+    )
+    options = {"sweep": "grid: {n: [1, 2, 3]}", "CoresPerTrial": 0.5}
+    job = project(tmp_path, offline, "pyproject.toml", script=f"{waits}; t.main()", **options).run()
+    assert [job.file("model.txt", f"trial-00{n}").read_text() for n in "123"] == list("123")
+
+
+def test_a_folder_of_scripts_gets_only_its_dependencies(tmp_path, offline):
+    text = SCRIPTS.format("tiny")
+    files = {"pyproject.toml": text, "a.py": "", "b.py": ""}
+    job = project(tmp_path, offline, "pyproject.toml", files, script="import tiny; tell(ok=1)")
+    shutil.rmtree(job.code / "src")
+    assert job.run().facts() == {"ok": 1}
+
+
+def test_poetrys_own_list_is_installed_at_its_locked_versions(tmp_path, offline):
+    files = {
+        "pyproject.toml": '[tool.poetry]\npackage-mode = false\ndependencies = {tiny = "^1"}',
+        "poetry.lock": '[[package]]\nname = "tiny"\nversion = "1"',
+    }
+    env = offline | {
+        "PIP_FIND_LINKS": f"{offline['PIP_FIND_LINKS']} {(tmp_path / 'wheels').as_uri()}"
+    }
+    job = project(
+        tmp_path, env, "pyproject.toml", files, script="import tiny; tell(v=tiny.VERSION)"
+    )
+    for version in ("1", "1.5"):
+        write_wheel(tmp_path / "wheels", version)
+    assert job.run().facts() == {"v": "1"}, job.log
+
+
+def test_each_copy_has_its_own_place_for_uv_run(tmp_path):
+    script = """
+    (SHARED / ARGS["--n"]).touch(); await_file("1"); await_file("2")
+    tell(place=os.environ["UV_PROJECT_ENVIRONMENT"])
+    """
+    job = Job(tmp_path, script, sweep="grid: {n: [1, 2]}", CoresPerTrial=0.5).run()
+    assert job.facts("trial-001") != job.facts("trial-002")
+
+
+def test_a_conda_file_with_its_pip_section_and_variables(tmp_path, offline):
+    text = f"""
+        name: lab
+        channels: [conda-forge, defaults]
+        dependencies:
+          - python={OTHER_PYTHON}
+          - pip:
+              - --find-links wheels
+              - -e .
+        variables: {{MODE: fast, MINE: file}}
+    """
+    script = """
+    import lab.train; lab.train.main()
+    print(os.environ["MODE"], os.environ["MINE"], sys.prefix == os.environ["CONDA_PREFIX"])
+    """
+    job = project(
+        tmp_path,
+        offline,
+        "environment.yml",
+        {"environment.yml": text},
+        script=script,
+        Variables="MINE=env",
+    )
+    assert job.run().facts() == {"tiny": "1", "has": [], "python": OTHER_PYTHON}, job.log
+    assert "fast env True" in job.log
+    assert delivered(job) == ["facts.json", "model.txt", "output.log"]
+
+
+def test_a_pip_file_keeps_the_jobs_packages_and_an_editable_packages_files(tmp_path, offline):
+    files = {"requirements.txt": "-f wheels\n-e .\nneeds-torch"}
+    job = project(tmp_path, offline, "requirements.txt", files)
+    write_wheel(job.code / "wheels", "1", name="needs_torch", needs=["torch>=2"])
+    assert job.run().facts()["has"] == ["psutil"], job.log
+    assert "Trying pip" not in job.log
+    assert delivered(job) == ["facts.json", "model.txt", "output.log"]
+
+
+def test_a_command_of_the_jobs_packages_sees_those_of_the_pip_file(tmp_path, offline):
+    files = {"requirements.txt": "-f wheels\ntiny", "test_it.py": "def test(): import tiny"}
+    command = "pytest -q -p no:cacheprovider test_it.py"
+    env = offline | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    job = project(tmp_path, env, "requirements.txt", files, Command=command).run()
+    assert "1 passed" in job.log
+
+
+def test_a_newer_wheel_or_a_changed_included_file_is_never_missed(tmp_path, offline):
+    def version():
+        job.output = tmp_path / f"run-{len(list(tmp_path.iterdir()))}"
+        return job.resumed(Resume="").run().facts()["version"]
+
+    job = project(tmp_path, offline, "r.txt", script="import tiny; tell(version=tiny.VERSION)")
+    (job.code / "r.txt").write_text("-f wheels\r\n-r base.txt\r\n", "utf-16")
+    (job.code / "base.txt").write_text("tiny")
+    assert version() == "1"
+    write_wheel(job.code / "wheels", "2")
+    assert version() == "2"
+    (job.code / "base.txt").write_text("tiny==1")
+    assert version() == "1"
+
+
+def test_pip_installs_what_only_it_can_read(tmp_path, offline):
+    files = {"r.txt": "--find-link wheels\ntiny"}  # pip takes an option's prefix, and uv doesn't
+    job = project(tmp_path, offline, "r.txt", files, script="import tiny; tell(ok=1)").run()
+    assert "Trying pip" in job.log
+    assert job.facts() == {"ok": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("r.txt", "-f wheels\ntiny"),
+        ("pyproject.toml", SCRIPTS.format("mpi4py")),
+    ],
+)
+def test_mpi_works_in_a_new_environment(tmp_path, offline, name, text):
+    job = project(tmp_path, offline, name, {name: text}, script=RANKS, Ranks=2)
+    shutil.rmtree(job.code / "src")
+    assert job.run().facts() == {"total": 2}, job.log
+
+
+@pytest.mark.parametrize(
+    ("files", "reason"),
+    [
+        ({"pyproject.toml": PYPROJECT.replace('["tiny"]', '["tiny>5"]')}, "tiny>5"),
+        ({".python-version": "3.29"}, "asks for Python ==3.29.*, which neither this host nor"),
+    ],
+)
+def test_what_cant_be_installed_is_the_jobs_reason(tmp_path, offline, files, reason):
+    assert reason in project(tmp_path, offline, "pyproject.toml", files).run().summary["reason"]
+
+
+def with_torch(tmp_path, env, name, build, **parameters):
+    """A wheel with PyTorch's own version.py, which is all that the check reads."""
+    version = (
+        f"from typing import Optional\ncuda: Optional[str] = {build!r}\nhip: Optional[str] = None\n"
+    )
+    text = SCRIPTS.format("torch==9")
+    files = {"pyproject.toml": text, "r.txt": "-f wheels\ntorch==9"}
+    job = project(tmp_path, env, name, files, script="time.sleep(0.6)", **parameters)
+    shutil.rmtree(job.code / "src")
+    contents = {"torch/__init__.py": "", "torch/version.py": version}
+    write_wheel(job.code / "wheels", "9", name="torch", files=contents)
+    return job.run()
+
+
+@pytest.mark.parametrize(
+    ("build", "parameters", "reason"),
+    [
+        (None, {}, "This PyTorch is a CPU build"),
+        ("99.0", {}, "built for CUDA 99.0, and the GPU's driver runs only CUDA 13"),
+        ("12.8", {}, ""),
+        (None, {"Device": "cpu"}, ""),
+    ],
+)
+def test_a_pytorch_that_cant_use_the_gpu_stops_a_project(
+    tmp_path, offline, gpus, build, parameters, reason
+):
+    job = with_torch(tmp_path, offline | gpus("23034 ok L4"), "pyproject.toml", build, **parameters)
+    assert reason in job.summary["reason"]
+    assert job.summary["status"] == ("failed" if reason else "succeeded")
+
+
+def test_under_a_pip_file_it_is_said_at_the_start_and_in_the_verdict(tmp_path, offline, gpus):
+    job = with_torch(tmp_path, offline | gpus("23034 ok L4"), "r.txt", None)
+    assert "Warning: This PyTorch is a CPU build" in job.log
+    assert "CPU build" in job.verdicts["gpu_never_used"]["advice"]
+
+
+def notebook(*sources):
+    cells = [
+        {"cell_type": "code", "id": f"c{n}", "source": text, "outputs": [], "execution_count": None}
+        | {"metadata": {} if n else {"tags": ["parameters"]}}
+        for n, text in enumerate(sources)
+    ]
+    kernel = {"name": "my-own-kernel", "display_name": "Mine", "language": "python"}
+    return json.dumps(
+        {"cells": cells, "metadata": {"kernelspec": kernel}, "nbformat": 4, "nbformat_minor": 5}
+    )
+
+
+def test_a_notebook_gets_its_parameters_and_comes_back_though_a_cell_fails(tmp_path, offline):
+    sources = (
+        "lr = 0.1\nbatch_size: int = 4",
+        "import lab\nprint('lr', lr * 2, batch_size)",
+        "{}['label']",
+    )
+    files = {"a study.ipynb": notebook(*sources, "print('never')")}
+    command = "'a study.ipynb' --batch-size 8 lr=3e-4"
+    job = project(tmp_path, offline, "pyproject.toml", files, Command=command).run()
+    assert job.summary["reason"].endswith("KeyError: 'label' (in cell [4] of a study.ipynb)"), (
+        job.log
+    )
+    done = json.loads(job.file("a study.ipynb").read_text())
+    texts = [
+        "".join(out.get("text", "")) for cell in done["cells"] for out in cell.get("outputs", [])
+    ]
+    assert texts == ["lr 0.0006 8\n", ""]
+    assert done["metadata"]["kernelspec"]["name"] == "my-own-kernel"
+    assert "lr 0.0006 8" in job.file("output.log").read_text()

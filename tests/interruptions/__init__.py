@@ -1,0 +1,1 @@
+"""Interrupts programs that save in many styles, with real signals at seeded moments."""
