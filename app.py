@@ -20,7 +20,7 @@ except ModuleNotFoundError as missing:
         "(in a checkout: make setup && . .venv/bin/activate)."
     )
 
-from cuda_farm.errors import FarmError
+from cuda_farm.core.errors import FarmError
 from stacks.console_stack import ConsoleStack
 from stacks.farm_stack import FarmStack
 

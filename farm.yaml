@@ -25,11 +25,16 @@ fleets:
   #   gpus: []                    # for package builds and other work that needs no GPU
   #   market: spot
 
+  # lab:                          # your own machines: see docs/machines.md
+  #   market: on-premises
+  #   gpu_memory_gib: 24
+
 # Stops both queues when the money is spent or the last day has passed.
 # budget: {usd: 200, from: 2027-01-01, until: 2027-03-31}
 
 # data: [s3://my-datasets/scans]  # jobs may read these
 # secrets: [wandb-key]            # and these Secrets Manager secrets
+# images: [my-team/trainer]       # and pull from these ECR repositories
 
 # tags: {team: vision}
 

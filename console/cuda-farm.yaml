@@ -582,7 +582,7 @@ Resources:
         - ''
         - - |-
             # Gives each job the conda packages that it names, with the commands that Deadline Cloud provides
-            # on its workers. bash is here only to expand $HOME: parameters travel as arguments.
+            # on its workers. Parameters travel as arguments, so no shell reads them.
             specificationVersion: environment-2023-09
             parameterDefinitions:
             - name: CondaPackages
@@ -616,21 +616,34 @@ Resources:
                   onEnter:
                     command: bash
                     args:
-                    - -c
-                    - exec "$0" "$@" --persist-envs-hashed "$HOME/.persistent_envs"
-                    - conda-queue-env-enter
-                    - "{{Session.WorkingDirectory}}/.env"
-                    - --packages
+                    - "{{Env.File.Enter}}"
                     - "{{Param.CondaPackages}}"
-                    - --channels
                     - "{{Param.CondaChannels}}"
-                    - --update-after-minutes
                     - "{{Param.CondaRefreshMinutes}}"
+                    - "{{Session.WorkingDirectory}}/.env"
                   onExit:
                     command: bash
-                    args:
-                    - -c
-                    - exec conda-queue-env-exit --persist-envs-hashed "$HOME/.persistent_envs"
+                    args: ["{{Env.File.Exit}}"]
+                # Each script ends with the very call that the Deadline Cloud console's own environment makes,
+                # so that a worker which refuses to keep environments still runs the job.
+                embeddedFiles:
+                - name: Enter
+                  type: TEXT
+                  data: |
+                    if [ -n "$1" ]; then
+                      mkdir -p ~/.persistent_envs &&
+                        conda-queue-env-enter --packages "$1" --channels "$2" --update-after-minutes "$3" \
+                          --persist-envs-hashed ~/.persistent_envs && exit
+                      echo "Trying again, with an environment that this worker won't keep."
+                    fi
+                    exec conda-queue-env-enter "$4" --packages "$1" --channels "$2"
+                - name: Exit
+                  type: TEXT
+                  data: |
+                    if [ -d ~/.persistent_envs ]; then
+                      conda-queue-env-exit --persist-envs-hashed ~/.persistent_envs && exit
+                    fi
+                    exec conda-queue-env-exit
       TemplateType: YAML
   BuildQueueRole3DC81AA6:
     Type: AWS::IAM::Role
@@ -867,6 +880,12 @@ Resources:
               - Name: l4
                 Runtime: latest
             CpuArchitectureType: x86_64
+            ExcludedInstanceTypes:
+            - g6f.large
+            - g6f.xlarge
+            - g6f.2xlarge
+            - g6f.4xlarge
+            - gr6f.4xlarge
             MemoryMiB:
               Min:
                 Ref: MinCUDALinuxRamMiB

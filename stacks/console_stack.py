@@ -6,7 +6,7 @@ The parameters have the names of AWS's CUDA farm sample, so that its parameter f
 from collections import defaultdict
 from typing import Any
 
-from aws_cdk import CfnParameter, CfnResource, LegacyStackSynthesizer, Stack
+from aws_cdk import CfnParameter, CfnResource, Fn, LegacyStackSynthesizer, Stack
 from constructs import Construct
 
 from cuda_farm.config import FarmConfig
@@ -17,9 +17,9 @@ from cuda_farm.config.farm import (
     MAX_CHANNELS_CHARACTERS,
 )
 from cuda_farm.config.fleet import MARKETS, MAX_WORKERS
-from stacks.farm import CudaFarm
+from cuda_farm.constructs.farm import CudaFarm
+from cuda_farm.constructs.outputs import add_outputs
 from stacks.farm_stack import DESCRIPTION, FARM_ID
-from stacks.outputs import add_outputs
 
 _EC2 = "Configuration.ServiceManagedEc2"
 _INSTANCE = f"{_EC2}.InstanceCapabilities"
@@ -44,9 +44,11 @@ class ConsoleStack(Stack):
             config=config,
             bucket_name=self._add_bucket_parameter(config),
             conda_channels=self._add_channels_parameter(config),
+            machine_authority=self._add_authority_parameter() if config.own_fleets else None,
         )
         self._add_name_parameters()
-        self._add_fleet_parameters(config)
+        if config.cloud_fleets:
+            self._add_fleet_parameters(config)
         add_outputs(self, self.farm)
         self.add_metadata(
             "AWS::CloudFormation::Interface",
@@ -92,6 +94,19 @@ class ConsoleStack(Stack):
             constraint_description="must be channel names or URLs, separated by spaces",
         ).value_as_string
 
+    def _add_authority_parameter(self) -> str:
+        """The console's field holds one line, so spaces stand for the certificate's line breaks."""
+        lines = self._parameter(
+            "MachineAuthorityCertificate",
+            group="Your own machines",
+            label="Certificate of their authority",
+            description="The line that `cuda-farm machine authority` prints. It isn't secret.",
+            allowed_pattern="^MII[A-Za-z0-9+/= ]+$",
+            constraint_description="must be what `cuda-farm machine authority` prints",
+        ).value_as_string
+        body = Fn.join("\n", Fn.split(" ", lines))
+        return f"-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n"
+
     def _add_name_parameters(self) -> None:
         for prefix, label, resource in (
             ("Farm", "Farm", self.farm.resource),
@@ -116,7 +131,8 @@ class ConsoleStack(Stack):
 
     def _add_fleet_parameters(self, config: FarmConfig) -> None:
         """They apply to the fleet named `cuda`, or else to the first, GPU fleets first."""
-        key = min(config.fleets, key=lambda k: (k != DEFAULT_FLEET, not config.fleets[k].has_gpus))
+        fleets = config.cloud_fleets
+        key = min(fleets, key=lambda k: (k != DEFAULT_FLEET, not fleets[k].has_gpus))
         settings, fleet = config.fleets[key], self.farm.fleets[key].resource
         size = settings.size
         self._expose(

@@ -6,9 +6,9 @@ from aws_cdk import Annotations, Environment, LegacyStackSynthesizer, Stack
 from constructs import Construct
 
 from cuda_farm.config import FarmConfig
-from cuda_farm.names import STACK_DESCRIPTION_PREFIX
-from stacks.farm import CudaFarm
-from stacks.outputs import add_outputs
+from cuda_farm.config.names import STACK_DESCRIPTION_PREFIX
+from cuda_farm.constructs.farm import CudaFarm
+from cuda_farm.constructs.outputs import add_outputs
 
 DESCRIPTION = f"{STACK_DESCRIPTION_PREFIX} a GPU farm on AWS Deadline Cloud."
 # CDK leaves this construct ID out of logical IDs.

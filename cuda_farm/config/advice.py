@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from cuda_farm.config.farm import FarmConfig
 from cuda_farm.config.fleet import FleetConfig
-from cuda_farm.regions import chips_in
+from cuda_farm.config.regions import chips_in
 
 MANY_GPUS = 8
 LONG_IDLE_MINUTES = 30
@@ -52,11 +52,13 @@ def _fleet_warnings(fleet: FleetConfig, region: str | None) -> Iterator[str]:
 
 
 def _farm_warnings(config: FarmConfig, now: datetime) -> Iterator[str]:
-    gpus = sum(fleet.max_workers * fleet.size.gpus for fleet in config.fleets.values())
+    gpus = sum(fleet.max_workers * fleet.size.gpus for fleet in config.cloud_fleets.values())
     if gpus >= MANY_GPUS and not config.budget:
         yield f"budget: none is set, and up to {gpus} GPUs can run at once."
     if not any(fleet.has_gpus and "cuda" in fleet.queues for fleet in config.fleets.values()):
         yield "fleets: no GPU fleet serves the cuda queue, so jobs that need a GPU won't run."
+    if config.budget and not config.cloud_fleets:
+        yield "budget: it covers only cloud fleets, and this farm has none."
     if len(config.fleets) > DEFAULT_FLEET_QUOTA:
         yield (
             f"fleets: {len(config.fleets)} is above the default quota of {DEFAULT_FLEET_QUOTA} a "

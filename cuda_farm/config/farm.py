@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 
 from cuda_farm.config.budget import BudgetConfig
 from cuda_farm.config.fleet import QUEUES, FleetConfig
+from cuda_farm.config.names import BUILD_ATTACHMENTS_PREFIX, OWN_QUEUE, fleet_key
+from cuda_farm.config.regions import REGIONS
 from cuda_farm.config.values import (
     Count,
     Label,
@@ -19,8 +21,7 @@ from cuda_farm.config.values import (
     one_of,
     tidied,
 )
-from cuda_farm.names import BUILD_ATTACHMENTS_PREFIX, fleet_key
-from cuda_farm.regions import REGIONS
+from cuda_farm.core.image_names import REPOSITORY_PATTERN
 
 DEFAULT_FLEET = "cuda"
 MAX_FLEETS = 20
@@ -74,6 +75,14 @@ SecretName = Annotated[
     matching(
         r"(?a)(arn:aws:secretsmanager:[a-z0-9-]+:\d{12}:secret:)?[\w/+=.@-]{1,512}",
         "not a secret's name or ARN. Give its name in Secrets Manager, never its value.",
+    ),
+]
+Repository = Annotated[
+    Text,
+    matching(
+        rf"(\d{{12}}\.dkr\.ecr\.[a-z0-9-]+\.amazonaws\.com/)?(?![^/]*\.[a-z]+/){REPOSITORY_PATTERN}",
+        "not an ECR repository. Give its name, such as my-team/trainer, or its address, with no "
+        "tag. Other registries need no entry.",
     ),
 ]
 Channel = Annotated[
@@ -156,13 +165,31 @@ class FarmConfig(Section):
     budget: BudgetConfig | None = None
     data: Annotated[tuple[S3Path, ...], tidied(_split_addresses), Unique] = ()
     secrets: Annotated[tuple[SecretName, ...], Listed, Unique] = ()
+    images: Annotated[tuple[Repository, ...], Listed, Unique] = ()
     monitor: MonitorConfig | None = None
     tags: Annotated[dict[TagKey, TagValue], Field(max_length=MAX_TAGS)] = Field(default={})
 
     @property
     def fleets_differ(self) -> bool:
         """Whether it matters to a job's GPU memory which fleet runs it."""
-        return len({fleet.size.gpu_memory_gib for fleet in self.fleets.values()}) > 1
+        return len({fleet.size.gpu_memory_gib for fleet in self.cloud_fleets.values()}) > 1
+
+    @property
+    def cloud_fleets(self) -> dict[str, FleetConfig]:
+        return {name: fleet for name, fleet in self.fleets.items() if not fleet.is_own}
+
+    @property
+    def own_fleets(self) -> dict[str, FleetConfig]:
+        return {name: fleet for name, fleet in self.fleets.items() if fleet.is_own}
+
+    def has_cloud_fleet(self, queue: str) -> bool:
+        return any(queue in fleet.queues for fleet in self.cloud_fleets.values())
+
+    def queues_of(self, name: str) -> tuple[str, ...]:
+        """Those that a fleet serves. Own machines build packages only if no other fleet does."""
+        if not self.fleets[name].is_own:
+            return self.fleets[name].queues
+        return (OWN_QUEUE,) if self.has_cloud_fleet("build") else (OWN_QUEUE, "build")
 
     @property
     def readable_paths(self) -> list[str]:
@@ -196,7 +223,7 @@ class FarmConfig(Section):
 
     def _check_fleets(self) -> None:
         for queue in QUEUES:
-            if not any(queue in fleet.queues for fleet in self.fleets.values()):
+            if not (self.has_cloud_fleet(queue) or self.own_fleets):
                 raise SettingError(
                     "fleets",
                     problem=f"the {queue} queue has no fleet, so its jobs would never run. Add "
@@ -223,9 +250,10 @@ class FarmConfig(Section):
         # Upper bounds on what each entry adds to the policy.
         policy_size = sum(4 * len(path) + 180 for path in self.readable_paths)
         policy_size += sum(len(s) + (len(s) + 15 if ":" in s else 70) for s in self.secrets)
+        policy_size += sum(len(name) + 60 for name in self.images) + 300 * bool(self.images)
         if policy_size > _POLICY_ROOM:
             raise SettingError(
-                "data" if self.data else "secrets",
-                problem="`data` and `secrets` list more than fits in an IAM role. Name a folder "
-                "that holds several of the data sets, or list fewer secrets.",
+                "data" if self.data else "secrets" if self.secrets else "images",
+                problem="`data`, `secrets` and `images` list more than fits in an IAM role. Name a "
+                "folder that holds several of the data sets, or list fewer of the others.",
             )

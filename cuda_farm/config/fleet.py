@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
+from cuda_farm.config.hardware import CHIPS, MIB_PER_GIB, Chip, chips_with_memory
 from cuda_farm.config.sizing import (
     Bounds,
     WorkerSize,
@@ -26,11 +27,17 @@ from cuda_farm.config.values import (
     require_literal,
     tidied,
 )
-from cuda_farm.hardware import CHIPS, Chip, chips_with_memory
-from cuda_farm.shell import user_path
+from cuda_farm.core.shell import user_path
 
 QUEUES = ("cuda", "build")
 MARKETS = ("on-demand", "spot", "wait-and-save")
+ON_PREMISES = "on-premises"
+# The keys that mean something for machines that the service doesn't start.
+OWN_KEYS = (
+    *("name", "market", "gpus", "gpu_memory_gib", "gpus_per_worker"),
+    *("max_workers", "min_vcpus", "min_ram_gib"),
+)
+OWN_MIN_RAM_GIB = 2
 DRIVERS = ("latest", "grid:r595", "grid:r580")
 DEFAULT_CHIPS = ("a10g", "l4")
 MAX_HOST_SCRIPT_CHARACTERS = 15_000
@@ -91,7 +98,7 @@ class FleetConfig(Section):
     gpu_memory_gib: Annotated[Amount, Field(gt=0)] | None = None
     gpus_per_worker: Annotated[Count, Field(ge=0)] | None = None
     driver: Annotated[str, one_of(DRIVERS, what="a driver", ignoring="grid|r")] = "latest"
-    market: Annotated[str, one_of(MARKETS, what="a market")] = "on-demand"
+    market: Annotated[str, one_of((*MARKETS, ON_PREMISES), what="a market")] = "on-demand"
     min_workers: Workers = 0
     max_workers: Workers = 1
     standby_workers: Workers = 0
@@ -112,6 +119,15 @@ class FleetConfig(Section):
     @cached_property
     def size(self) -> WorkerSize:
         """The chips, vCPUs and RAM of a worker, with the defaults filled in."""
+        if self.is_own:
+            return WorkerSize(
+                chips=(),
+                gpus=(self.gpus_per_worker or 1) * self.has_gpus,
+                min_vcpus=self.min_vcpus or 1,
+                max_vcpus=self.min_vcpus or 1,
+                min_ram_mib=round((self.min_ram_gib or OWN_MIN_RAM_GIB) * MIB_PER_GIB),
+                max_ram_mib=None,
+            )
         bounds = Bounds(
             min_vcpus=self.min_vcpus,
             max_vcpus=self.max_vcpus,
@@ -126,6 +142,10 @@ class FleetConfig(Section):
     @property
     def has_gpus(self) -> bool:
         return self.gpus != ()
+
+    @property
+    def is_own(self) -> bool:
+        return self.market == ON_PREMISES
 
     def _chips(self, gpus: int, bounds: Bounds) -> list[Chip]:
         if self.gpu_memory_gib is None:
@@ -147,14 +167,22 @@ class FleetConfig(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_blank_gpus(cls, data: Any) -> Any:
-        """It may be meant as no GPU, and taking it as omitted would start GPU workers."""
+    def _refuse_unclear_gpus(cls, data: Any) -> Any:
+        """A blank may be meant as no GPU, and taking it as omitted would start GPU workers."""
         if isinstance(data, dict) and data.get("gpus", ...) in (None, ""):
             raise SettingError("gpus", problem="blank. Name the chips, or write [] for no GPU.")
+        is_own = isinstance(data, dict) and "prem" in str(data.get("market")).lower()
+        if is_own and data.get("gpus") and str(data["gpus"]).lower() != "none":
+            raise SettingError(
+                "gpus",
+                problem="names AWS's chips. For your own cards, set `gpu_memory_gib` instead.",
+            )
         return data
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.is_own:
+            self._check_own()
         self._check_ranges()
         self._check_companions()
         if self.has_gpus:
@@ -165,6 +193,19 @@ class FleetConfig(Section):
                     "driver", problem=f"{chip.name} takes only `latest`. Remove this key."
                 )
         return self
+
+    def _check_own(self) -> None:
+        for key in sorted(self.model_fields_set - set(OWN_KEYS)):
+            raise SettingError(
+                key,
+                problem=f"has no effect on your own machines, which take {', '.join(OWN_KEYS)}.",
+            )
+        if self.has_gpus and not self.gpu_memory_gib:
+            raise SettingError(
+                "market",
+                problem="say what these machines have: `gpu_memory_gib` for the memory of one "
+                "card, or `gpus: []` for none.",
+            )
 
     def _check_ranges(self) -> None:
         for low_key, high_key in (

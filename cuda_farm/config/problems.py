@@ -1,5 +1,6 @@
 """Words a validation error for the person who typed the file."""
 
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import ValidationError
@@ -9,8 +10,8 @@ from cuda_farm.config.budget import BudgetConfig
 from cuda_farm.config.farm import FarmConfig, MonitorConfig
 from cuda_farm.config.fleet import FleetConfig
 from cuda_farm.config.values import Section, SettingError
-from cuda_farm.errors import nearest
-from cuda_farm.worker.yaml_file import KeyPath, YamlFile, dotted
+from cuda_farm.core.errors import nearest
+from cuda_farm.core.yaml_file import KeyPath, YamlFile, dotted
 
 MAX_PROBLEMS_SHOWN = 10
 _MAX_VALUE_SHOWN = 70
@@ -38,15 +39,20 @@ _WORDING = {
 }
 
 
-def describe_problems(file: YamlFile, error: ValidationError) -> str:
-    """One line for each problem: the file and line, the key, its value and the fix."""
-    problems = [_describe(file, details) for details in error.errors()]
+def describe_problems(
+    file: YamlFile, error: ValidationError, *, on_unknown: Callable[[KeyPath], str] | None = None
+) -> str:
+    """One line for each problem: the file and line, the key, its value and the fix.
+
+    `on_unknown` advises on a key of another file than farm.yaml.
+    """
+    problems = [_describe(file, each, on_unknown or _advise_on_unknown) for each in error.errors()]
     if (hidden := len(problems) - MAX_PROBLEMS_SHOWN) > 0:
         problems[MAX_PROBLEMS_SHOWN:] = [f"... and {hidden} more."]
     return "\n".join(problems)
 
 
-def _describe(file: YamlFile, details: ErrorDetails) -> str:
+def _describe(file: YamlFile, details: ErrorDetails, on_unknown: Callable[[KeyPath], str]) -> str:
     key: KeyPath = tuple(part for part in details["loc"] if part != "[key]")
     context = details.get("ctx", {})
     value = _typed_value(file.data, key) if details["type"] != "missing" else None
@@ -56,7 +62,7 @@ def _describe(file: YamlFile, details: ErrorDetails) -> str:
             key += cause.key
             value = _typed_value(file.data, key)
     elif details["type"] == "extra_forbidden":
-        problem = f"unknown key. {_advise_on_unknown(key)}"
+        problem = f"unknown key. {on_unknown(key)}"
     elif wording := _WORDING.get(details["type"]):
         problem = wording.format(**context)
     else:

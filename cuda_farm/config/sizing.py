@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
+from cuda_farm.config.hardware import CHIPS, CPU_INSTANCES, MIB_PER_GIB, Chip, Instance
 from cuda_farm.config.values import SettingError
-from cuda_farm.hardware import CHIPS, CPU_INSTANCES, MIB_PER_GIB, Chip, Instance
 
 # With one A10G or L4, these give the range of AWS's sample: 4 to 16 vCPUs and 32 GiB.
 USUAL_MIN_VCPUS = 4

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
-from cuda_farm.errors import suggestion
+from cuda_farm.core.errors import suggestion
 
 
 class SettingError(ValueError):

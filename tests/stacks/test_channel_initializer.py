@@ -5,8 +5,8 @@ import uuid
 
 import pytest
 
-from stacks import channel_initializer
-from stacks.channel import INDEX_KEY
+from cuda_farm.constructs import channel_initializer
+from cuda_farm.constructs.channel import INDEX_KEY
 from tests.rehearsal.aws import ADMIN
 from tests.rehearsal.loopback import LoopbackServer
 from tests.rehearsal.workstation import credential_variables

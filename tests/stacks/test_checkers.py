@@ -8,8 +8,8 @@ from aws_cdk import Acknowledgment, Validations
 from cdk_nag import AwsSolutionsChecks
 from cfnlint.api import ManualArgs, lint
 
-from cuda_farm.regions import REGIONS
-from tests.templates import EVERYTHING, build, synthesize
+from cuda_farm.config.regions import REGIONS
+from tests.templates import EVERYTHING, LAB, build, synthesize
 
 # Each pattern matches the ID of a finding that we accept.
 NAG_EXCEPTIONS = {
@@ -20,13 +20,15 @@ NAG_EXCEPTIONS = {
     r"IAM5\[.*/DeadlineCloud/Checkpoints/\*\]": "Jobs prune old checkpoints, which they name.",
     r"IAM5\[.*/Conda/\*\]": "A channel is a folder of packages.",
     r"IAM5\[.*:log-group:/aws/deadline/<Farm.FarmId>/\*\]": "The service names the farm's logs.",
-    r"IAM5\[Resource::\*\]": "AWS's own channel lies in its accounts; conditions narrow the grant.",
+    r"IAM5\[Resource::\*\]": "AWS's own channel lies in its accounts. ECR's login has no resource.",
     r"IAM5\[.*:s3:::(my-datasets/scans|public-data)/\*\]": "The user listed these under `data`.",
 }
 
 
 @pytest.mark.parametrize("console", [False, True], ids=["cdk", "console"])
-@pytest.mark.parametrize("text", ["", "bucket: mine", EVERYTHING], ids=["default", "own", "all"])
+@pytest.mark.parametrize(
+    "text", ["", "bucket: mine", EVERYTHING, LAB], ids=["default", "own", "all", "lab"]
+)
 def test_cfn_lint_finds_nothing_in_any_region(text, console):
     template = json.dumps(synthesize(text, console=console))
     assert lint(template, config=ManualArgs(regions=list(REGIONS))) == []

@@ -2,9 +2,14 @@
 
 import pytest
 
-from stacks.channel import INDEX_KEY
+from cuda_farm.constructs.channel import INDEX_KEY
 from tests.conda_packages import publish
 from tests.farms import deploy, step
+
+
+@pytest.fixture(autouse=True)
+def _strict_commands(monkeypatch):
+    monkeypatch.setenv("REHEARSAL_CONDA_REFUSES", "undocumented")
 
 
 @pytest.fixture(scope="module")
@@ -22,10 +27,22 @@ def log_of(farm, script, status="SUCCEEDED", **parameters):
 def test_an_environment_is_reused_until_it_is_due_for_a_refresh(farm):
     builder = farm.as_queue("Build", "s3")
     publish(builder, farm.bucket, "hello", "1")
-    assert "hello 1" in log_of(farm, "hello", CondaPackages="hello")
+    is_kept = 'test "$(dirname "$CONDA_PREFIX")" = ~/.persistent_envs'
+    assert "hello 1" in log_of(farm, f"{is_kept} && hello", CondaPackages="hello")
     publish(builder, farm.bucket, "hello", "2")
     assert "hello 1" in log_of(farm, "hello", CondaPackages="hello")
     assert "hello 2" in log_of(farm, "hello", CondaPackages="hello", CondaRefreshMinutes=0)
+
+
+def test_a_worker_that_refuses_to_keep_environments_still_runs_the_job(cloud, monkeypatch):
+    monkeypatch.setenv("REHEARSAL_CONDA_REFUSES", "persistence")
+    farm = deploy(cloud, "stack_name: Forgetful")
+    publish(farm.as_queue("Build", "s3"), farm.bucket, "hello", "1")
+    log = log_of(farm, "hello", CondaPackages="hello")
+    assert "Trying again, with an environment that this worker won't keep." in log
+    assert "hello 1" in log
+    [session] = cloud.state.jobs[farm.latest_job().ids["jobId"]].sessions
+    assert session.all_succeeded  # the exit too
 
 
 def test_package_names_are_never_run_by_the_shell(farm, tmp_path):
@@ -41,6 +58,7 @@ def test_without_the_initializers_index_no_job_would_start(cloud):
     log = log_of(farm, "echo ran", "FAILED")
     assert any("openjd_fail" in line and "noarch" in line for line in log)
     assert "ran" not in log
+    assert not any("--persist-envs-hashed" in line for line in log)  # it has no packages to keep
 
 
 @pytest.mark.slow

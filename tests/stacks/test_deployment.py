@@ -6,7 +6,7 @@ import time
 import pytest
 import yaml
 
-from stacks.channel import INDEX_KEY
+from cuda_farm.constructs.channel import INDEX_KEY
 from tests.farms import Farm, apply_template, deploy, failures, step
 from tests.rehearsal.processes import wait_for
 from tests.rehearsal.workstation import REPOSITORY

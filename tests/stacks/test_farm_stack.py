@@ -6,7 +6,8 @@ import pytest
 import yaml
 from openjd.model import decode_environment_template
 
-from stacks.channel import INITIALIZER_SOURCE
+from cuda_farm.constructs.channel import INITIALIZER_SOURCE
+from cuda_farm.farm.ownership import is_ours
 from tests.templates import EVERYTHING, resources, synthesize
 
 PINNED = {
@@ -41,7 +42,7 @@ def test_the_ids_of_stateful_resources_never_change(console):
     assert {key: found.get(key, {}).get("Type") for key in PINNED} == PINNED
 
 
-def test_the_default_fleet_is_that_of_the_aws_sample():
+def test_the_default_fleet_is_that_of_the_aws_sample_with_whole_gpus():
     template = synthesize()
     properties = fleet(template, "CUDA Linux Fleet")
     assert (properties["MinWorkerCount"], properties["MaxWorkerCount"]) == (0, 1)
@@ -55,6 +56,9 @@ def test_the_default_fleet_is_that_of_the_aws_sample():
                 ],
             },
             "CpuArchitectureType": "x86_64",
+            "ExcludedInstanceTypes": [
+                *("g6f.large", "g6f.xlarge", "g6f.2xlarge", "g6f.4xlarge", "gr6f.4xlarge")
+            ],
             "MemoryMiB": {"Min": 32768},
             "OsFamily": "LINUX",
             "RootEbsVolume": {"Iops": 3000, "SizeGiB": 300, "ThroughputMiB": 125},
@@ -131,9 +135,15 @@ def test_fleets_that_differ_declare_their_gpu_memory_or_that_they_have_no_gpu():
     assert declared(synthesize("fleets: {a: {}, b: {market: spot}}"), "b") is None
 
 
-def test_a_fleet_that_promises_gpu_memory_takes_no_fraction_of_a_gpu():
-    capabilities = ec2(synthesize("fleets: {a: {gpu_memory_gib: 24}}"), "a")["InstanceCapabilities"]
-    assert "g6f.2xlarge" in capabilities["ExcludedInstanceTypes"]
+@pytest.mark.parametrize("console", [False, True])
+def test_no_fleet_takes_a_fraction_of_a_gpu(console):
+    template = synthesize(EVERYTHING, console=console)
+    capabilities = [
+        f["Configuration"]["ServiceManagedEc2"]["InstanceCapabilities"]
+        for f in resources(template, "::Fleet").values()
+    ]
+    with_l4 = [each for each in capabilities if '"l4"' in json.dumps(each)]
+    assert ["g6f.2xlarge" in each["ExcludedInstanceTypes"] for each in with_l4] == [True, True]
 
 
 def test_fleet_options_reach_the_template():
@@ -187,3 +197,10 @@ def test_a_host_script_with_double_braces_is_hidden_from_the_agent_and_still_run
     assert not re.search("{{|}}", body)
     result = subprocess.run(["bash", "-c", body], capture_output=True, text=True)
     assert (result.stdout, result.returncode) == ("{{.Id}} é\n", 3)
+
+
+@pytest.mark.parametrize("console", [False, True])
+def test_up_and_down_know_every_resource_for_ours(console):
+    assert [
+        key for key in synthesize(EVERYTHING, console=console)["Resources"] if not is_ours(key)
+    ] == []

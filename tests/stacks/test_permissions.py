@@ -2,10 +2,14 @@
 
 import json
 import sys
+from contextlib import suppress
 
 import pytest
 from botocore.exceptions import ClientError
 
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.image_names import USERNAME
+from cuda_farm.core.registry import Registry
 from tests.farms import deploy, step
 from tests.rehearsal.service.state import arn
 from tests.rehearsal.shapes import ServiceError
@@ -24,6 +28,7 @@ def farm(cloud):
     return deploy(
         cloud,
         "data: [s3://datasets/scans]\nconda_channels: [s3://datasets/channel]\n"
+        "images: [team/trainer, 111122223333.dkr.ecr.eu-west-1.amazonaws.com/shared]\n"
         "secrets: [wandb, 'arn:aws:secretsmanager:us-west-2:000000000000:secret:hub']",
     )
 
@@ -95,6 +100,36 @@ def test_jobs_read_the_listed_secrets_only(cloud, farm):
     assert not allowed(farm.as_queue("Build", "secretsmanager").get_secret_value, SecretId="wandb")
 
 
+@pytest.mark.parametrize(
+    ("place", "is_listed"),
+    [
+        ("us-west-2:000000000000:repository/team/trainer", True),
+        ("eu-west-1:111122223333:repository/shared", True),
+        ("us-west-2:000000000000:repository/team/trainer-private", False),
+    ],
+)
+def test_jobs_pull_the_listed_images_only(cloud, farm, place, is_listed):
+    def may(action):
+        with suppress(ServiceError):
+            cloud.aws.authorize(role["accessKeyId"], f"ecr:{action}", f"arn:aws:ecr:{place}")
+            return True
+        return False
+
+    role = cloud.client("deadline").assume_queue_role_for_user(**farm.ids())["credentials"]
+    assert [may("BatchGetImage"), may("GetDownloadUrlForLayer")] == [is_listed] * 2
+    assert not may("PutImage")
+
+
+def test_only_a_queue_with_images_logs_in_to_ecr(farm):
+    def login(queue):
+        image = "000000000000.dkr.ecr.us-west-2.amazonaws.com/team/trainer:1"
+        return Registry(image, {}, lambda _: farm.as_queue(queue, "ecr")).login
+
+    assert login("Cuda")[USERNAME] == "AWS"
+    with pytest.raises(FarmError, match="Add team/trainer to `images:` in farm"):
+        login("Build")
+
+
 def test_the_bucket_refuses_plain_http(farm):
     s3 = farm.as_queue("Cuda", "s3")
     assert allowed(s3.list_objects_v2, Bucket=farm.bucket)
@@ -117,8 +152,9 @@ def test_roles_trust_only_their_own_farm(cloud, farm):
         f"data: {[f's3://bucket-{n:02}/folder' for n in range(30)]}",
         f"data: {[f's3://bucket-{n}/' + 'x' * 400 for n in range(4)]}",
         f"secrets: {[f'secret-{n:02}' for n in range(94)]}",
+        f"images: {[f'team/image-{n:02}' for n in range(98)]}",
     ],
-    ids=["many", "long", "secrets"],
+    ids=["many", "long", "secrets", "images"],
 )
 def test_the_most_access_that_is_accepted_fits_in_a_role(cloud, access):
     name = f"Limits{len(cloud.state.find('farm'))}"

@@ -24,7 +24,7 @@ def test_an_empty_or_absent_file_gives_the_defaults(tmp_path, monkeypatch):
 def test_every_commented_example_in_the_shipped_file_is_valid():
     text = (REPOSITORY / "farm.yaml").read_text()
     config = config_from(re.sub(r"(?m)^( *)# (?= *\w+:)", r"\1", text))
-    assert list(config.fleets) == ["cuda", "big", "cpu"]
+    assert list(config.fleets) == ["cuda", "big", "cpu", "lab"]
     assert config.monitor.subdomain == "my-team"
 
 

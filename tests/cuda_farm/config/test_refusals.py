@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cuda_farm.config import BudgetConfig, FarmConfig, FleetConfig, MonitorConfig, load_config
-from cuda_farm.errors import FarmError
+from cuda_farm.core.errors import FarmError
 from tests.templates import config_from
 
 
@@ -43,6 +43,13 @@ def refusal(text):
         ("max_workers: 1.5", "max_workers = 1.5: not a whole number", "Round"),
         ("queues: [gpu]", "queues = gpu: not a queue", "cuda, build"),
         ("queues: []", "queues = []: this fleet would serve no queue", "Use cuda"),
+        (
+            "market: on-premises",
+            "market = on-premises: say what these machines have",
+            "`gpus: []` for none",
+        ),
+        ("market: On-Premises, gpus: [l4]", "gpus = [l4]: names AWS's chips", "`gpu_memory_gib`"),
+        ("market: on-premises, gpus: [], disk_gib: 99", "disk_gib = 99: has no", "min_vcpus"),
         ("host_script: absent.sh", "host_script = absent.sh: can't read", "`host_script: |`"),
     ],
 )

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from cuda_farm.config import FleetConfig
-from cuda_farm.hardware import CHIPS, CPU_INSTANCES
+from cuda_farm.config.hardware import CHIPS, CPU_INSTANCES
 
 
 @pytest.mark.parametrize(

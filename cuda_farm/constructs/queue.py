@@ -1,22 +1,28 @@
 """A queue, and the role that its jobs run under."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+import jsii
 from aws_cdk import Aws
 from aws_cdk import aws_deadline as deadline
 from aws_cdk import aws_iam as iam
 from constructs import Construct
 
-from cuda_farm.names import CHECKPOINTS_PREFIX
-from stacks.bucket import FarmBucket, s3_arn
-from stacks.roles import CREDENTIALS_SERVICE, SERVICE, farm_logs_arn, trust
+from cuda_farm.config.names import CHECKPOINTS_PREFIX, JOB_USER
+from cuda_farm.constructs.bucket import FarmBucket, s3_arn
+from cuda_farm.constructs.roles import CREDENTIALS_SERVICE, SERVICE, farm_logs_arn, trust
+from cuda_farm.core.image_names import in_ecr
 
 CONDA_ENVIRONMENT = Path(__file__).with_name("conda_environment.yaml")
+OWN_CONDA_ENVIRONMENT = Path(__file__).with_name("own_conda_environment.yaml")
+OWN_CONDA_SCRIPT = Path(__file__).with_name("own_conda_script.py")
 SOFTWARE_ACCESS_POINTS = "arn:aws:s3:*:*:accesspoint/deadline-software-*"
 
 
+@jsii.implements(iam.IGrantable)
 class Queue(Construct):
     """Every job on the queue, and everyone who may submit to it, gets all of `policy`."""
 
@@ -78,8 +84,20 @@ class Queue(Construct):
             ),
         )
 
-    def add_conda_environment(self, *, channels: str) -> deadline.CfnQueueEnvironment:
+    @property
+    def grant_principal(self) -> iam.IPrincipal:
+        """So that `table.grant_read_data(queue)` lets the queue's jobs read the table."""
+        return self.role
+
+    def add_conda_environment(
+        self, *, channels: str, for_own_machines: bool = False
+    ) -> deadline.CfnQueueEnvironment:
         """`channels` is separated by spaces, and holds no quote or backslash."""
+        template = CONDA_ENVIRONMENT.read_text("utf-8").replace("CHANNELS", f'"{channels}"')
+        if for_own_machines:  # the same parameters, so that a job can go to either queue
+            start, end = template.index("specificationVersion"), template.index("environment:")
+            script = textwrap.indent(OWN_CONDA_SCRIPT.read_text("utf-8"), " " * 8)
+            template = template[start:end] + OWN_CONDA_ENVIRONMENT.read_text("utf-8") + script
         return deadline.CfnQueueEnvironment(
             self,
             "CondaEnvironment",
@@ -87,7 +105,14 @@ class Queue(Construct):
             queue_id=self.resource.attr_queue_id,
             priority=1,
             template_type="YAML",
-            template=CONDA_ENVIRONMENT.read_text("utf-8").replace("CHANNELS", f'"{channels}"'),
+            template=template,
+        )
+
+    def name_job_user(self) -> None:
+        """The service requires one for own machines. Each worker there has its own in its place."""
+        self.resource.job_run_as_user = deadline.CfnQueue.JobRunAsUserProperty(
+            run_as="QUEUE_CONFIGURED_USER",
+            posix=deadline.CfnQueue.PosixUserProperty(user=JOB_USER, group=JOB_USER),
         )
 
     def grant_prune_checkpoints(self) -> None:
@@ -135,3 +160,30 @@ class Queue(Construct):
                     resources=[*complete, *(f"{stem}-??????" for stem in stems)],
                 )
             )
+
+    def grant_pull_images(self, repositories: Sequence[str]) -> None:
+        """Each is an ECR repository's address, or its name in the farm's account and region."""
+        if not repositories:
+            return
+        self.policy.add_statements(
+            # A login has no resource, and alone allows nothing.
+            iam.PolicyStatement(
+                sid="LogInToEcr", actions=["ecr:GetAuthorizationToken"], resources=["*"]
+            ),
+            iam.PolicyStatement(
+                sid="PullImages",
+                actions=[
+                    "ecr:BatchCheckLayerAvailability",
+                    "ecr:BatchGetImage",
+                    "ecr:GetDownloadUrlForLayer",
+                ],
+                resources=[_repository_arn(each) for each in repositories],
+            ),
+        )
+
+
+def _repository_arn(repository: str) -> str:
+    elsewhere = in_ecr(repository)
+    account = repository.partition(".")[0] if elsewhere else Aws.ACCOUNT_ID
+    region, name = elsewhere or (Aws.REGION, repository)
+    return f"arn:{Aws.PARTITION}:ecr:{region}:{account}:repository/{name}"

@@ -1,11 +1,13 @@
 """The bucket that holds job attachments, checkpoints and the conda channel."""
 
+from functools import cached_property
+
 from aws_cdk import Aws, CfnCondition, Fn, RemovalPolicy, Token
 from aws_cdk import aws_iam as iam
-from aws_cdk.aws_s3 import CfnBucket, CfnBucketPolicy
+from aws_cdk.aws_s3 import Bucket, CfnBucket, CfnBucketPolicy, IBucket
 from constructs import Construct
 
-from cuda_farm.names import BUILD_ATTACHMENTS_PREFIX, CUDA_ATTACHMENTS_PREFIX
+from cuda_farm.config.names import BUILD_ATTACHMENTS_PREFIX, CUDA_ATTACHMENTS_PREFIX
 
 ABANDONED_UPLOAD_DAYS = 7
 
@@ -25,11 +27,15 @@ class FarmBucket(Construct):
         scope: Construct,
         id: str,
         *,
+        existing: IBucket | None = None,
         existing_name: str | None = None,
         expire_job_files_days: int | None = None,
     ) -> None:
         super().__init__(scope, id)
         self.resource: CfnBucket | None = None
+        if existing:
+            self.name, self.s3_bucket = existing.bucket_name, existing
+            return
         if existing_name and not Token.is_unresolved(existing_name):
             self.name = existing_name
             return
@@ -43,6 +49,18 @@ class FarmBucket(Construct):
             blank = CfnCondition(self, "Create", expression=Fn.condition_equals(existing_name, ""))
             self.resource.cfn_options.condition = policy.cfn_options.condition = blank
             self.name = Fn.condition_if(blank.logical_id, self.name, existing_name).to_string()
+
+    @cached_property
+    def s3_bucket(self) -> IBucket:
+        """For whatever in CDK takes a bucket."""
+        return Bucket.from_bucket_name(self, "Reference", self.name)
+
+    def grant_read(self, grantee: iam.IGrantable, keys: str = "*") -> iam.Grant:
+        return self.s3_bucket.grant_read(grantee, keys)
+
+    def grant_read_write(self, grantee: iam.IGrantable, keys: str = "*") -> iam.Grant:
+        """Whoever may write under `Conda/` can run code in every job."""
+        return self.s3_bucket.grant_read_write(grantee, keys)
 
     def allow(
         self, sid: str, actions: list[str], *, keys: str, on_bucket: bool = False

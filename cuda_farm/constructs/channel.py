@@ -8,8 +8,8 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
-from cuda_farm.names import CHANNEL_PREFIX, CHANNELS_PREFIX
-from stacks.bucket import FarmBucket
+from cuda_farm.config.names import CHANNEL_PREFIX, CHANNELS_PREFIX
+from cuda_farm.constructs.bucket import FarmBucket
 
 INITIALIZER_SOURCE = Path(__file__).with_name("channel_initializer.py")
 INDEX_KEY = f"{CHANNEL_PREFIX}/noarch/repodata.json"

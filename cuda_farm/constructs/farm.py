@@ -2,34 +2,59 @@
 
 from aws_cdk import Tags
 from aws_cdk import aws_deadline as deadline
+from aws_cdk import aws_iam as iam
+from aws_cdk.aws_s3 import IBucket
 from constructs import Construct
 
 from cuda_farm.config import FarmConfig
-from cuda_farm.names import BUILD_ATTACHMENTS_PREFIX, CUDA_ATTACHMENTS_PREFIX, fleet_key
-from stacks.bucket import FarmBucket
-from stacks.budget import QueueBudget
-from stacks.channel import CondaChannel
-from stacks.fleet import Fleet
-from stacks.monitor import Monitor
-from stacks.queue import Queue
+from cuda_farm.config.names import (
+    BUILD_ATTACHMENTS_PREFIX,
+    CUDA_ATTACHMENTS_PREFIX,
+    OWN_QUEUE,
+    fleet_key,
+    fleet_label,
+)
+from cuda_farm.constructs.bucket import FarmBucket
+from cuda_farm.constructs.budget import QueueBudget
+from cuda_farm.constructs.channel import CondaChannel
+from cuda_farm.constructs.fleet import Fleet
+from cuda_farm.constructs.machines import MachineAccess
+from cuda_farm.constructs.monitor import Monitor
+from cuda_farm.constructs.outputs import add_named_outputs
+from cuda_farm.constructs.queue import Queue
+from cuda_farm.core.errors import FarmError
 
 
 class CudaFarm(Construct):
-    """`bucket_name` and `conda_channels` let a template parameter stand in for those settings."""
+    """A farm with its queues, fleets, roles, bucket and conda channel, for any stack.
+
+    Without `config` it is the default farm. `bucket` is one of the app's own to use.
+    `bucket_name` and `conda_channels` let a template parameter stand in for those settings.
+    `machine_authority` is the certificate, as PEM, that on-premises machines are checked against.
+    """
 
     def __init__(
         self,
         scope: Construct,
         id: str,
         *,
-        config: FarmConfig,
+        config: FarmConfig | None = None,
+        bucket: IBucket | None = None,
         bucket_name: str | None = None,
         conda_channels: str | None = None,
+        machine_authority: str | None = None,
     ) -> None:
         super().__init__(scope, id)
+        config = config or FarmConfig()
+        if bucket and (bucket_name or config.bucket or config.expire_job_files_days):
+            raise FarmError(
+                f"{self.node.path}: `bucket` is given, so the config can't also name a bucket or "
+                "set expire_job_files_days. Remove that."
+            )
         self.bucket = FarmBucket(
             self,
             "Bucket",
+            existing=bucket,
             existing_name=bucket_name or config.bucket,
             expire_job_files_days=config.expire_job_files_days,
         )
@@ -39,27 +64,55 @@ class CudaFarm(Construct):
         )
 
         self.queues = {"cuda": self._add_cuda_queue(config), "build": self._add_build_queue()}
+        if config.own_fleets:
+            self.queues[OWN_QUEUE] = self._add_own_queue(config)
         for queue in self.queues.values():
             # So that the initializer, which names the cause, is the first to meet a bad bucket.
             queue.resource.node.add_dependency(self.channel.resource)
         channels = conda_channels or " ".join(config.conda_channels)
-        self.conda_environment = self.queues["cuda"].add_conda_environment(
-            channels=f"{self.channel.url} {channels}".rstrip()
-        )
+        channels = f"{self.channel.url} {channels}".rstrip()
+        self.conda_environment = self.queues["cuda"].add_conda_environment(channels=channels)
 
         self.fleets = {name: self._add_fleet(name, config) for name in config.fleets}
+        self.machines = None
+        if config.own_fleets:
+            self.queues[OWN_QUEUE].add_conda_environment(channels=channels, for_own_machines=True)
+            own = {name: self.fleets[name] for name in config.own_fleets}
+            self.machines = MachineAccess(
+                self, "Machines", fleets=own, certificate=machine_authority
+            )
+        self.default_queue = "cuda" if config.has_cloud_fleet("cuda") else OWN_QUEUE
         self.budgets = self._add_budgets(config)
         self.monitor = Monitor(self, "Monitor", config=config.monitor) if config.monitor else None
         for key, value in config.tags.items():
             Tags.of(self).add(key, value)
+        add_named_outputs(self)
+
+    @property
+    def farm_id(self) -> str:
+        return self.resource.attr_farm_id
+
+    @property
+    def roles(self) -> dict[str, iam.Role]:
+        """Those that jobs run under, by queue. A fleet's own is `fleets[name].role`."""
+        return {name: queue.role for name, queue in self.queues.items()}
 
     def _add_cuda_queue(self, config: FarmConfig) -> Queue:
+        description = "Runs GPU jobs, with conda packages from the farm's channel."
+        return self._add_job_queue("CudaQueue", "CUDA Job Queue", description, config)
+
+    def _add_own_queue(self, config: FarmConfig) -> Queue:
+        description = "Runs GPU jobs on your own machines, outside the budget."
+        return self._add_job_queue("OwnQueue", "Own Machines Queue", description, config)
+
+    def _add_job_queue(self, id: str, name: str, description: str, config: FarmConfig) -> Queue:
+        """Both keep their files under one prefix, so that each can resume the other's jobs."""
         queue = Queue(
             self,
-            "CudaQueue",
+            id,
             farm=self.resource,
-            name="CUDA Job Queue",
-            description="Runs GPU jobs, with conda packages from the farm's channel.",
+            name=name,
+            description=description,
             bucket=self.bucket,
             attachments_prefix=CUDA_ATTACHMENTS_PREFIX,
         )
@@ -67,6 +120,7 @@ class CudaFarm(Construct):
         queue.grant_prune_checkpoints()
         queue.grant_read_data(config.readable_paths)
         queue.grant_read_secrets(config.secrets)
+        queue.grant_pull_images(config.images)
         return queue
 
     def _add_build_queue(self) -> Queue:
@@ -86,7 +140,7 @@ class CudaFarm(Construct):
         settings = config.fleets[name]
         # The service can't turn a CPU fleet into a GPU fleet, so the kind is part of the ID and
         # such a change replaces the fleet.
-        kind = "Gpu" if settings.has_gpus else "Cpu"
+        kind = "Own" if settings.is_own else "Gpu" if settings.has_gpus else "Cpu"
         fleet = Fleet(
             self,
             f"{kind}Fleet{fleet_key(name)}",
@@ -94,8 +148,11 @@ class CudaFarm(Construct):
             name=config.fleet_display_name(name),
             config=settings,
             declare_gpu_memory=config.fleets_differ,
+            label=fleet_label(name) if config.own_fleets else "",
         )
-        for queue in settings.queues:
+        for queue in config.queues_of(name):
+            if settings.is_own:
+                self.queues[queue].name_job_user()
             fleet.serve(self.queues[queue])
         return fleet
 
@@ -111,6 +168,8 @@ class CudaFarm(Construct):
                 config=config.budget,
             )
             for name, queue in self.queues.items()
+            # The service would charge own machines against it, at a rate that nobody pays.
+            if config.has_cloud_fleet(name)
         }
         # A new farm is reported to refuse budgets for its first minute, which fleets use up.
         for budget in budgets.values():

@@ -6,7 +6,7 @@ from aws_cdk.aws_deadline import CfnBudget
 from constructs import Construct
 
 from cuda_farm.config import BudgetConfig
-from stacks.queue import Queue
+from cuda_farm.constructs.queue import Queue
 
 _ACTIONS = {
     "cancel": "STOP_SCHEDULING_AND_CANCEL_TASKS",

@@ -1,5 +1,6 @@
-"""A service-managed Linux fleet, and the role of its workers."""
+"""A Linux fleet, of the service's workers or of your own machines, and the role of its workers."""
 
+import jsii
 from aws_cdk import aws_deadline as deadline
 from aws_cdk import aws_iam as iam
 from aws_cdk.aws_deadline import CfnFleet
@@ -7,15 +8,26 @@ from constructs import Construct
 
 from cuda_farm.config import FleetConfig
 from cuda_farm.config.fleet import deployable_script
-from cuda_farm.names import GPU_ATTRIBUTE, GPU_MEMORY_AMOUNT, NO_GPU
-from stacks.queue import Queue
-from stacks.roles import CREDENTIALS_SERVICE, SERVICE, farm_logs_arn, trust
+from cuda_farm.config.hardware import MIB_PER_GIB
+from cuda_farm.config.names import (
+    FLEET_ATTRIBUTE,
+    GPU_ATTRIBUTE,
+    GPU_MEMORY_AMOUNT,
+    NO_GPU,
+    SHOWN_SHARE,
+)
+from cuda_farm.constructs.queue import Queue
+from cuda_farm.constructs.roles import CREDENTIALS_SERVICE, SERVICE, farm_logs_arn, trust
 
 CACHE_VOLUME_PATH = "/mnt/deadline-persistent"
 
 
+@jsii.implements(iam.IGrantable)
 class Fleet(Construct):
-    """Jobs of all the queues that a fleet serves run as one user, and share its home folder."""
+    """Jobs of all the queues that a fleet serves run as one user, and share its home folder.
+
+    A step can ask for a fleet by its `label`.
+    """
 
     def __init__(
         self,
@@ -26,6 +38,7 @@ class Fleet(Construct):
         name: str,
         config: FleetConfig,
         declare_gpu_memory: bool = False,
+        label: str = "",
     ) -> None:
         super().__init__(scope, id)
         self.role = self._create_role(farm)
@@ -38,17 +51,15 @@ class Fleet(Construct):
             min_worker_count=config.min_workers,
             max_worker_count=config.max_workers,
             host_configuration=_host_configuration(config),
-            configuration=CfnFleet.FleetConfigurationProperty(
-                service_managed_ec2=CfnFleet.ServiceManagedEc2FleetConfigurationProperty(
-                    instance_capabilities=_capabilities(config, declare_gpu_memory),
-                    instance_market_options=CfnFleet.ServiceManagedEc2InstanceMarketOptionsProperty(
-                        type=config.market
-                    ),
-                    auto_scaling_configuration=_auto_scaling(config),
-                    persistent_volume_configuration=_cache_volume(config),
-                )
-            ),
+            configuration=_own_machines(config, label)
+            if config.is_own
+            else _cloud_workers(config, declare_gpu_memory, label),
         )
+
+    @property
+    def grant_principal(self) -> iam.IPrincipal:
+        """The worker agent and the host script have this role. Jobs have their queue's."""
+        return self.role
 
     def serve(self, queue: Queue) -> None:
         deadline.CfnQueueFleetAssociation(
@@ -84,11 +95,62 @@ class Fleet(Construct):
         )
 
 
+def _own_machines(config: FleetConfig, label: str) -> CfnFleet.FleetConfigurationProperty:
+    """Only minimums, since a worker that doesn't match its fleet gets no work."""
+    size, gib = config.size, config.gpu_memory_gib or 0
+    memory = CfnFleet.AcceleratorTotalMemoryMiBRangeProperty(
+        min=int(gib * MIB_PER_GIB * SHOWN_SHARE)
+    )
+    amounts = [CfnFleet.FleetAmountCapabilityProperty(name=GPU_MEMORY_AMOUNT, min=gib)]
+    capabilities = CfnFleet.CustomerManagedWorkerCapabilitiesProperty(
+        os_family="LINUX",
+        cpu_architecture_type="x86_64",
+        v_cpu_count=CfnFleet.VCpuCountRangeProperty(min=size.min_vcpus),
+        memory_mib=CfnFleet.MemoryMiBRangeProperty(min=size.min_ram_mib),
+        accelerator_types=["gpu"] if gib else None,
+        accelerator_count=CfnFleet.AcceleratorCountRangeProperty(min=size.gpus) if gib else None,
+        accelerator_total_memory_mib=memory if gib else None,  # of one card, despite its name
+        custom_amounts=amounts if gib else None,
+        custom_attributes=_attributes(label, says_no_gpu=not gib),
+    )
+    return CfnFleet.FleetConfigurationProperty(
+        customer_managed=CfnFleet.CustomerManagedFleetConfigurationProperty(
+            mode="NO_SCALING", worker_capabilities=capabilities
+        )
+    )
+
+
+def _cloud_workers(
+    config: FleetConfig, declare_gpu_memory: bool, label: str
+) -> CfnFleet.FleetConfigurationProperty:
+    return CfnFleet.FleetConfigurationProperty(
+        service_managed_ec2=CfnFleet.ServiceManagedEc2FleetConfigurationProperty(
+            instance_capabilities=_capabilities(config, declare_gpu_memory, label),
+            instance_market_options=CfnFleet.ServiceManagedEc2InstanceMarketOptionsProperty(
+                type=config.market
+            ),
+            auto_scaling_configuration=_auto_scaling(config),
+            persistent_volume_configuration=_cache_volume(config),
+        )
+    )
+
+
+def _attributes(
+    label: str, *, says_no_gpu: bool
+) -> list[CfnFleet.FleetAttributeCapabilityProperty] | None:
+    values = {GPU_ATTRIBUTE: NO_GPU * says_no_gpu, FLEET_ATTRIBUTE: label}
+    return [
+        CfnFleet.FleetAttributeCapabilityProperty(name=name, values=[value])
+        for name, value in values.items()
+        if value
+    ] or None
+
+
 def _capabilities(
-    config: FleetConfig, declare_gpu_memory: bool
+    config: FleetConfig, declare_gpu_memory: bool, label: str
 ) -> CfnFleet.ServiceManagedEc2InstanceCapabilitiesProperty:
     size = config.size
-    accelerators = amounts = attributes = None
+    accelerators = amounts = None
     if config.has_gpus:
         accelerators = CfnFleet.AcceleratorCapabilitiesProperty(
             count=CfnFleet.AcceleratorCountRangeProperty(min=size.gpus, max=size.gpus),
@@ -101,14 +163,10 @@ def _capabilities(
         amounts = [
             CfnFleet.FleetAmountCapabilityProperty(name=GPU_MEMORY_AMOUNT, min=size.gpu_memory_gib)
         ]
-    elif declare_gpu_memory:
-        attributes = [
-            CfnFleet.FleetAttributeCapabilityProperty(name=GPU_ATTRIBUTE, values=[NO_GPU])
-        ]
-    promises_memory = declare_gpu_memory or config.gpu_memory_gib
+    # The service takes `l4` to include instances with as little as an eighth of that card.
     fractions = [name for chip in size.chips for name in chip.fractional_types]
     return CfnFleet.ServiceManagedEc2InstanceCapabilitiesProperty(
-        excluded_instance_types=fractions if fractions and promises_memory else None,
+        excluded_instance_types=fractions or None,
         os_family="LINUX",
         cpu_architecture_type="x86_64",
         v_cpu_count=CfnFleet.VCpuCountRangeProperty(min=size.min_vcpus, max=size.max_vcpus),
@@ -120,7 +178,9 @@ def _capabilities(
         ),
         accelerator_capabilities=accelerators,
         custom_amounts=amounts,
-        custom_attributes=attributes,
+        custom_attributes=_attributes(
+            label, says_no_gpu=declare_gpu_memory and not config.has_gpus
+        ),
     )
 
 

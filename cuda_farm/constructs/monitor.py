@@ -5,7 +5,7 @@ from aws_cdk import aws_iam as iam
 from constructs import Construct
 
 from cuda_farm.config import MonitorConfig
-from stacks.roles import CREDENTIALS_SERVICE, trust
+from cuda_farm.constructs.roles import CREDENTIALS_SERVICE, trust
 
 
 class Monitor(Construct):

@@ -1,0 +1,1 @@
+"""A deployed farm: finding it, checking it, changing it and reading its state."""
