@@ -1,1 +1,31 @@
-"""A GPU farm in your own AWS account, on AWS Deadline Cloud."""
+"""A GPU farm in your own AWS account, on AWS Deadline Cloud.
+
+import cuda_farm
+
+result = cuda_farm.Farm().run("train.py", args=["--lr", "3e-4"]).wait()
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from cuda_farm.compat.imports import serve_old_paths
+from cuda_farm.core.errors import FarmError
+
+if TYPE_CHECKING:
+    from cuda_farm.api import Comparison, Farm, Job, JobFile, Local, Overview, Result
+
+__all__ = ["Comparison", "Farm", "FarmError", "Job", "JobFile", "Local", "Overview", "Result"]
+
+serve_old_paths()
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        """The API takes half a second to import, so that waits for its first use."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from cuda_farm import api
+
+        return getattr(api, name)
+
+    def __dir__() -> list[str]:
+        return __all__

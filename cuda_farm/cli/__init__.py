@@ -7,8 +7,26 @@ from typing import Any
 
 import click
 
-from cuda_farm.cli import build, doctor, down, export, follow, grant, init, run, status, up, use
-from cuda_farm.errors import FarmError
+from cuda_farm.cli import (
+    build,
+    cost,
+    doctor,
+    down,
+    export,
+    follow,
+    grant,
+    init,
+    job_commands,
+    machine,
+    run,
+    show,
+    status,
+    up,
+    use,
+)
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.start_up import collect_garbage_rarely
+from cuda_farm.farm.mistakes import as_farm_errors
 
 
 class _Commands(click.Group):
@@ -16,30 +34,10 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
-            raise
+            with as_farm_errors():
+                return super().invoke(ctx)
         except FarmError as error:
             raise click.ClickException(str(error)) from None
-        except Exception as error:
-            if message := _explain(error):
-                raise click.ClickException(message) from None
-            raise
-
-
-def _explain(error: Exception) -> str | None:
-    from cuda_farm.aws import EXPIRED, aws_cause, explain
-
-    if cause := aws_cause(error):
-        return explain(cause)
-    if isinstance(error, RuntimeError) and "credentials are still expired" in str(error):
-        return EXPIRED  # botocore has no class for this
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}."
-    # The deadline client's own errors are written for users, and share no base class.
-    if type(error).__module__.startswith("deadline."):
-        return str(error)
-    return None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -49,17 +47,27 @@ def main() -> None:
 
     Start with `cuda-farm up`, then `cuda-farm run gpu_test`.
     """
+    collect_garbage_rarely()
 
 
 for command in (
     build.build,
+    cost.cost,
     doctor.doctor,
     down.down,
     export.export,
     follow.follow,
     grant.grant,
     init.init,
+    job_commands.cancel,
+    job_commands.get,
+    job_commands.logs,
+    job_commands.ls,
+    machine.machine,
     run.run,
+    show.compare,
+    show.show,
+    show.tensorboard,
     status.status,
     up.up,
     use.use,

@@ -1,12 +1,12 @@
 """cuda-farm build"""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from cuda_farm.cli.options import Target, target_options, verbose_option
-from cuda_farm.errors import FarmError
+from cuda_farm.cli.options import target_options, typed_parameters, verbose_option
+from cuda_farm.core.errors import FarmError
+from cuda_farm.farm.target import Target
 
 
 @click.command()
@@ -24,20 +24,35 @@ from cuda_farm.errors import FarmError
 @verbose_option
 @target_options
 def build(
-    target: Target, recipe: str, channel: str | None, architectures: str | None, **options: Any
+    target: Target,
+    recipe: str,
+    assignments: tuple[str, ...],
+    local: bool,
+    detach: bool,
+    yes: bool,
+    **options: Any,
 ) -> None:
     """Build a conda package, test it and publish it to the farm's channel.
 
     RECIPE is a name under conda_recipes/, such as cuda-hello, or a folder with a recipe.yaml.
     """
-    from cuda_farm.cli.build_job import build_recipe
-    from cuda_farm.cli.run import RunOptions
+    from cuda_farm.cli.watch import start_and_watch
+    from cuda_farm.jobs.planning.build import find_recipe
 
-    chosen = RunOptions(**options)
-    if chosen.local and not channel:
-        raise FarmError("--local needs a folder to publish to. Add --channel DIR.")
-    if channel and not chosen.local:
+    find_recipe(recipe)  # these mistakes are found before a farm is looked for
+    if options["channel"] and not local:
         raise FarmError("--channel is a folder on this machine. Add --local, or leave it out.")
-    if channel and Path(channel).is_file():
-        raise FarmError(f"--channel {channel}: is a file. Give a folder.")
-    build_recipe(target, recipe, chosen, channel=channel, architectures=architectures)
+    parameters = typed_parameters(assignments)
+    start_and_watch(
+        target,
+        lambda place, screen: place.build(
+            recipe,
+            parameters=parameters,
+            detach=detach,
+            yes=screen.asker(yes=yes),
+            on_event=screen.display,
+            **options,
+        ),
+        local=local,
+        detach=detach,
+    )

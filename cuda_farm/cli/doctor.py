@@ -2,8 +2,9 @@
 
 import click
 
-from cuda_farm.cli.options import Target, target_options
-from cuda_farm.errors import FarmError
+from cuda_farm.cli.options import target_options
+from cuda_farm.core.errors import FarmError
+from cuda_farm.farm.target import Target
 
 _COLOURS = {"ok": "green", "warning": "yellow", "unknown": "yellow", "failed": "red"}
 
@@ -16,7 +17,7 @@ def doctor(target: Target) -> None:
 
 
 def require_health(target: Target) -> None:
-    from cuda_farm.doctor import run_checks
+    from cuda_farm.farm.doctor import run_checks
 
     verdicts = []
     for check in run_checks(target.account, target.config, target.config_path):

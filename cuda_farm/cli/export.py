@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
+from cuda_farm.cli.init import warn_if_outdated
 from cuda_farm.cli.options import config_option
-from cuda_farm.errors import FarmError
+from cuda_farm.core.errors import FarmError
 
 
 @click.command()
@@ -21,8 +22,9 @@ from cuda_farm.errors import FarmError
 def export(output: Path, config_path: Path | None) -> None:
     """Write the template for the CloudFormation console."""
     from cuda_farm.config import DEFAULT_FILE, config_warnings, load_config
-    from cuda_farm.export import console_template
+    from cuda_farm.project.export import console_template
 
+    warn_if_outdated()
     config = load_config(config_path)
     if output.resolve() in (DEFAULT_FILE.resolve(), (config_path or DEFAULT_FILE).resolve()):
         raise FarmError(f"{output} is the farm's configuration. Choose another name for -o.")

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from cuda_farm.cli.options import Target, target_options, verbose_option
+from cuda_farm.cli.options import json_option, target_options, verbose_option
+from cuda_farm.farm.target import Target
 
 
 @click.command()
@@ -16,21 +17,26 @@ from cuda_farm.cli.options import Target, target_options, verbose_option
     help="Download the outputs here.  [default: where `run` would have]",
 )
 @verbose_option
+@json_option
 @target_options
-def follow(target: Target, job: str | None, output: Path | None, verbose: bool) -> None:
+def follow(
+    target: Target, job: str | None, output: Path | None, verbose: bool, as_json: bool
+) -> None:
     """Reattach to a job, and download its outputs.
 
-    The log is shown from its start. JOB is a job's ID, or the start of one. Without it,
-    this follows the newest job.
+    The log is shown from its start. JOB is a job's ID, the start of one, or its output folder.
+    Without it, this follows the farm's newest job.
     """
-    from cuda_farm.cli.watch import watch
-    from cuda_farm.jobs.display import open_display
-    from cuda_farm.jobs.patience import patiently
-    from cuda_farm.jobs.queue import find_job, queues_of
+    from cuda_farm.cli.screen import open_place, open_screen
+    from cuda_farm.cli.watch import watch_job
+    from cuda_farm.jobs.history.references import is_local
+    from cuda_farm.jobs.remote.retry import with_retries
 
-    display = open_display()
-    with display.live():
-        queues = patiently(lambda: queues_of(target.deployment), display)
-        queue, found = patiently(lambda: find_job(queues, job), display)
-    display.say(f"Following {found['name']} ({found['jobId']}).")
-    watch(target, queue, found["jobId"], display, verbose=verbose, folder=output)
+    with open_screen(as_json=as_json) as screen:
+        display, local = screen.display, job is not None and is_local(job)
+        with display.live():
+            place = with_retries(lambda: open_place(target, local=local), display)
+            found = with_retries(lambda: place.job(job), display)
+        display.say(f"Following {found.name} ({found.id}).")
+        found.verbose = verbose
+        watch_job(place.target, found, screen, output=output and output.absolute())

@@ -2,7 +2,8 @@
 
 import click
 
-from cuda_farm.cli.options import Target, target_options
+from cuda_farm.cli.options import chosen_farm, target_options
+from cuda_farm.farm.target import Target
 
 LEVELS = ("viewer", "contributor", "manager", "owner")
 
@@ -26,8 +27,9 @@ def grant(
 
     USER is a user name, an email address or a group's name.
     """
-    from cuda_farm.members import grant_access
+    from cuda_farm.farm.members import grant_access
 
+    target = chosen_farm(target)
     given = grant_access(
         target.deployment,
         name.strip(),

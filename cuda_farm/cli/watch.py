@@ -1,80 +1,106 @@
-"""What `run` and `follow` share: watching a job to its end, and the closing report."""
+"""Shows a job until it ends, handles Ctrl-C, and prints the closing report."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 import click
 
-from cuda_farm.aws import AWS_ERRORS
-from cuda_farm.cli.options import Target
+from cuda_farm.api import Farm, Job, Local, Result
+from cuda_farm.cli.interrupts import Interrupts
+from cuda_farm.cli.screen import Screen, open_place, open_screen
+from cuda_farm.core.console import counted
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.shell import shell_line
+from cuda_farm.farm.target import Target
 from cuda_farm.jobs.display import Display
-from cuda_farm.jobs.download import download_outputs
-from cuda_farm.jobs.follow import Follower
-from cuda_farm.jobs.interrupts import Interrupts
-from cuda_farm.jobs.output_folders import Outputs, read_summary
-from cuda_farm.jobs.patience import patiently
-from cuda_farm.jobs.queue import Queue
-from cuda_farm.jobs.result import JobResult
-from cuda_farm.jobs.resume import is_stored
-from cuda_farm.shell import shell_line
-from cuda_farm.worker.console import counted
-from cuda_farm.worker.layout import REPORT
+from cuda_farm.jobs.local.job import LocalJob
+from cuda_farm.jobs.remote.retry import with_retries
 
-POLL_SECONDS = 1
 INTERRUPTED = 130
-_ENDINGS = {
-    "SUCCEEDED": ("Succeeded", "green"),
-    "CANCELED": ("Cancelled", "yellow"),
-}
+_COLOURS = {"succeeded": "green", "stopped": "green", "cancelled": "yellow"}
 
 
-def watch(
+def start_and_watch(
     target: Target,
-    queue: Queue,
-    job_id: str,
-    display: Display,
+    start: Callable[[Farm | Local, Screen], Job],
     *,
-    verbose: bool,
-    folder: Path | None = None,
-    on_success: str = "",
+    local: bool,
+    detach: bool,
+    as_json: bool = False,
 ) -> None:
-    """Exits with the job's result."""
-    follower = Follower(queue, job_id, display, verbose=verbose)
-    again = target.command("follow", job_id, *(["--output", str(folder)] if folder else []))
-    try:
-        with display.live():
-            _follow(follower, display)
-            result = patiently(follower.result, display)
-            outputs = patiently(
-                lambda: download_outputs(queue, follower.job, display, folder=folder), display
-            )
-    except KeyboardInterrupt:
-        display.say(f"Detached. To come back to the job: {again}")
-        raise click.exceptions.Exit(INTERRUPTED) from None
-    except Exception:
-        display.say(f"The job isn't affected by the error below. To come back to it: {again}")
-        raise
-    can_resume = "Resume" in follower.job.get("parameters", {})
-    if can_resume and not result.succeeded:
-        with suppress(*AWS_ERRORS):  # it is only a hint
-            can_resume = is_stored(queue, job_id)
-    advice = on_success if result.succeeded else ""
-    finish(display, result, outputs, advice, resumable_as=job_id if can_resume else None)
+    refuse_local_detach(local=local, detach=detach)
+    with open_screen(as_json=as_json) as screen:
+        place = open_place(target, local=local)
+        with screen.display.live():
+            job = start(place, screen)
+        see_through(place.target, job, screen, detach=detach)
 
 
-def _follow(follower: Follower, display: Display) -> None:
+def refuse_local_detach(*, local: bool, detach: bool) -> None:
+    if local and detach:
+        raise FarmError("--detach needs the farm: a local job ends with this command.")
+
+
+def see_through(target: Target, job: Job, screen: Screen, *, detach: bool) -> None:
+    """For a job that this command has started."""
+    if isinstance(job, LocalJob):
+        close(screen, _watch_own_job(job, screen.display))
+    elif detach:
+        screen.display.say(
+            f"To follow it and fetch its outputs: {target.command('follow', job.id)}"
+        )
+        _print_unfinished(screen, job)
+    else:
+        watch_job(target, job, screen)
+
+
+def watch_job(target: Target, job: Job, screen: Screen, *, output: Path | None = None) -> NoReturn:
+    """Exits with the job's result. Ctrl-C asks whether to leave the job running."""
+    display = screen.display
+    again = target.command("follow", job.id, *(["--output", str(output)] if output else []))
+
     def pause(seconds: float) -> None:
         if display.is_closed:  # nobody is watching, as after `| head`
             raise KeyboardInterrupt
         interrupts.sleep(seconds)
         if interrupts.take() and _wants_cancel(display):
-            patiently(follower.cancel, display)
+            with_retries(job.cancel, display)
             display.say("Cancelling. Its tasks get time to save their work.")
 
-    with Interrupts() as interrupts:
-        while not follower.is_done:
-            behind = patiently(follower.poll, display, pause)
-            pause(0 if behind or follower.is_done else POLL_SECONDS)
+    try:
+        with display.live(), Interrupts() as interrupts:
+            result = job.follow(display, verbose=job.verbose, pause=pause, output=output)
+    except KeyboardInterrupt:
+        display.say(f"Detached. To come back to the job: {again}")
+        _print_unfinished(screen, job)
+        raise click.exceptions.Exit(INTERRUPTED) from None
+    except Exception:
+        display.say(f"The job isn't affected by the error below. To come back to it: {again}")
+        raise
+    close(screen, result)
+
+
+def _watch_own_job(job: LocalJob, display: Display) -> Result:
+    """A signal or a closed pipe cancels it."""
+    is_stopping = False
+
+    def pause(seconds: float) -> None:
+        nonlocal is_stopping
+        interrupts.sleep(seconds)
+        if interrupts.take() or (display.is_closed and not is_stopping):
+            (job.kill if is_stopping else job.cancel)()
+            is_stopping = True
+            display.say("Cancelling. Press Ctrl-C again to stop it at once.")
+
+    with display.live(), Interrupts(also_on_termination=True) as interrupts:
+        return job.follow(display, verbose=job.verbose, pause=pause)
+
+
+def _print_unfinished(screen: Screen, job: Job) -> None:
+    if screen.json_stream:
+        screen.print_json(Result(id=job.id, status=job.status, output=job.output).as_json())
 
 
 def _wants_cancel(display: Display) -> bool:
@@ -99,36 +125,22 @@ def _first_letter(typed: str) -> str:
     raise click.UsageError("Type d, c or k.")
 
 
-def finish(
-    display: Display,
-    result: JobResult,
-    outputs: list[Outputs],
-    advice: str = "",
-    *,
-    resumable_as: str | None = None,
-) -> None:
+def close(screen: Screen, result: Result) -> NoReturn:
     """Prints the closing report, with a failure's reason last, and exits with the job's result."""
-    ending, colour = _ENDINGS.get(result.status, ("Failed", "red"))
-    summary = read_summary(outputs[0].path) if outputs and result.status != "CANCELED" else {}
-    display.say("")
-    for output in outputs:
-        display.say(f"Outputs: {output.path} ({counted(output.files, 'file')})")
-        if summary and (output.path / REPORT).is_file():
-            display.say(f"Report: {output.path / REPORT}")
-    display.say(f"Time: {result.phases}")
-    reason, last_lines = result.reason, result.last_lines
-    # The step that fails such a job only repeats its summary.
-    if summary.get("status") == ("stopped" if result.succeeded else "failed"):
-        reason, last_lines = summary.get("reason", reason), []
-    if last_lines:
-        display.say("\n  ".join(["Last lines of the log:", *last_lines]))
-    has_more_to_do = not summary or any(
-        trial.get("status") == "stopped" or (trial.get("has_checkpoint") and trial.get("reason"))
-        for trial in summary.get("trials", [])
-    )
-    if resumable_as and has_more_to_do and (summary or not result.succeeded):
-        display.say(f"To continue, run it again with {shell_line(['--resume', resumable_as])}")
-    display.say(reason or f"{ending}.", style=f"bold {colour}")
-    if advice:
-        display.say(advice)
-    raise click.exceptions.Exit(0 if result.succeeded else 1)
+    say = screen.display.say
+    say("")
+    for output in result.outputs:
+        say(f"Outputs: {output.path} ({counted(output.files, 'file')})")
+    if result.report:
+        say(f"Report: {result.report}")
+    say(f"Time: {result.time}")
+    if result.last_lines:
+        say("\n  ".join(["Last lines of the log:", *result.last_lines]))
+    if result.resume:
+        say(f"To continue, run it again with {shell_line(['--resume', result.resume])}")
+    colour = _COLOURS.get(result.status, "red")
+    say(result.reason or f"{result.status.capitalize()}.", style=f"bold {colour}")
+    if result.advice:
+        say(result.advice)
+    screen.print_json(result.as_json())
+    raise click.exceptions.Exit(0 if result.status in ("succeeded", "stopped") else 1)

@@ -1,1 +1,1 @@
-"""Submits, follows and downloads jobs, and runs them on this machine."""
+"""A job's way from a request to a plan, a started job, its events and its result."""

@@ -1,22 +1,24 @@
-"""Shows a running job: bars under the log on a terminal, and plain lines anywhere else."""
+"""Shows a job's events as plain lines of text."""
 
-import os
 import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
-from rich.console import Console, Group
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.spinner import Spinner
-from rich.table import Table
-from rich.text import Text
+from cuda_farm.jobs.events import (
+    Activity,
+    Event,
+    LogLines,
+    Notice,
+    Progress,
+    StepProgress,
+    TaskStatus,
+    Transfer,
+    transfer_callback,
+)
 
-MAX_BARS = 8
 PLAIN_PERCENT_STEP = 10
 PLAIN_TRANSFER_SECONDS = 5
 
@@ -29,32 +31,31 @@ def printable(text: str) -> str:
     return _CONTROLS.sub("", text.rstrip("\r").rpartition("\r")[2])
 
 
-@dataclass(frozen=True, kw_only=True)
-class StepProgress:
-    name: str
-    status: str
-    done: int
-    total: int
-    # The progress that running tasks report, summed, in tasks.
-    under_way: float = 0
-
-    @property
-    def percent(self) -> float:
-        return min(100, 100 * (self.done + self.under_way) / max(self.total, 1))
-
-    @property
-    def summary(self) -> str:
-        tasks = f", {self.done} of {self.total} tasks" if self.total > 1 else ""
-        return self.status.lower().replace("_", " ") + tasks
-
-
 class Display:
-    """Plain lines. Each change of state is printed once."""
+    """Call it with each event. Each change of state is printed once."""
 
     def __init__(self) -> None:
         self.is_closed = False
         self._source: str | None = None
         self._last: dict[str, object] = {}
+        self._transfers_began: dict[str, float] = {}
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Notice(text, is_warning):
+                self.say(text, style="yellow" if is_warning else "")
+            case LogLines(source, lines):
+                self.log(source, lines)
+            case Activity(text):
+                self.activity(text)
+            case TaskStatus(text):
+                self.status(text)
+            case Progress(steps):
+                self.steps(steps)
+            case Transfer(label, percent, message):
+                began = self._transfers_began.setdefault(label, time.monotonic())
+                beat = (time.monotonic() - began) // PLAIN_TRANSFER_SECONDS
+                self._show_transfer(label, percent, message, beat)
 
     @contextmanager
     def live(self) -> Iterator[None]:
@@ -76,12 +77,10 @@ class Display:
         self._write(map(printable, lines), "")
 
     def activity(self, text: str | None) -> None:
-        """What the job is waiting for or doing, if there is something to tell."""
         if self._changed("activity", text) and text:
             self.say(text)
 
     def status(self, text: str) -> None:
-        """The latest `openjd_status` of a task."""
         if self._changed("status", text):
             self.say(text)
 
@@ -89,21 +88,12 @@ class Display:
         for step in steps:
             state = (step.status, step.percent // PLAIN_PERCENT_STEP)
             is_news = self._changed(f"step {step.name}", state)
-            if is_news and step.status in ("RUNNING", "SUCCEEDED", "FAILED"):
+            if is_news and step.status in ("RUNNING", "SUCCEEDED", "STOPPED", "FAILED"):
                 self.say(f"[{step.name}] {step.percent:.0f}%, {step.summary}")
 
     def transfer(self, label: str) -> Callable[[Any], bool]:
         """A progress callback for the deadline client."""
-        started = time.monotonic()
-
-        def report(update: Any) -> bool:
-            if update.progressMessage.startswith("No files"):
-                return True
-            beat = (time.monotonic() - started) // PLAIN_TRANSFER_SECONDS
-            self._show_transfer(label, update.progress, update.progressMessage, beat)
-            return True
-
-        return report
+        return transfer_callback(self, label)
 
     def _show_transfer(self, label: str, percent: float, message: str, beat: float) -> None:
         stage = "done" if percent >= 100 else beat
@@ -120,77 +110,7 @@ class Display:
             self._print(lines, style)
         except OSError:
             self.is_closed = True
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     def _print(self, lines: Iterable[str], style: str) -> None:
         sys.stdout.writelines(f"{line}\n" for line in lines)
         sys.stdout.flush()
-
-
-class TerminalDisplay(Display):
-    def __init__(self, console: Console) -> None:
-        super().__init__()
-        self._console = console
-        self._steps: Sequence[StepProgress] = ()
-        self._transfer: tuple[str, float, str] | None = None
-        self._activity = self._status = ""
-        self._spinner = Spinner("dots")
-        self._live = Live(console=console)
-
-    @contextmanager
-    def live(self) -> Iterator[None]:
-        self._start()
-        try:
-            yield
-        finally:
-            self._live.stop()
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        self._live.stop()
-        try:
-            yield
-        finally:
-            self._start()
-
-    def _start(self) -> None:
-        # A new one each time: a restarted Live erases as many lines as it last drew.
-        self._live = Live(get_renderable=self._render, console=self._console, transient=True)
-        self._live.start()
-
-    def activity(self, text: str | None) -> None:
-        self._activity = text or ""
-
-    def status(self, text: str) -> None:
-        self._status = printable(text)
-
-    def steps(self, steps: Sequence[StepProgress]) -> None:
-        self._steps = steps
-
-    def _show_transfer(self, label: str, percent: float, message: str, beat: float) -> None:
-        self._transfer = (label, percent, message) if percent < 100 else None
-        if percent >= 100:
-            super()._show_transfer(label, percent, message, beat)
-
-    def _print(self, lines: Iterable[str], style: str) -> None:
-        if batch := list(lines):
-            self._console.print(Text("\n".join(batch), style=style), soft_wrap=True)
-
-    def _render(self) -> Group:
-        unfinished = [step for step in self._steps if step.status != "SUCCEEDED"]
-        shown = self._steps if len(self._steps) <= MAX_BARS else unfinished[:MAX_BARS]
-        rows = [(printable(step.name), step.percent, step.summary) for step in shown]
-        table = Table.grid(padding=(0, 1))
-        for label, percent, note in [*rows, *([self._transfer] if self._transfer else [])]:
-            bar = ProgressBar(completed=percent, width=24)
-            table.add_row(Text(label), bar, Text(f"{percent:3.0f}%"), Text(note, style="dim"))
-        self._spinner.update(text=Text(self._activity or self._status or " "))
-        return Group(table, self._spinner)
-
-
-def open_display() -> Display:
-    # A job may print characters that this console's encoding lacks.
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    console = Console(highlight=False)
-    fancy = sys.stdout.isatty() and not console.is_dumb_terminal
-    return TerminalDisplay(console) if fancy else Display()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from cuda_farm.scaffold import PARTS
+from cuda_farm.project.scaffold import PARTS
 from tests.farms import step, write_bundle
 from tests.job_bundles.gsplat_pipeline.captures import write_capture
 from tests.job_bundles.mlagents_training.builds import write_build
@@ -72,7 +72,7 @@ def test_the_wheel_has_one_import_name_and_no_pytorch(sources):
     assert [item for item in base if "torch" in item] == []
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_it_works_outside_the_checkout(sources, source, laptop, tmp_path):
     """The libraries are borrowed, so that this needs no network. The checkout itself is not."""
     environment = tmp_path / "environment"
@@ -101,7 +101,7 @@ def test_its_declared_dependencies_are_enough(sources, laptop, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_each_bundle_runs_from_a_new_project_with_windows_line_ends(
     sources, source, laptop, real_packages, tmp_path
 ):

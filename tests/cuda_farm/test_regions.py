@@ -4,8 +4,8 @@ from importlib.resources import files
 import botocore.session
 import pytest
 
-from cuda_farm.hardware import CHIPS
-from cuda_farm.regions import REGIONS, chips_in
+from cuda_farm.config.hardware import CHIPS
+from cuda_farm.config.regions import REGIONS, chips_in
 
 
 def test_the_chips_are_those_of_the_service_model():

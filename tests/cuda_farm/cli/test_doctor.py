@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cuda_farm import cdk
+from cuda_farm.project import cdk
 from tests.farms import deploy
 from tests.rehearsal.workstation import credential_variables
 from tests.templates import EVERYTHING, build

@@ -8,9 +8,15 @@ import signal
 import subprocess
 import uuid
 from contextlib import suppress
+from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
+from cuda_farm.farm.deployment import Deployment
+from cuda_farm.farm.queue import Queue
+from cuda_farm.jobs.events import Activity
+from cuda_farm.jobs.remote.follow import Follower
 from tests.farms import (
     GRACEFUL,
     SAVES_ON_SIGTERM,
@@ -23,6 +29,7 @@ from tests.farms import (
 from tests.rehearsal.flaky import FlakyDoor
 from tests.rehearsal.loopback import LoopbackServer
 from tests.rehearsal.model_api import DROP
+from tests.rehearsal.processes import wait_for
 from tests.rehearsal.workstation import Workstation, read_until
 
 
@@ -129,6 +136,30 @@ def test_it_says_why_a_job_waits(cloud, user):
             process.kill()
 
 
+def test_a_job_that_takes_the_last_worker_isnt_told_that_the_fleet_is_full(cloud):
+    farm = deploy(cloud, "stack_name: Single")
+    (hog := farm.submit(step("Hog", "echo started; sleep 600"))).wait_for_line("started")
+    job, client, events = (
+        farm.submit(step("Next", "echo on; sleep 600")),
+        cloud.client("deadline"),
+        [],
+    )
+    wait_for(lambda: job.status == "READY", what="the job to wait")
+
+    def give_it_the_worker(**_):
+        client.update_job(**hog.ids, targetTaskRunStatus="CANCELED")
+        job.wait_for_line("on")
+
+    client.meta.events.register("before-call.deadline.ListWorkers", give_it_the_worker)
+    account = SimpleNamespace(client=lambda _: client)
+    outputs = {"FarmId": job.ids["farmId"], "CudaQueueId": job.ids["queueId"]}
+    queue = Queue(Deployment(account=account, stack_name="Single", outputs=outputs))
+    Follower(queue, job.ids["jobId"], events.append, verbose=False).poll()
+    assert "on" in job.log()
+    queue.cancel(job.ids["jobId"])
+    assert events[-1] == Activity(None)
+
+
 def test_a_job_that_fits_no_fleet_ends_with_the_requirement(farm, user):
     needs = {"amounts": [{"name": "amount.worker.vcpu", "min": 64}]}
     farm.submit(step("Wide", "true", hostRequirements=needs))
@@ -193,3 +224,16 @@ def test_a_terminal_gets_bars_and_the_jobs_text_stays_text(farm, user, tmp_path)
     assert b"[bold]x\r\n" in screen
     assert b"title" not in screen
     assert b"\x1b[2J" not in screen
+
+
+def test_a_long_wait_for_a_worker_is_put_down_to_capacity(cloud, user, monkeypatch):
+    farm = deploy(cloud, "stack_name: Starved\nfleets: {cuda: {market: spot}}")
+    monkeypatch.setattr(cloud.autoscaler, "paused", True)
+    job = farm.submit(step("Next", "true"))
+    cloud.state.jobs[job.ids["jobId"]].fields["createdAt"] -= timedelta(minutes=31)
+    with user.start("cuda-farm", "follow", "--stack", "Starved") as process:
+        try:
+            output = read_until(process, "no worker has started in 30 minutes")
+        finally:
+            process.kill()
+    assert "(CUDA Linux Fleet needs 1 x a10g or l4, spot). List more chips" in output

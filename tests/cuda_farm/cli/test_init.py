@@ -10,7 +10,7 @@ def test_it_overwrites_nothing_and_fills_in_the_rest(laptop):
     (folder / "farm.yaml").write_text("name: Mine")
     assert "Kept your own farm.yaml." in laptop.cuda_farm("init", folder)
     assert (folder / "farm.yaml").read_text() == "name: Mine"
-    assert (folder / "stacks/fleet.py").read_text() == (REPOSITORY / "stacks/fleet.py").read_text()
+    assert (folder / "app.py").read_text() == (REPOSITORY / "app.py").read_text()
     assert list(folder.rglob("__pycache__")) == []
     assert laptop.cuda_farm("init", folder).startswith("Wrote 0 files")
 

@@ -56,6 +56,15 @@ def test_inputs_go_up_and_outputs_come_back(farm, user):
     assert not (bundle / "out").exists()
 
 
+def test_the_frames_of_a_pattern_go_up_and_nothing_beside_them(farm, user):
+    for name in ("f0001.png", "f0002.png", "film.png"):
+        (user.project / name).touch()
+    lists = step("List", 'echo has $(ls "$(dirname "$1")")', "{{Param.Frames}}")
+    frames = path_parameter("Frames", "IN", "FILE")
+    bundle = write_bundle(user.home / "list", lists, parameters=[frames])
+    assert "has f0001.png f0002.png\n" in user.cuda_farm("run", bundle, "-p", "Frames=f%04d.png")
+
+
 def test_a_failed_job_delivers_its_outputs_reason_and_last_lines(farm, user):
     bundle = write_bundle(
         user.home / "fails",
@@ -184,3 +193,25 @@ def test_a_denial_inside_the_deadline_client_gets_one_line(cloud, farm, user):
     output = user.cuda_farm("run", "gpu_test", env=env, expect=1)
     assert output.splitlines()[-1].startswith("Error: AWS denied AssumeQueueRoleForUser")
     assert "Traceback" not in output
+
+
+def test_a_customer_managed_fleets_gpu_memory_counts(cloud, user):
+    farm, deadline = deploy(cloud, "stack_name: Own"), cloud.client("deadline")
+    host = {"vCpuCount": {"min": 8}, "memoryMiB": {"min": 65536}, "osFamily": "LINUX"}
+    host |= {"cpuArchitectureType": "x86_64", "acceleratorTypes": ["gpu"]}
+    host |= {"acceleratorCount": {"min": 2}, "acceleratorTotalMemoryMiB": {"min": 49152}}
+    fleet = deadline.create_fleet(
+        farmId=farm.outputs["FarmId"],
+        displayName="Lab",
+        roleArn=farm.fleet()["roleArn"],
+        maxWorkerCount=1,
+        configuration={"customerManaged": {"mode": "NO_SCALING", "workerCapabilities": host}},
+    )
+    cloud.state.get("queue", farm.ids())["jobRunAsUser"] = {"runAs": "WORKER_AGENT_USER"}
+    deadline.create_queue_fleet_association(**farm.ids(), fleetId=fleet["fleetId"])
+    command = ("run", "gpu_test", "--stack", "Own", "--detach", "--gpu-memory")
+    assert "Lab (2 x 48 GiB): it guarantees 48 GiB" in user.cuda_farm(*command, "60", expect=1)
+    assert "GpuTest runs on Lab (2 x 48 GiB, your own).\n" in user.cuda_farm(*command, "40")
+    [submitted] = cloud.state.jobs[farm.latest_job().ids["jobId"]].steps
+    assert {"name": "amount.worker.gpu.memory", "min": 40960} in submitted.requirements["amounts"]
+    assert farm.latest_job().status == "READY"

@@ -1,7 +1,13 @@
 import re
 import shlex
 
+import pytest
+
+from cuda_farm import FarmError
+from cuda_farm.farm import teardown
+from cuda_farm.farm.account import Account
 from tests.farms import Farm, apply_template, deploy, step
+from tests.rehearsal.processes import wait_for
 from tests.rehearsal.workstation import REPOSITORY
 
 
@@ -32,12 +38,14 @@ def test_from_an_empty_folder_to_results_and_back(cloud, user):
     assert farm.outputs["FarmId"] in cloud.state.records["farm"]
 
     output = user.cuda_farm("down", input="y\n", **here)
+    assert "Cancelling 1 job." in output
     assert farm.outputs["FarmId"] not in cloud.state.records["farm"]
     assert f"aws s3 rb --force s3://{farm.bucket} --region us-west-2" in output
     assert output.count(f"The log group /aws/deadline/{farm.outputs['FarmId']}/") == 3
     assert user.run("deadline", "config", "get", "defaults.farm_id").strip() == ""
 
 
+@pytest.mark.slow
 def test_a_zero_quota_stops_up_early_or_is_explained_late(cloud, user, monkeypatch):
     monkeypatch.setitem(cloud.state.quotas, "spot GPUs", 0)
     user.configure("fleets: {cuda: {market: spot}}")
@@ -87,3 +95,19 @@ def test_a_blocked_deletion_is_explained_and_can_be_tried_again(cloud, user):
     assert "Farm (AWS::Deadline::Farm) failed: The farm still has a queue" in output
     deadline.delete_queue(farmId=farm_id, queueId=queue_id)
     assert "Deleted Blocked." in user.cuda_farm("down", "--stack", "Blocked", "--yes")
+
+
+def test_a_deletion_that_waits_for_a_task_reports_progress_and_gives_up(cloud, user, monkeypatch):
+    job = deploy(cloud, "stack_name: Stuck").submit(step("Long", "echo started; sleep 600"))
+    job.wait_for_line("started")
+    for name, value in user.environment.items():
+        if name.startswith("AWS_") and value:
+            monkeypatch.setenv(name, value)
+    monkeypatch.setattr(teardown, "POLL_SECONDS", 0.2)
+    monkeypatch.setattr(teardown, "DELETION_SECONDS", 2)
+    reports = []
+    with pytest.raises(FarmError, match=r"is still deleting .* workers are billed"):
+        teardown.delete_stack(Account(), "Stuck", on_wait=reports.append)
+    assert reports
+    cloud.client("deadline").update_job(**job.ids, targetTaskRunStatus="CANCELED")
+    wait_for(lambda: job.ids["farmId"] not in cloud.state.records["farm"], what="the deletion")

@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from cuda_farm.errors import FarmError
-from cuda_farm.jobs import code_folder
-from cuda_farm.jobs.code_folder import select_code
+from cuda_farm.core.errors import FarmError
+from cuda_farm.jobs.planning import code_folder
+from cuda_farm.jobs.planning.code_folder import select_code
 
 
 def write(root, *names):

@@ -2,7 +2,8 @@ import io
 
 from rich.console import Console
 
-from cuda_farm.jobs.display import StepProgress, TerminalDisplay
+from cuda_farm.cli.terminal import TerminalDisplay
+from cuda_farm.jobs.events import StepProgress
 
 CURSOR_UP = "\x1b[1A"
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cuda_farm.jobs.display import Display, printable
-from cuda_farm.jobs.log_stream import PAGE_LINES, LogStream
-from cuda_farm.jobs.result import Phases
-from cuda_farm.jobs.session_log import SessionLog
+from cuda_farm.jobs.ending import Phases
+from cuda_farm.jobs.log_filter import SessionLog
+from cuda_farm.jobs.remote.log_stream import PAGE_LINES, LogStream
 
 RULE = "=" * 46
 LOOKALIKES = [RULE, "Output:", "Phase: Setup", "--------- Session Cleanup", " ", "plain"]

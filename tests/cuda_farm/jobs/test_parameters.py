@@ -2,10 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from cuda_farm.errors import FarmError
-from cuda_farm.jobs import parameters
-from cuda_farm.jobs.bundle import find_bundle, load_bundle
-from cuda_farm.jobs.output_folders import Outputs, direct_outputs, outputs_in, prepare_outputs
+from cuda_farm.cli.options import typed_parameters
+from cuda_farm.core.errors import FarmError
+from cuda_farm.jobs.history.output_folders import Outputs, outputs_in
+from cuda_farm.jobs.planning import parameters
+from cuda_farm.jobs.planning.bundle import find_bundle, load_bundle
+from cuda_farm.jobs.planning.outputs import direct_outputs, prepare_outputs
 from tests.farms import path_parameter, step, write_bundle
 
 DEFINITIONS = [
@@ -28,7 +30,7 @@ def bundle(tmp_path, monkeypatch):
 
 def resolve(bundle, *assignments, output=None):
     definitions = parameters.definitions_of(bundle, [])
-    given = parameters.parse_assignments(assignments, definitions)
+    given = parameters.by_declared_name(typed_parameters(assignments), definitions)
     return parameters.resolve(bundle, definitions, given | direct_outputs(bundle, given, output))
 
 
@@ -58,6 +60,7 @@ def test_values_are_read_as_people_type_them(bundle, assignment, name, value):
         (["Device=cude"], "Did you mean cuda?"),
         (["Note=" + "x" * 1025], "longer than 1,024"),
         (["Video=absent.mov"], "absent.mov: doesn't exist"),
+        (["Video=absent%04d.png"], "doesn't exist"),
         (["Video=~no-such-user/a"], "doesn't exist"),
         (["Video=."], "is a folder. Give a file"),
         (["Video=s3://a/b"], "must be a path on this machine"),

@@ -1,0 +1,274 @@
+"""Runs jobs from Python. It prints nothing and asks nothing, unless it is told to."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from datetime import date
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.shell import user_path
+from cuda_farm.farm.cost import farm_cost
+from cuda_farm.farm.mistakes import as_farm_errors
+from cuda_farm.farm.target import Target, find_farm
+from cuda_farm.jobs.comparison import Comparison
+from cuda_farm.jobs.display import Display
+from cuda_farm.jobs.events import Emit, Notice, ignore
+from cuda_farm.jobs.history.job_files import JobFile
+from cuda_farm.jobs.history.overview import Overview, downloaded_run
+from cuda_farm.jobs.history.references import is_local
+from cuda_farm.jobs.job import Job
+from cuda_farm.jobs.local.destination import OnThisMachine
+from cuda_farm.jobs.remote.destination import OnFarm
+from cuda_farm.jobs.request import Request
+from cuda_farm.jobs.result import Result
+from cuda_farm.jobs.start import Destination, Yes, confirmation, start_job
+from cuda_farm.project.upgrade import outdated_notice
+
+__all__ = ["Comparison", "Farm", "Job", "JobFile", "Local", "Overview", "Result"]
+
+if TYPE_CHECKING:
+    from cuda_farm.jobs.tensorboard_server import TensorBoard
+
+PathLike = str | os.PathLike[str]
+Ref = PathLike | Job | Result
+
+
+class _Runs:
+    _target: Target
+    _destination: Destination
+
+    @property
+    def target(self) -> Target:
+        """For the command, which words its advice with the same options."""
+        return self._target
+
+    @as_farm_errors()
+    def run(
+        self,
+        what: PathLike | None = None,
+        args: Sequence[object] = (),
+        *,
+        module: str | None = None,
+        command: str | Sequence[object] = (),
+        parameters: Mapping[str, object] | None = None,
+        output: PathLike | None = None,
+        resume: PathLike | Job | Result | None = None,
+        replace_args: bool = False,
+        on_resume: str | Sequence[object] = (),
+        retries: int | None = None,
+        workers: int | None = None,
+        max_hours: float | None = None,
+        env: Mapping[str, object] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        gpus: int | None = None,
+        gpu_memory: float | None = None,
+        fleet: str | None = None,
+        nodes: int | None = None,
+        name: str | None = None,
+        metrics: Mapping[str, str] | None = None,
+        image: str | None = None,
+        extra: str | Sequence[str] = (),
+        data: PathLike | None = None,
+        include: PathLike | Sequence[PathLike] = (),
+        exclude: PathLike | Sequence[PathLike] = (),
+        workdir: PathLike | None = None,
+        local: bool = False,
+        detach: bool = True,
+        yes: Yes = False,
+        verbose: bool = False,
+        show: bool = False,
+        on_event: Emit | None = None,
+    ) -> Job:
+        """Starts a job, and returns as soon as it exists.
+
+        `what` is a bundle, a script, a notebook or a job file. Or else give `module` or `command`.
+        The keywords are the options of `cuda-farm run`. With `detach=False`, a local job is
+        cancelled when this Python exits. `show` prints the job's events, and `on_event` is called
+        with each instead; both also apply to the job's `wait`.
+        """
+        if isinstance(args, str | bytes):
+            raise FarmError(f"args = {args!r}: give a list of words, as in ['--lr', '3e-4'].")
+        request = Request(
+            what=os.fspath(what or ""),
+            module=module or "",
+            command=_texts(command),
+            args=[str(word) for word in args],
+            parameters=_mapping("parameters", parameters),
+            output=user_path(Path(output)) if output else None,
+            resume=None if resume is None else _reference(resume),
+            replace_args=replace_args,
+            on_resume=on_resume if isinstance(on_resume, str) else shlex.join(map(str, on_resume)),
+            retries=retries,
+            workers=workers,
+            max_hours=max_hours,
+            env={name: str(value) for name, value in _mapping("env", env).items()},
+            secrets={name: str(value) for name, value in _mapping("secrets", secrets).items()},
+            gpus=gpus,
+            gpu_memory_gib=gpu_memory,
+            fleet=fleet or "",
+            nodes=nodes,
+            name=name or "",
+            metrics={key: str(text) for key, text in _mapping("metrics", metrics).items()},
+            image=image or "",
+            extras=_texts(extra),
+            data=os.fspath(data or ""),
+            include=_texts(include),
+            exclude=_texts(exclude),
+            workdir=os.fspath(workdir or ""),
+        )
+        emit = _listener(on_event, show=show or verbose)
+        return self._start(request, local=local, detach=detach, yes=yes, verbose=verbose, emit=emit)
+
+    @as_farm_errors()
+    def build(
+        self,
+        recipe: PathLike,
+        *,
+        channel: PathLike | None = None,
+        architectures: str | None = None,
+        parameters: Mapping[str, object] | None = None,
+        detach: bool = True,
+        yes: Yes = False,
+        verbose: bool = False,
+        show: bool = False,
+        on_event: Emit | None = None,
+    ) -> Job:
+        """Starts the build of a conda recipe. A local one publishes to the folder `channel`."""
+        from cuda_farm.jobs.planning.build import build_request, find_recipe  # slow to import
+
+        if self._destination.is_local and not channel:
+            raise FarmError("--local needs a folder to publish to. Add --channel DIR.")
+        if channel and not self._destination.is_local:
+            raise FarmError("--channel is a folder on this machine. Add --local, or leave it out.")
+        emit, path = _listener(on_event, show=show or verbose), find_recipe(os.fspath(recipe))
+        if notice := outdated_notice(path.parent):
+            emit(Notice(notice, is_warning=True))
+        request = build_request(
+            self._target,
+            path,
+            channel=os.fspath(channel) if channel else None,
+            architectures=architectures,
+            parameters=_mapping("parameters", parameters),
+        )
+        return self._start(request, local=False, detach=detach, yes=yes, verbose=verbose, emit=emit)
+
+    @as_farm_errors()
+    def job(self, ref: PathLike | None = None) -> Job:
+        """By its ID, the start of that, or its output folder. Without one, the newest."""
+        if ref is None:
+            return self._destination.job(None)
+        reference = os.fspath(ref)
+        return (OnThisMachine() if is_local(reference) else self._destination).job(reference)
+
+    @as_farm_errors()
+    def jobs(self) -> list[Job]:
+        """The newest first."""
+        return self._destination.jobs()
+
+    @as_farm_errors()
+    def show(
+        self, ref: Ref, *, minimize: str | None = None, maximize: str | None = None
+    ) -> Overview:
+        """As `Job.show`. A folder that holds a whole run is read with no call to AWS."""
+        is_path = not isinstance(ref, Job | Result)
+        if is_path and (found := downloaded_run(_reference(ref))):
+            return found.ranked(minimize=minimize, maximize=maximize)
+        job = ref if isinstance(ref, Job) else self.job(_reference(ref))
+        return job.show(minimize=minimize, maximize=maximize)
+
+    def compare(self, *refs: Ref) -> Comparison:
+        """The settings that differ between runs, beside their metrics."""
+        if len(refs) < 2:
+            raise FarmError("compare takes two runs or more. For one, use show.")
+        return Comparison([self.show(ref) for ref in refs])
+
+    def tensorboard(
+        self, *refs: Ref, port: int | None = None, on_event: Emit = ignore
+    ) -> "TensorBoard":
+        """Starts TensorBoard on loopback, and keeps it current until it is closed."""
+        from cuda_farm.jobs.tensorboard_server import TensorBoard  # slow to import
+
+        if not refs:
+            raise FarmError("tensorboard takes one run or more.")
+        return TensorBoard([partial(self.show, ref) for ref in refs], port=port, emit=on_event)
+
+    def _start(
+        self, request: Request, *, local: bool, detach: bool, yes: Yes, verbose: bool, emit: Emit
+    ) -> Job:
+        is_here = local or self._destination.is_local
+        destination = OnThisMachine(detach=detach) if is_here else self._destination
+        job = start_job(request, destination, emit=emit, confirm=confirmation(yes))
+        job.on_event, job.verbose = emit, verbose
+        return job
+
+
+class Farm(_Runs):
+    """A deployed farm, found as the command finds it.
+
+    `farm` is the construct's name, in a stack of your own that holds several.
+    """
+
+    @as_farm_errors()
+    def __init__(
+        self,
+        *,
+        stack: str | None = None,
+        region: str | None = None,
+        profile: str | None = None,
+        config: PathLike | None = None,
+        farm: str | None = None,
+    ) -> None:
+        path = Path(config) if config else None
+        self._target = find_farm(
+            Target(config_path=path, stack=stack, region=region, profile=profile, farm=farm)
+        )
+        self._destination = OnFarm(self._target)
+
+    def __repr__(self) -> str:
+        return f"<Farm {self._target.deployment}>"
+
+    @as_farm_errors()
+    def cost(self, since: str | date | None = None) -> dict[str, Any]:
+        """The service's estimates of spend, by job, user and instance type. They lag."""
+        return farm_cost(self._target.deployment, since=since)
+
+    @as_farm_errors()
+    def machines(self) -> list[dict[str, Any]]:
+        """Your own machines, as `cuda-farm machine list --json` gives them."""
+        from cuda_farm.farm.machines.roster import Roster  # slow to import
+
+        return list(Roster(self._target.deployment).listing()["machines"])
+
+
+class Local(_Runs):
+    """This machine and this Python, with no AWS account. `config` gives a build its chips."""
+
+    def __init__(self, *, config: PathLike | None = None) -> None:
+        self._target = Target(config_path=Path(config) if config else None)
+        self._destination = OnThisMachine()
+
+    def __repr__(self) -> str:
+        return "<Local>"
+
+
+def _mapping(keyword: str, value: Mapping[str, object] | None) -> dict[str, object]:
+    if not isinstance(value or {}, Mapping):
+        raise FarmError(f"{keyword}: give a dictionary, as in {{'NAME': 'value'}}.")
+    return {str(name): item for name, item in (value or {}).items()}
+
+
+def _texts(one_or_more: PathLike | Sequence[object]) -> list[str]:
+    if isinstance(one_or_more, str | os.PathLike):
+        return [os.fspath(one_or_more)] if one_or_more else []
+    return [str(item) for item in one_or_more or ()]
+
+
+def _reference(earlier: PathLike | Job | Result) -> str:
+    return earlier.id if isinstance(earlier, Job | Result) else os.fspath(earlier)
+
+
+def _listener(on_event: Emit | None, *, show: bool) -> Emit:
+    return on_event or (Display() if show else ignore)

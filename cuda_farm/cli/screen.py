@@ -1,0 +1,61 @@
+"""What `run`, `build` and `follow` share: the way to the API, and where their words go."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+from cuda_farm.api import Farm, Local
+from cuda_farm.cli.options import announce, confirmed
+from cuda_farm.cli.terminal import open_display
+from cuda_farm.farm.target import Target
+from cuda_farm.jobs.display import Display
+
+
+@dataclass(frozen=True, kw_only=True)
+class Screen:
+    display: Display
+    json_stream: TextIO | None = None
+
+    def print_json(self, document: dict[str, Any]) -> None:
+        if self.json_stream:
+            print(json.dumps(document, indent=2), file=self.json_stream, flush=True)
+
+    def asker(self, *, yes: bool) -> Callable[[str], bool]:
+        def ask(question: str) -> bool:
+            with self.display.paused():
+                return yes or confirmed(question)
+
+        return ask
+
+
+@contextmanager
+def open_screen(*, as_json: bool = False) -> Iterator[Screen]:
+    """With `as_json`, all but the document goes to standard error."""
+    json_stream = sys.stdout if as_json else None
+    with redirect_stdout(sys.stderr) if as_json else nullcontext():
+        screen = Screen(display=open_display(), json_stream=json_stream)
+        try:
+            yield screen
+        finally:
+            if screen.display.is_closed:  # or Python would try to flush it again as it exits
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def open_farm(target: Target) -> Farm:
+    farm = Farm(
+        stack=target.stack,
+        region=target.region,
+        profile=target.profile,
+        config=target.config_path,
+        farm=target.farm,
+    )
+    announce(farm.target)
+    return farm
+
+
+def open_place(target: Target, *, local: bool) -> Farm | Local:
+    return Local(config=target.config_path) if local else open_farm(target)

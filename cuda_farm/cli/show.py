@@ -1,0 +1,178 @@
+"""cuda-farm show, compare and tensorboard"""
+
+import signal
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from cuda_farm.cli.cost import dollars
+from cuda_farm.cli.options import json_option, target_options
+from cuda_farm.cli.tables import print_table
+from cuda_farm.core.console import duration
+from cuda_farm.core.errors import FarmError
+from cuda_farm.farm.target import Target
+
+if TYPE_CHECKING:
+    from cuda_farm.api import Comparison, Farm, Local, Overview
+    from cuda_farm.cli.screen import Screen
+
+_REF = "REF is a job's ID, the start of one, or its output folder."
+TRIALS_SHOWN, METRIC_COLUMNS, SETTINGS_SHOWN = 20, 4, 40
+COST_SECONDS = 5
+
+
+def _file_options(command: Callable[..., None]) -> Callable[..., None]:
+    kind = click.Path(dir_okay=False, path_type=Path)
+    report = click.option("--report", type=kind, metavar="FILE", help="Write a page with curves.")
+    table = click.option("--csv", "table", type=kind, metavar="FILE", help="Write a spreadsheet.")
+    return report(table(command))
+
+
+@click.command(epilog=_REF)
+@click.argument("ref")
+@click.option("--minimize", metavar="NAME", help="Rank by this metric, the lowest first.")
+@click.option("--maximize", metavar="NAME", help="Rank by this metric, the highest first.")
+@click.option("--all", "everything", is_flag=True, help=f"List every trial, not {TRIALS_SHOWN}.")
+@_file_options
+@json_option
+@target_options
+def show(
+    target: Target,
+    ref: str,
+    everything: bool,
+    report: Path | None,
+    table: Path | None,
+    as_json: bool,
+    **ranking: str | None,
+) -> None:
+    """Show a run's settings, trials and latest metrics."""
+    from cuda_farm.cli.screen import open_screen
+
+    with open_screen(as_json=as_json) as screen:
+        run = (place := _place_of(target, [ref])).show(ref, **ranking)
+        cost = _cost_of(run, place, target)
+        if not as_json:
+            _print_run(run, cost, screen, everything=everything)
+        _write_files(run, screen, report=report, table=table)
+        screen.print_json(run.as_json() | {"cost_usd": cost})
+
+
+@click.command(epilog=_REF)
+@click.argument("refs", nargs=-1, required=True, metavar="REF REF...")
+@_file_options
+@json_option
+@target_options
+def compare(
+    target: Target, refs: tuple[str, ...], report: Path | None, table: Path | None, as_json: bool
+) -> None:
+    """Show the settings that differ between runs, beside their metrics."""
+    from cuda_farm.cli.screen import open_screen
+
+    with open_screen(as_json=as_json) as screen:
+        runs = _place_of(target, refs).compare(*refs)
+        if not as_json:
+            settings = [(name, *cells) for name, cells in runs.settings_as_text().items()]
+            print_table(
+                ("Setting", *runs.labels), settings[:SETTINGS_SHOWN], if_empty="No setting differs."
+            )
+            if more := len(settings[SETTINGS_SHOWN:]):
+                screen.display.say(f"... and {more} more, which --report and --csv have.")
+            results = [(name, *cells) for name, cells in runs.results_as_text().items()]
+            print_table(("Result", *runs.labels), results)
+        _write_files(runs, screen, report=report, table=table)
+        screen.print_json(runs.as_json())
+
+
+@click.command(epilog=_REF)
+@click.argument("refs", nargs=-1, required=True, metavar="REF...")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), metavar="N", help="[default: 6006, or the next free]"
+)
+@target_options
+def tensorboard(target: Target, refs: tuple[str, ...], port: int | None) -> None:
+    """Serve runs' curves with TensorBoard on this machine, and keep them current."""
+    from cuda_farm.cli.screen import open_screen
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with open_screen() as screen, suppress(KeyboardInterrupt):
+        place = _place_of(target, refs)
+        with place.tensorboard(*refs, port=port, on_event=screen.display) as board:
+            screen.display.say(f"TensorBoard is at {board.url} until you press Ctrl-C.")
+            board.wait()
+
+
+def _place_of(target: Target, refs: Sequence[str]) -> "Farm | Local":
+    """The farm, only if one of them needs it."""
+    from cuda_farm.cli.screen import open_place
+    from cuda_farm.jobs.history.overview import downloaded_run
+    from cuda_farm.jobs.history.references import is_local
+
+    return open_place(target, local=all(is_local(ref) or downloaded_run(ref) for ref in refs))
+
+
+def _cost_of(run: "Overview", place: "Farm | Local", target: Target) -> float | None:
+    from cuda_farm.api import Farm
+    from cuda_farm.cli.screen import open_farm
+
+    with suppress(FarmError):  # a downloaded run is shown without its farm too
+        if run.id.startswith("job-") and run.status != "pending":
+            farm = place if isinstance(place, Farm) else open_farm(target)
+            return farm.job(run.id).cost(wait_seconds=COST_SECONDS)
+    return None
+
+
+def _write_files(
+    subject: "Overview | Comparison", screen: "Screen", *, report: Path | None, table: Path | None
+) -> None:
+    if report:
+        screen.display.say(f"Report: {subject.write_report(report)}")
+    if table:
+        screen.display.say(f"Table: {subject.write_csv(table)}")
+
+
+def _print_run(run: "Overview", cost: float | None, screen: "Screen", *, everything: bool) -> None:
+    from cuda_farm.worker.results.objective import in_order_of_interest, metrics_seen
+    from cuda_farm.worker.results.page import metric_text, parameters_of, status_text, value_text
+    from cuda_farm.worker.results.rung_counts import early_stopping_text
+
+    say, trials = screen.display.say, run.trials
+    say(f"{run.name} ({run.id}): {run.status}", style="bold")
+    facts = run.settings | ({"Outputs": str(run.output)} if run.output else {})
+    if cost is not None:
+        facts["Cost"] = f"{dollars(cost)}, the service's estimate, which lags"
+    say("\n".join(filter(None, [run.reason, *(f"{name}: {text}" for name, text in facts.items())])))
+    names = in_order_of_interest(metrics_seen(trials), run.objective)
+    if len(trials) < 2:
+        rows = [(name, metric_text(trials[0], name)) for name in names]
+        hint = " For one that is only printed, run it with --metric NAME=REGEX." if trials else ""
+        print_table(("Metric", "Latest"), rows, if_empty=f"No metrics so far.{hint}")
+        if trials and trials[0].get("diverged"):
+            say("It diverged.", style="yellow")
+        return
+
+    columns, parameters = names[:METRIC_COLUMNS], parameters_of(trials)
+    print_table(
+        ("Trial", "Status", *columns, *parameters, "Time"),
+        [
+            (
+                row["name"] + " *" * (row["name"] == run.best),
+                status_text(row),
+                *(metric_text(row, name) for name in columns),
+                *(value_text(row["parameters"].get(name, "")) for name in parameters),
+                duration(row["seconds"]) if "seconds" in row else "",
+            )
+            for row in (trials if everything else trials[:TRIALS_SHOWN])
+        ],
+    )
+    if not everything and (more := len(trials[TRIALS_SHOWN:])):
+        say(f"... and {more:,} more, which --all shows.")
+    counts = ", ".join(f"{n:,} {status}" for status, n in Counter(map(status_text, trials)).items())
+    say(f"\nTrials: {counts}. {run.ranking}")
+    if run.summary and (early_stopping := early_stopping_text(run.summary)):
+        say(early_stopping)
+    if others := names[METRIC_COLUMNS:]:
+        say(f"--csv and --json also have {', '.join(others)}.")

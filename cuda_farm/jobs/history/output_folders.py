@@ -1,0 +1,51 @@
+"""The output folders of runs: what they hold, and how a resumed run takes one over."""
+
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from cuda_farm.core.layout import RESULT_NAMES, STATE, holds_run
+from cuda_farm.core.records import load_summary
+
+RUNS = Path("runs")
+MAIN_PARAMETER = "OutputDir"
+EARLIER = "earlier"
+
+
+@dataclass(frozen=True)
+class Outputs:
+    path: Path
+    files: int
+
+
+def is_free_for(folder: Path, *, job_id: str) -> bool:
+    """Whether a run that continues that job may take the folder over."""
+    summary = load_summary(folder)
+    return not holds_run(folder) or (summary is not None and summary["job_id"] == job_id)
+
+
+def set_earlier_results_aside(folder: Path) -> Path | None:
+    """Makes way for a resumed run, which must neither replace them nor be mistaken for them."""
+    summary = load_summary(folder)
+    names = [*RESULT_NAMES, *(summary["files"] if summary else ())] if holds_run(folder) else []
+    paths = [path for name in names if (path := folder / Path(name).name).exists()]
+    if not paths:
+        return None
+    aside = next(path for n in count(1) if not (path := folder / EARLIER / str(n)).exists())
+    aside.mkdir(parents=True)
+    for path in paths:
+        path.rename(aside / path.name)
+    return aside
+
+
+def outputs_in(paths: list[Path]) -> list[Outputs]:
+    return [Outputs(path, files) for path in outermost(paths) if (files := count_files(path))]
+
+
+def outermost(paths: list[Path]) -> list[Path]:
+    return [path for path in paths if not set(paths) & set(path.parents)]
+
+
+def count_files(path: Path) -> int:
+    items = (item for item in (path, *path.rglob("*")) if not item.is_relative_to(path / STATE))
+    return sum(item.is_file() for item in items)

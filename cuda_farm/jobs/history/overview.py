@@ -1,0 +1,185 @@
+"""A run's settings, trials and metrics so far, from its output folder or its store."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from cuda_farm.core.errors import FarmError, nearest
+from cuda_farm.core.records import Objective, Summary, TrialSummary, load_summary
+from cuda_farm.core.shell import user_path
+from cuda_farm.jobs.history.delivery import OpenStore, bare_plan, from_store
+from cuda_farm.jobs.history.references import job_in
+from cuda_farm.jobs.history.tables import write_csv, write_text
+from cuda_farm.worker.results.collection import Collected, read_task_records
+from cuda_farm.worker.results.curve_records import points_of
+from cuda_farm.worker.results.details import details_by_trial
+from cuda_farm.worker.results.objective import (
+    in_order_of_interest,
+    metrics_seen,
+    ranked,
+    ranking_text,
+    same_metric,
+)
+from cuda_farm.worker.results.page import parameters_of, render_report, status_text
+from cuda_farm.worker.results.trial_files import InFolder, TrialFiles
+
+_JSON_KEYS = ("reason", "metrics", "best", "objective", "trials")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overview:
+    id: str
+    name: str
+    status: str  # as a result's, or `pending` or `running`
+    output: Path | None
+    # None for a job that hasn't started, or that isn't on the worker runtime.
+    summary: Summary | None = field(default=None, repr=False)
+    files: TrialFiles | None = field(default=None, repr=False)
+
+    @classmethod
+    def of_folder(cls, folder: Path, *, id: str = "", status: str = "") -> Self | None:
+        """None unless it holds a summary."""
+        if not (summary := load_summary(folder)):
+            return None
+        return cls(
+            id=id or summary["job_id"] or str(folder),
+            name=summary["name"],
+            status=summary["status"] if status in ("", "succeeded") else status,
+            output=folder,
+            summary=summary,
+            files=InFolder(folder, is_old="settings" not in summary),
+        )
+
+    @property
+    def reason(self) -> str:
+        return self.summary["reason"] if self.summary else ""
+
+    @property
+    def trials(self) -> list[TrialSummary]:
+        """The best first."""
+        return self.summary["trials"] if self.summary else []
+
+    @property
+    def best(self) -> str | None:
+        return self.summary["best"] if self.summary else None
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Of the best trial."""
+        return self.summary["metrics"] if self.summary else {}
+
+    @property
+    def objective(self) -> Objective | None:
+        return self.summary["objective"] if self.summary else None
+
+    @property
+    def ranking(self) -> str:
+        return ranking_text(self.summary) if self.summary and self.trials[1:] else ""
+
+    @property
+    def settings(self) -> dict[str, str]:
+        if not (summary := self.summary):
+            return {}
+        commit = summary.get("commit", "")[:12] + ", with changes" * summary.get("dirty", False)
+        own = {"Command": summary["command"], "Commit": commit, "Image": summary.get("image", "")}
+        return {name: text for name, text in own.items() if text} | summary.get("settings", {})
+
+    @property
+    def packages(self) -> dict[str, str]:
+        return self.summary.get("packages", {}) if self.summary else {}
+
+    def ranked(self, *, minimize: str | None = None, maximize: str | None = None) -> Self:
+        """The same run, ranked by another metric."""
+        if minimize and maximize:
+            raise FarmError("--minimize and --maximize both say how to rank. Keep one.")
+        if not (self.summary and (typed := minimize or maximize)):
+            return self
+        goal, seen = "minimize" if minimize else "maximize", metrics_seen(self.trials)
+        if not same_metric(typed, seen):
+            match = f"Did you mean {close}? " if (close := nearest(typed, seen)) else ""
+            listing = f"It has {', '.join(seen)}." if seen else "It has none so far."
+            raise FarmError(f"--{goal} {typed}: no trial reported that. {match}{listing}")
+        uses_best = bool(self.objective and self.objective.get("uses_best"))
+        return replace(self, summary=ranked(self.summary, typed, goal, uses_best=uses_best))
+
+    def curves(self, trial: str | None = None) -> list[dict[str, Any]]:
+        """One row for each point, with `trial`, `metric`, `step` and `value`."""
+        names = [row["name"] for row in self.trials if trial in (None, row["name"])]
+        if trial and not names:
+            raise FarmError(f"{trial}: the run has no such trial.")
+        return [row for name in names for row in self._points(name)]
+
+    def write_report(self, path: str | Path) -> Path:
+        if not (self.summary and self.files):
+            raise FarmError(f"{self.name} ({self.id}) has no trials to report on so far.")
+        path, folder = Path(path), self.output or Path()
+        collected, links_from = Collected(tasks={}, plan=bare_plan(None, ""), records={}), None
+        if isinstance(self.files, InFolder):
+            with suppress(FarmError):  # a cancelled job's folder has no records
+                collected = read_task_records(folder)
+            links_from = f"{Path(os.path.relpath(folder, path.absolute().parent)).as_posix()}/"
+        details = details_by_trial(collected, folder)
+        page = render_report(
+            self.summary, collected, details, folder, files=self.files, links_from=links_from
+        )
+        return write_text(path, page)
+
+    def write_csv(self, path: str | Path) -> Path:
+        """One row for each trial."""
+        metrics = in_order_of_interest(metrics_seen(self.trials), self.objective)
+        parameters = parameters_of(self.trials)
+        rows = (
+            [
+                row["name"],
+                status_text(row),
+                *map(row["parameters"].get, parameters),
+                *(row["metrics"].get(n, row.get("not_finite", {}).get(n)) for n in metrics),
+                row.get("seconds"),
+                row["reason"],
+            ]
+            for row in self.trials
+        )
+        # A program may log a parameter as a metric too.
+        names = [f"{name} (parameter)" if name in metrics else name for name in parameters]
+        return write_csv(
+            Path(path), [["trial", "status", *names, *metrics, "seconds", "reason"], *rows]
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return (
+            {"id": self.id, "name": self.name, "status": self.status}
+            | {key: getattr(self, key) for key in (*_JSON_KEYS, "settings", "packages")}
+            | {"output": self.output and str(self.output)}
+        )
+
+    def _points(self, trial: str) -> Iterator[dict[str, Any]]:
+        record = self.files.curves(trial) if self.files else None
+        for metric, curve in record["curves"].items() if record else ():
+            for step, value in points_of(curve):
+                yield {"trial": trial, "metric": metric, "step": step, "value": value}
+
+
+def overview_from_store(bare: Overview, open_store: OpenStore) -> Overview:
+    def read() -> Overview:
+        if not ((store := open_store()) and store.planned):
+            return bare
+        how = {"pending": "", "running": "", "cancelled": "was cancelled"}.get(
+            bare.status, "was cut short"
+        )
+        summary = store.summary(how=how)
+        status = summary["status"] if bare.status == "succeeded" else bare.status
+        return replace(bare, status=status, summary=summary, files=store)
+
+    return from_store(read)
+
+
+def downloaded_run(typed: str) -> Overview | None:
+    """A farm job's output folder, once it holds the summary."""
+    found = Overview.of_folder(folder.absolute()) if (folder := user_path(typed)).is_dir() else None
+    if not (found and found.id.startswith("job-") and job_in(folder) == found.id):
+        return None
+    is_cancelled = found.reason.startswith("The job was cancelled")
+    return replace(found, status="cancelled") if is_cancelled else found

@@ -1,0 +1,45 @@
+"""What this machine has run. It is kept apart, so that output folders hold only outputs."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cuda_farm.config.user_folder import user_folder
+
+
+def remember(subject: str | Path, details: dict[str, Any] | None = None) -> None:
+    """`subject` is a job's ID or an output folder."""
+    with suppress(OSError):  # a read-only home folder is no reason to stop a job
+        _receipt(subject).parent.mkdir(parents=True, exist_ok=True)
+        _receipt(subject).touch(mode=0o600)  # the details hold --env values
+        if details:
+            _receipt(subject).write_text(json.dumps(details))
+
+
+def reserve(folder: Path) -> bool:
+    """False if another run has taken this name, even one that hasn't made its folder yet."""
+    with suppress(OSError):
+        _receipt(folder).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            _receipt(folder).touch(mode=0o600, exist_ok=False)
+        except FileExistsError:
+            return False
+    return True
+
+
+def details(subject: str | Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        return dict(json.loads(_receipt(subject).read_bytes()))
+    return {}
+
+
+def is_remembered(subject: str | Path) -> bool:
+    return _receipt(subject).exists()
+
+
+def _receipt(subject: str | Path) -> Path:
+    name = os.fsencode(os.path.realpath(subject) if isinstance(subject, Path) else subject)
+    return user_folder() / "receipts" / hashlib.sha256(name).hexdigest()

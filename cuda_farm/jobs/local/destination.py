@@ -1,0 +1,119 @@
+"""This machine, as a place to run jobs."""
+
+import os
+from pathlib import Path
+
+import psutil
+from openjd import model as openjd
+
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.records import DataFile
+from cuda_farm.core.settings import Settings
+from cuda_farm.core.shell import user_path
+from cuda_farm.jobs.events import Emit, Notice
+from cuda_farm.jobs.history import resume
+from cuda_farm.jobs.history.local_jobs import JobFolder, LocalRecord, find_local_job, local_jobs
+from cuda_farm.jobs.history.references import LOCAL_PREFIX, is_stored_in, job_named
+from cuda_farm.jobs.job import Job
+from cuda_farm.jobs.local.job import LocalJob
+from cuda_farm.jobs.local.runner import Orders, Runner
+from cuda_farm.jobs.local.stored_run import StoredRun
+from cuda_farm.jobs.planning.bundle import Bundle
+from cuda_farm.jobs.planning.outputs import output_paths
+from cuda_farm.jobs.planning.parameters import Definition
+from cuda_farm.jobs.planning.placement import Placement
+from cuda_farm.jobs.planning.plan import Plan
+from cuda_farm.jobs.planning.values import Given
+from cuda_farm.jobs.start import Confirm
+
+_CONDA_PARAMETERS = ("CondaPackages", "CondaChannels", "CondaRefreshMinutes")
+
+
+class OnThisMachine:
+    """Unless `detach` is set, a job is cancelled when the process that started it ends."""
+
+    is_local = True
+
+    def __init__(self, *, detach: bool = True) -> None:
+        self._detach = detach
+
+    def added_parameters(self, bundle: Bundle) -> list[Definition]:
+        """The queue's, so that one command line works with and without --local."""
+        declared = {item["name"] for item in bundle.parameters if "type" in item}
+        names = [name for name in _CONDA_PARAMETERS if name not in declared]
+        return [{"name": name, "type": "STRING", "default": ""} for name in names]
+
+    def earlier_run(self, reference: str) -> resume.EarlierRun:
+        return resume.local_run(reference)
+
+    def earlier_output(self, source: str) -> tuple[str, dict[str, DataFile]]:
+        raise FarmError(f"DataFrom = {source}: a local run reads only this machine. Use --data.")
+
+    def place(
+        self, bundle: Bundle, job: openjd.Job, given: Given, settings: Settings | None, emit: Emit
+    ) -> dict[str, Placement]:
+        if settings and settings.nodes > 1:
+            raise FarmError("--nodes needs the farm's own machines. Here, use -p Ranks=N instead.")
+        if packages := given.parameters.get("CondaPackages"):
+            emit(Notice(f"A local run uses this Python, and doesn't install {packages}."))
+        if given.gpus or given.gpu_memory_gib or (given.gpus == 0 and not settings):
+            emit(
+                Notice(
+                    "A local run uses this machine as it is, whatever --gpus and --gpu-memory say."
+                )
+            )
+        return {}
+
+    def start(self, plan: Plan, *, emit: Emit, confirm: Confirm) -> Job:
+        folder, orders = JobFolder.new(), None
+        runner = Runner(folder)  # first, so that it loads its libraries while the code is copied
+        try:
+            parameters = plan.job_parameters | _copy_inputs(plan, folder)
+            record = LocalRecord(
+                name=plan.name,
+                bundle=plan.bundle.name,
+                output=str(plan.output) if plan.output else None,
+                output_paths=list(map(str, output_paths(plan.bundle, plan.values))),
+                advice_on_success=plan.advice_on_success,
+                pid=runner.pid,
+                started=psutil.Process(runner.pid).create_time(),
+            )
+            folder.write_record(record)
+            plan.take_over_output(folder.id, emit)
+            orders = Orders(
+                expanded=plan.expanded,
+                parameters=parameters,
+                extensions=list(plan.bundle.document.get("extensions", [])),
+                owner=None if self._detach else (os.getpid(), psutil.Process().create_time()),
+            )
+        finally:
+            runner.send(orders)
+        return LocalJob(folder, record)
+
+    def job(self, reference: str | None) -> Job:
+        if reference is None:
+            if not (jobs := self.jobs()):
+                raise FarmError("This machine has run no jobs yet.")
+            return jobs[0]
+        named, folder = job_named(reference) or "", Path(os.path.realpath(user_path(reference)))
+        if named.startswith("job-"):
+            raise FarmError(f"{named} ran on a farm, not on this machine.")
+        if not folder.is_dir():
+            return LocalJob(*find_local_job(reference))
+        if named.startswith(LOCAL_PREFIX) and (found := local_jobs(named)):
+            return LocalJob(*found[0])
+        if not is_stored_in(folder):
+            raise FarmError(f"{reference}: holds no run. Give a run's output folder, or its ID.")
+        return StoredRun(folder)
+
+    def jobs(self) -> list[Job]:
+        return [LocalJob(*found) for found in local_jobs()]
+
+
+def _copy_inputs(plan: Plan, folder: JobFolder) -> openjd.JobParameterValues:
+    """The same copy that a worker would get. It stays for as long as the job runs."""
+    folder.inputs.mkdir()
+    return {
+        name: openjd.ParameterValue(type=plan.job_parameters[name].type, value=path)
+        for name, path in plan.inputs.write_in(folder.inputs).items()
+    }

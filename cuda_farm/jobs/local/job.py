@@ -1,0 +1,130 @@
+"""A job on this machine."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cuda_farm.core.records import load_summary
+from cuda_farm.jobs.ending import Ending, Phases
+from cuda_farm.jobs.events import Emit, LogLines
+from cuda_farm.jobs.history.job_files import JobFile
+from cuda_farm.jobs.history.local_jobs import JobFolder, LocalRecord, is_alive
+from cuda_farm.jobs.history.output_folders import outputs_in
+from cuda_farm.jobs.history.references import is_stored_in, job_in
+from cuda_farm.jobs.job import Job, Pause
+from cuda_farm.jobs.local.event_file import SOURCE, EventReader
+from cuda_farm.jobs.local.folder import RunFolder
+from cuda_farm.jobs.local.missing_library import install_advice
+from cuda_farm.jobs.log_filter import SessionLog
+from cuda_farm.jobs.planning.bundle import BUILD_BUNDLE
+from cuda_farm.jobs.result import Result, Status, final_status, how_it_ended
+from cuda_farm.jobs.trial_progress import TrialProgress
+from cuda_farm.worker.results.stored import StoredTrials
+
+POLL_SECONDS = 0.05
+
+
+class LocalJob(Job):
+    def __init__(self, folder: JobFolder, record: LocalRecord) -> None:
+        super().__init__(folder.id, record.name)
+        self._folder, self._record = folder, record
+
+    @property
+    def output(self) -> Path | None:
+        return Path(self._record.output) if self._record.output else None
+
+    @property
+    def started_at(self) -> datetime:
+        return datetime.fromtimestamp(self._record.started, UTC)
+
+    def kill(self) -> None:
+        """Stops it with no time to save."""
+        self._cancel()
+        self._folder.kill_request.touch()
+
+    def follow(
+        self, emit: Emit, *, verbose: bool, pause: Pause, output: Path | None = None
+    ) -> Result:
+        reader, emit = EventReader(self._folder.events), TrialProgress(emit)
+        log = SessionLog(emit, source=SOURCE, verbose=verbose)
+        while True:
+            is_running = self._is_running  # first, so that its last events are read
+            is_behind = _relay(reader, log, emit)
+            if not (is_running or is_behind):
+                break
+            pause(0 if is_behind else POLL_SECONDS)
+        ending = self._ending()
+        if ending.status == "FAILED":
+            ending = replace(ending, last_lines=list(log.tail))
+        paths = list(map(Path, self._record.output_paths))
+        return Result.of(
+            self.id,
+            ending,
+            outputs_in([output] if output else paths) if self._get(output, (), emit) else [],
+            output=self.output and (output or self.output),
+            resumable_as=str(self.output) if self.output and is_stored_in(self.output) else None,
+            advice=self._advice(ending),
+        )
+
+    @property
+    def _is_running(self) -> bool:
+        return is_alive(self._record.pid, self._record.started)
+
+    def _ending(self) -> Ending:
+        if ending := self._folder.ending():
+            return ending
+        said = self._folder.runner_log.read_text("utf-8", errors="replace").strip().splitlines()
+        cause = f"failed: {said[-1]}" if said else "was killed, or the machine went down."
+        no_time = Phases(waiting=0, environment=0, work=0)
+        return Ending(status="FAILED", phases=no_time, reason=f"The process that ran it {cause}")
+
+    def _advice(self, ending: Ending) -> str:
+        if ending.succeeded:
+            return self._record.advice_on_success
+        if self._record.bundle == BUILD_BUNDLE:  # what a recipe lacks isn't this Python's
+            return ""
+        summary = load_summary(self.output) if self.output else None
+        if summary and (summary.get("image") or "Requirements" in summary.get("settings", {})):
+            return ""  # nor is what a project's own environment lacks
+        return install_advice([*ending.last_lines, ending.reason]) or ""
+
+    def _status(self) -> Status:
+        return "running" if self._is_running else final_status(self._ending().status)
+
+    def _read_log(self, emit: Emit) -> None:
+        reader = EventReader(self._folder.events)
+        log = SessionLog(emit, source=SOURCE, verbose=self.verbose)
+        while _relay(reader, log, emit):
+            pass
+
+    def _cancel(self) -> None:
+        self._folder.cancel_request.touch()
+
+    def _own_folder(self) -> Path | None:
+        """A later job may be continuing in it."""
+        return self.output if self.output and job_in(self.output) in (None, self.id) else None
+
+    def _open_store(self) -> StoredTrials | None:
+        return RunFolder(self.output, self.name).open_store() if self.output else None
+
+    def _files(self) -> list[JobFile]:
+        return RunFolder(self.output, self.name).files() if self.output else []
+
+    def _get(self, output: Path | None, paths: Sequence[str], emit: Emit) -> Path | None:
+        if not self.output:
+            return None
+        has_ended = not self._is_running and self._own_folder()
+        how = how_it_ended(self._ending().status) if has_ended else ""
+        return RunFolder(self.output, self.name).get(output, paths, emit, how=how)
+
+
+def _relay(reader: EventReader, log: SessionLog, emit: Emit) -> bool:
+    """Returns whether anything was new."""
+    events = reader.read()
+    for event in events:
+        if isinstance(event, LogLines):
+            log.show(event.lines)
+        else:
+            emit(event)
+    return bool(events)

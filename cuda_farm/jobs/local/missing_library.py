@@ -1,0 +1,62 @@
+"""Finds the install command for a library that a local job couldn't import."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from cuda_farm.core.shell import shell_line
+
+# Libraries that aren't installed under the name that they are imported by.
+_DISTRIBUTIONS = {
+    "PIL": "pillow",
+    "cv2": "opencv-python-headless",
+    "pygame": "pygame-ce",
+    "pynvml": "nvidia-ml-py",
+    "rattler": "py-rattler",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
+
+
+def install_advice(log_lines: Iterable[str]) -> str | None:
+    modules = re.findall(r"No module named '?(\w+)'?$", "\n".join(log_lines), re.MULTILINE)
+    if not modules:
+        return None
+    library = _DISTRIBUTIONS.get(modules[-1], modules[-1])
+    extra = _extra_with(library)
+    command = shell_line([sys.executable, "-m", "pip", "install", *_target(library, extra)])
+    if extra:
+        return f"{modules[-1]} comes with cuda-farm's {extra} extra. Install it with:\n  {command}"
+    return f"This Python lacks {modules[-1]}. If its package has that name, run:\n  {command}"
+
+
+def _extra_with(library: str) -> str | None:
+    def normal(name: str) -> str:
+        return re.sub(r"[-_.]+", "-", name).lower()
+
+    found = (
+        re.match(r"([\w.-]+).*extra == ['\"]([\w-]+)", requirement)
+        for requirement in metadata.requires("cuda-farm") or []
+    )
+    extras = [match[2] for match in found if match and normal(match[1]) == normal(library)]
+    return min(extras, key=lambda extra: extra == "dev", default=None)
+
+
+def _target(library: str, extra: str | None) -> list[str]:
+    """cuda-farm is on no package index, so an extra is installed from where it came from."""
+    origin = json.loads(metadata.distribution("cuda-farm").read_text("direct_url.json") or "{}")
+    if not extra or not origin:
+        return [library]
+    if source := origin.get("vcs_info"):
+        return [f"cuda-farm[{extra}] @ {source['vcs']}+{origin['url']}@{source['commit_id']}"]
+    if not origin["url"].startswith("file:"):
+        return [f"cuda-farm[{extra}] @ {origin['url']}"]
+    path = Path(url2pathname(urlsplit(origin["url"]).path))
+    editable = ["-e"] if origin.get("dir_info", {}).get("editable") else []
+    return [*editable, f"{path}[{extra}]"]

@@ -1,0 +1,72 @@
+"""A local run that is known only by its output folder, as an older or a copied one is."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cuda_farm.core.layout import LOG, TRIALS
+from cuda_farm.core.records import load_summary
+from cuda_farm.jobs.ending import Ending, Phases
+from cuda_farm.jobs.events import Emit, LogLines
+from cuda_farm.jobs.history.job_files import JobFile
+from cuda_farm.jobs.history.output_folders import outputs_in
+from cuda_farm.jobs.job import Job, Pause
+from cuda_farm.jobs.local.folder import RunFolder
+from cuda_farm.jobs.result import Result, Status, final_status
+from cuda_farm.worker.results.stored import StoredTrials
+
+
+class StoredRun(Job):
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._summary = folder, load_summary(folder)
+        super().__init__(str(folder), self._summary["name"] if self._summary else folder.name)
+
+    @property
+    def output(self) -> Path:
+        return self._folder
+
+    def follow(
+        self, emit: Emit, *, verbose: bool, pause: Pause, output: Path | None = None
+    ) -> Result:
+        self._read_log(emit)
+        folder = self._get(output, (), emit)
+        return Result.of(
+            self.id,
+            self._ending(),
+            outputs_in([folder]),
+            output=folder,
+            resumable_as=self.id,
+            advice="",
+        )
+
+    def _ending(self) -> Ending:
+        """A run that was interrupted wrote no summary."""
+        status = "CANCELED"
+        if self._summary:
+            status = "FAILED" if self._summary["status"] == "failed" else "SUCCEEDED"
+        trials = self._summary["trials"] if self._summary else []
+        work = sum(trial.get("seconds", 0) for trial in trials)
+        return Ending(status=status, phases=Phases(waiting=0, environment=0, work=work))
+
+    def _status(self) -> Status:
+        return final_status(self._ending().status)
+
+    def _read_log(self, emit: Emit) -> None:
+        for path in sorted((self._folder / TRIALS).glob(f"*/{LOG}")):
+            with path.open(encoding="utf-8", errors="replace") as file:
+                while lines := file.readlines(2**20):
+                    emit(LogLines(path.parent.name, [line.rstrip("\n") for line in lines]))
+
+    def _cancel(self) -> None:
+        """It has already ended."""
+
+    def _own_folder(self) -> Path:
+        return self._folder
+
+    def _open_store(self) -> StoredTrials | None:
+        return RunFolder(self._folder, self.name).open_store()
+
+    def _files(self) -> list[JobFile]:
+        return RunFolder(self._folder, self.name).files()
+
+    def _get(self, output: Path | None, paths: Sequence[str], emit: Emit) -> Path:
+        return RunFolder(self._folder, self.name).get(output, paths, emit, how="was interrupted")

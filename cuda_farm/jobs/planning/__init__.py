@@ -1,0 +1,1 @@
+"""Turns a request into a checked plan. Nothing here starts a job or spends money."""

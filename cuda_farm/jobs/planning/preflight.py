@@ -1,0 +1,111 @@
+"""Checks what the worker runtime would refuse, before a worker is paid to find it."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from cuda_farm.core.data_listing import list_data
+from cuda_farm.core.errors import FarmError, Unreachable
+from cuda_farm.core.image_names import PASSWORD, USERNAME
+from cuda_farm.core.own_program import REFUSED
+from cuda_farm.core.secrets import not_allowed, region_of
+from cuda_farm.core.settings import Settings
+from cuda_farm.farm.account import is_denied
+from cuda_farm.farm.fleets import Fleet
+from cuda_farm.farm.queue import Queue
+from cuda_farm.jobs.planning.bundle import Bundle
+from cuda_farm.project.locations import find_project, shipped_project
+
+# Of a card's nominal memory, what a program finds free.
+USABLE_SHARE = 0.915
+WORKER_ARCHITECTURE = "amd64"
+NO_SUCH_STAGE = "cuda-farm-access-check"
+
+
+def run_own_checks(bundle: Bundle, values: dict[str, Any]) -> None:
+    """Runs scripts/preflight*.py, but only of a bundle in the shipped project or the user's."""
+    homes = [(project / "job_bundles").resolve() for project in (shipped_project(), find_project())]
+    for script in (
+        bundle.folder.glob("scripts/preflight*.py") if bundle.folder.parent in homes else ()
+    ):
+        arguments = [f"{name}={value}" for name, value in values.items()]
+        command = [sys.executable, "-B", "-X", "utf8", str(script), *arguments]
+        result = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
+        if result.returncode == REFUSED:  # a check that can't run here is left to the worker
+            raise FarmError(result.stdout.splitlines()[-1])
+
+
+def gpu_request(
+    settings: Settings, fleets: list[Fleet], *, gpus: int | None, gpu_memory_gib: float | None
+) -> tuple[int | None, float | None]:
+    """The GPU options, raised to what the ranks and the trials need."""
+    if settings.device == "cpu":
+        if gpus is None and not gpu_memory_gib and any(not fleet.gpus for fleet in fleets):
+            return 0, None
+        return gpus, gpu_memory_gib
+    if gpus is not None and gpus < settings.ranks:
+        raise FarmError(
+            f"Ranks = {settings.ranks} needs a GPU for each rank, and --gpus is {gpus}. Make them "
+            "equal or, for a job that needs no GPU, pass --gpus 0."
+        )
+    nominal = round(settings.gpu_memory_per_trial_gib / USABLE_SHARE, 1)
+    for_ranks = settings.ranks if settings.ranks > 1 else None
+    return gpus or for_ranks, max(gpu_memory_gib or 0, nominal) or None
+
+
+def why_more_was_asked(settings: Settings, fleets: list[Fleet]) -> str:
+    has_cpu_fleet = any(not fleet.gpus for fleet in fleets)
+    reasons = ["For a job that needs no GPU, pass --gpus 0."] if has_cpu_fleet else []
+    if settings.ranks > 1:
+        reasons += [f"Ranks = {settings.ranks} needs a GPU for each rank, unless Device is cpu."]
+    if gib := settings.gpu_memory_per_trial_gib:
+        reasons += [f"GpuMemoryPerTrialGiB = {gib:g} must fit in what a card has free."]
+    return "" if settings.device == "cpu" else "".join(f"{reason}\n" for reason in reasons)
+
+
+def check_access(settings: Settings, queue: Queue) -> None:
+    """Tries the data and the secrets with the role that the job will have."""
+    if settings.data_uri:
+        list_data(queue.role_client("s3"), settings.data_uri, at_most=1)
+    for variable, name in settings.secrets.items():
+        client = queue.role_client("secretsmanager", region=region_of(name))
+        try:
+            # A version that doesn't exist, so that the value never comes to this machine.
+            client.get_secret_value(SecretId=name, VersionStage=NO_SUCH_STAGE)
+        except ClientError as error:
+            if is_denied(error):
+                raise not_allowed(variable) from None
+
+
+def check_image(settings: Settings, queue: Queue) -> str:
+    """Returns why it couldn't be checked, if so. A secret never comes to this machine."""
+    if not settings.image or settings.secrets.keys() & {USERNAME, PASSWORD} or os.name == "nt":
+        return ""
+    from cuda_farm.core.conda_tools import conda_tool  # these need fcntl
+    from cuda_farm.core.registry import CRANE, Registry
+
+    def ecr(region: str) -> Any:
+        return queue.role_client("ecr", region=region)
+
+    try:
+        conda_tool(CRANE)
+    except FarmError as error:
+        return f"Only the worker will check {settings.image}. {error}"
+    with tempfile.TemporaryDirectory() as empty:  # a worker has none of this user's logins
+        own = {
+            name: value for name, value in os.environ.items() if name not in (USERNAME, PASSWORD)
+        }
+        try:
+            registry = Registry(
+                settings.image,
+                own | {"DOCKER_CONFIG": empty, "HOME": empty} | settings.variables,
+                ecr,
+            )
+            registry.check_platform(registry.pinned(WORKER_ARCHITECTURE), WORKER_ARCHITECTURE)
+        except Unreachable as error:
+            return f"Only the worker will check the image, as {error}"
+    return ""

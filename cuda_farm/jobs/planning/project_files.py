@@ -1,0 +1,148 @@
+"""Finds the project around a program, and chooses what of it travels."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from cuda_farm.core.environment_files import PROJECT_FILE
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.settings import Settings
+from cuda_farm.jobs.events import Emit, Notice
+from cuda_farm.jobs.planning import code_folder
+from cuda_farm.jobs.planning.code_folder import CodeFolder, Selection, TooLarge, Upload, listed
+from cuda_farm.jobs.planning.git import repository_of
+from cuda_farm.jobs.planning.git_history import History
+from cuda_farm.jobs.planning.travel_rules import Patterns, looks_like_credentials, names_itself
+from cuda_farm.jobs.request import Request
+
+PROJECT_MARKS = (
+    PROJECT_FILE,
+    "setup.py",
+    "environment.yml",
+    "environment.yaml",
+    "requirements.txt",
+)
+
+
+def projects_around(folder: Path) -> list[Path]:
+    """Its repository, and then the nearest folder with a project's file, where it has those."""
+    repository = own_repository(folder)
+    for parent in (folder, *folder.parents):
+        if _holds_home(parent) or (repository and not parent.is_relative_to(repository)):
+            break
+        if any((parent / name).is_file() for name in PROJECT_MARKS):
+            return list(dict.fromkeys(filter(None, [repository, parent])))
+    return [repository] if repository else []
+
+
+def own_repository(folder: Path) -> Path | None:
+    """A repository of dotfiles is no project."""
+    repository = repository_of(folder)
+    return None if repository and _holds_home(repository) else repository
+
+
+def _holds_home(folder: Path) -> bool:
+    return Path.home().resolve().is_relative_to(folder)
+
+
+def choose_upload(
+    settings: Settings,
+    request: Request,
+    *,
+    home: Path | None,
+    needed: Mapping[Path, bool],
+    has_work_dir: bool,
+    emit: Emit,
+) -> Upload | None:
+    """`home` is the folder whose project travels. `needed` is as `Selection.of` takes it.
+
+    A bundle that has no WorkDir takes only CodeDir.
+    """
+    if not settings.code_dir:
+        if request.include or request.exclude:
+            raise FarmError("--include and --exclude choose among CodeDir's files. Give a CodeDir.")
+        return None
+    cwd = settings.code_dir.resolve()
+    projects = projects_around(home) if home and has_work_dir else []
+    own = {cwd: True} | ({home: True} if home and not home.is_relative_to(cwd) else {})
+    widest = projects[0] if projects and not projects[0].is_relative_to(cwd) else cwd
+    starts = list(dict.fromkeys([request.folder, widest, cwd]))
+    excluded = Patterns("--exclude", request.exclude, starts)
+    parts = {**needed, **dict.fromkeys(_program_files(settings.command, cwd, widest), False)}
+    parts |= _included(Patterns("--include", request.include, starts), widest, excluded)
+    requirements = settings.requirements and resolved(settings.requirements)
+    if requirements and (parts.keys() & needed or requirements.is_relative_to(widest)):
+        parts[requirements] = False
+    if not has_work_dir:
+        parts = {path: parts[path] for path in parts if path.is_relative_to(cwd)}
+
+    is_git_wanted = has_work_dir and ".git" not in (text.strip("/") for text in request.exclude)
+    repository = own_repository(home or cwd) if is_git_wanted else None
+    folders = [path if path.is_dir() else path.parent for path in (*own, *parts)]
+    root = Path(os.path.commonpath([*folders, *projects, *filter(None, [repository])]))
+    wider = [project for project in projects if not project.is_relative_to(cwd)]
+    code = _widest_that_fits(root, wider, own | parts, excluded, emit)
+    code.history = History.of(repository) if repository else None
+    _report(code, excluded, emit)
+    paths = {"CodeDir": Path()}
+    if requirements in parts and requirements:  # so that what it names is beside it on the worker
+        paths["Requirements"] = requirements.relative_to(root)
+    return Upload(code=code, paths=paths, work_dir=cwd.relative_to(root))
+
+
+def resolved(file: Path) -> Path:
+    """A link keeps its own name and place."""
+    return file.parent.resolve() / file.name
+
+
+def _program_files(command: list[str], cwd: Path, project: Path) -> list[Path]:
+    """They travel even if git ignores them."""
+    paths = (Path(os.path.normpath(cwd / word)) for word in command[:2] if len(word) < 255)
+    found = (path for path in paths if path.is_relative_to(project) and os.path.isfile(path))  # noqa: PTH113
+    return [path for path in found if not looks_like_credentials(path)]
+
+
+def _included(patterns: Patterns, folder: Path, excluded: Patterns) -> dict[Path, bool]:
+    parts: dict[Path, bool] = {}
+    for path, pattern in patterns.everything_in(folder).items():
+        inside = [each for each in (path, *path.parents) if not folder.is_relative_to(each)]
+        is_secret = any(map(looks_like_credentials, inside))
+        if path.exists() and not any(map(excluded.matches, inside)):
+            parts |= {path: False} if not is_secret or names_itself(pattern, path) else {}
+    return parts
+
+
+def _widest_that_fits(
+    root: Path, projects: list[Path], parts: dict[Path, bool], excluded: Patterns, emit: Emit
+) -> CodeFolder:
+    """What lies around the program's own folder is never a reason to refuse it, or to ask."""
+    limit = code_folder.ASK_ABOVE_BYTES
+    for project in projects:
+        try:
+            return Selection(root, excluded=excluded, max_bytes=limit).of({project: True} | parts)
+        except (TooLarge, OSError) as error:
+            why = error.fact if isinstance(error, TooLarge) else f"{error.filename} can't be read"
+            emit(
+                Notice(
+                    f"Not all of {project} travels: {why}. Leave that out with --exclude, or "
+                    "bring what the program needs with --include.",
+                    is_warning=True,
+                )
+            )
+    return Selection(root, excluded=excluded).of(parts)
+
+
+def _report(code: CodeFolder, excluded: Patterns, emit: Emit) -> None:
+    emit(Notice(code.describe()))
+    if code.credentials:
+        names = listed(code.credentials, code_folder.CREDENTIALS_SHOWN)
+        emit(
+            Notice(
+                f"These look like credentials, and stay behind: {names}. Pass a secret with "
+                "--secret, or bring a file with --include.",
+                is_warning=True,
+            )
+        )
+    for pattern in excluded.unused():
+        if pattern.strip("/") != ".git":
+            emit(Notice(f"--exclude {pattern} matches nothing that travels.", is_warning=True))

@@ -1,0 +1,106 @@
+"""What --include and --exclude match, and which files look like credentials."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from cuda_farm.core.code_files import is_clutter, is_environment
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.layout import holds_run
+from cuda_farm.core.shell import user_path
+
+_CREDENTIALS = re.compile(
+    r"\.env(rc)?|\.env\..+|.+\.env|id_(rsa|dsa|ecdsa|ed25519)[^.]*|.+\.(p12|pfx|ppk)"
+    r"|\.(aws|azure|gnupg|kaggle|kube|ssh|netrc|npmrc|pypirc|git-credentials)|_netrc"
+    r"|(kaggle|credentials|client_secret.*|service[-_]account.*)\.json",
+    re.IGNORECASE,
+)
+_TEMPLATE = re.compile(r"example|sample|template|defaults?\b|\.dist$|\.py$", re.IGNORECASE)
+_MAY_HOLD_A_KEY = (".pem", ".key")
+_KEY_WITHIN_BYTES = 2**16
+
+
+def looks_like_credentials(path: Path) -> bool:
+    name = path.name
+    if name.lower().endswith(_MAY_HOLD_A_KEY):  # or it holds only certificates
+        with suppress(OSError), path.open("rb") as file:
+            return b"PRIVATE KEY" in file.read(_KEY_WITHIN_BYTES)
+    is_named_so = _CREDENTIALS.fullmatch(name) and not _TEMPLATE.search(name)
+    return bool(is_named_so) and not (path.is_dir() and not name.startswith("."))
+
+
+@dataclass
+class Patterns:
+    """A path, or a glob with a slash, starts in one of `starts`. A bare glob matches anywhere."""
+
+    option: str
+    typed: Sequence[str] = ()
+    starts: Sequence[Path] = ()  # the nearest first
+    paths: dict[Path, str] = field(init=False, default_factory=dict)  # with the pattern of each
+    names: dict[str, str] = field(init=False, default_factory=dict)
+    _used: set[str] = field(init=False, default_factory=set)
+
+    def __post_init__(self) -> None:
+        for typed in self.typed:
+            text = str(user_path(typed)).replace(os.sep, "/").removesuffix("/**")
+            name = text.removeprefix("**/")
+            is_bare = "/" not in name and not typed.startswith("./")
+            found = [] if is_bare and glob.has_magic(text) else self._found(text)
+            self.paths |= dict.fromkeys(found, typed)
+            if found:
+                self._used.add(typed)
+            elif is_bare:
+                self.names[name] = typed
+
+    def matches(self, path: Path) -> bool:
+        typed = [self.names[name] for name in self.names if fnmatchcase(path.name, name)]
+        self._used.update(typed)
+        return bool(typed) or path in self.paths
+
+    def everything_in(self, folder: Path) -> dict[Path, str]:
+        """All that it matches. Only a path leads into an environment or an earlier run."""
+        by_name = {
+            path: typed
+            for path in (_all_in(folder) if self.names else ())
+            for name, typed in self.names.items()
+            if fnmatchcase(path.name, name)
+        }
+        self._used.update(by_name.values())
+        if unused := self.unused():
+            raise FarmError(f"{self.option} {unused[0]}: matches nothing in {folder}. Check it.")
+        return by_name | self.paths
+
+    def unused(self) -> list[str]:
+        return [typed for typed in self.typed if typed not in self._used]
+
+    def _found(self, text: str) -> list[Path]:
+        for start in self.starts:
+            # The glob module, unlike Path.glob, takes absolute patterns and `..`.
+            matching = glob.iglob(text, root_dir=start, recursive=True, include_hidden=True)  # noqa: PTH207
+            if names := [text] if os.path.lexists(start / text) else list(matching):
+                return [Path(os.path.normpath(start / name)) for name in names]
+        return []
+
+
+def names_itself(pattern: str, path: Path) -> bool:
+    """A wide glob doesn't ask for the credentials that it happens to match."""
+    return any(
+        part.strip("*?.") and fnmatchcase(name, part)
+        for part in Path(pattern).parts
+        for name in path.parts
+        if _CREDENTIALS.fullmatch(name) or name.endswith(_MAY_HOLD_A_KEY)
+    )
+
+
+def _all_in(root: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(root):
+        paths = (Path(parent, name) for name in folders)
+        folders[:] = [
+            p.name for p in paths if not (is_clutter(p) or is_environment(p) or holds_run(p))
+        ]
+        yield from (Path(parent, name) for name in (*folders, *files))

@@ -1,0 +1,153 @@
+"""The farm, as a place to run jobs."""
+
+import tempfile
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from openjd import model as openjd
+
+from cuda_farm.config.names import OWN_QUEUE
+from cuda_farm.config.user_folder import writable_folder
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.records import DataFile
+from cuda_farm.core.settings import Settings
+from cuda_farm.core.shell import user_path
+from cuda_farm.farm.fleets import Fleet
+from cuda_farm.farm.queue import Queue, find_job, queues_of
+from cuda_farm.farm.target import Target
+from cuda_farm.jobs.events import Emit, Notice
+from cuda_farm.jobs.history import receipts, resume
+from cuda_farm.jobs.history.references import job_named
+from cuda_farm.jobs.job import Job
+from cuda_farm.jobs.planning import preflight
+from cuda_farm.jobs.planning.bundle import BUILD_BUNDLE, Bundle
+from cuda_farm.jobs.planning.parameters import Definition
+from cuda_farm.jobs.planning.placement import NoFleetFits, Placement, place_steps
+from cuda_farm.jobs.planning.plan import Plan
+from cuda_farm.jobs.planning.values import Given
+from cuda_farm.jobs.remote.earlier_output import find_earlier_output
+from cuda_farm.jobs.remote.fleet_advice import how_to_add_fleet, memory_warnings, where_steps_run
+from cuda_farm.jobs.remote.fleet_choice import (
+    Placements,
+    check_nodes,
+    on_one_fleet,
+    own_machines_first,
+)
+from cuda_farm.jobs.remote.job import RemoteJob
+from cuda_farm.jobs.remote.submit import submit
+from cuda_farm.jobs.start import Confirm
+
+
+class OnFarm:
+    is_local = False
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+
+    @cached_property
+    def _queues(self) -> dict[str, Queue]:
+        return {queue.name: queue for queue in queues_of(self._target.deployment)}
+
+    def _queue_for(self, bundle: Bundle, placements: Placements | None = None) -> Queue:
+        if bundle.name == BUILD_BUNDLE:
+            return self._queues["build"]
+        is_own = any(fleet.is_own for each in (placements or {}).values() for fleet in each.fleets)
+        return self._queues[OWN_QUEUE if is_own and OWN_QUEUE in self._queues else "cuda"]
+
+    def _queue_of(self, reference: str) -> Queue:
+        """That of an earlier job, which may have run on the other kind of machine."""
+        if OWN_QUEUE in self._queues:
+            with suppress(FarmError):
+                both = [self._queues["cuda"], self._queues[OWN_QUEUE]]
+                return find_job(both, job_named(reference) or reference)[0]
+        return self._queues["cuda"]
+
+    def added_parameters(self, bundle: Bundle) -> list[Definition]:
+        return self._queue_for(bundle).parameters()
+
+    def earlier_run(self, reference: str) -> resume.EarlierRun:
+        return resume.farm_run(reference, self._queue_of(reference))
+
+    def earlier_output(self, source: str) -> tuple[str, dict[str, DataFile]]:
+        return find_earlier_output(self._queue_of(source.partition(":")[0]), source)
+
+    def place(
+        self, bundle: Bundle, job: openjd.Job, given: Given, settings: Settings | None, emit: Emit
+    ) -> dict[str, Placement]:
+        cloud, own = self._queue_for(bundle).fleets(), []
+        if bundle.name != BUILD_BUNDLE and OWN_QUEUE in self._queues:
+            own = self._queues[OWN_QUEUE].fleets()
+        memory, nodes = given.gpu_memory_gib, settings.nodes if settings else 1
+
+        def place(fleets: list[Fleet], like: Fleet | None) -> Placements:
+            nonlocal memory
+            gpus, memory = given.gpus, given.gpu_memory_gib
+            if like:
+                gpus, memory = like.gpus, like.gpu_memory_gib or None
+            elif settings:
+                gpus, memory = preflight.gpu_request(
+                    settings, fleets, gpus=gpus, gpu_memory_gib=memory
+                )
+            return place_steps(job, fleets, gpus=gpus, gpu_memory_gib=memory)
+
+        try:
+            if given.fleet:
+                placements = on_one_fleet(given.fleet, self._target.deployment, own + cloud, place)
+            else:
+                placements, why = own_machines_first(own, [] if nodes > 1 and own else cloud, place)
+                if why:
+                    emit(Notice(why))
+        except NoFleetFits as error:
+            why = preflight.why_more_was_asked(settings, own + cloud) if settings else ""
+            advice = how_to_add_fleet(self._target, error)
+            advice = (
+                "Ask for less, or choose another fleet." if given.fleet or nodes > 1 else advice
+            )
+            raise FarmError(f"{why}{error}\nNothing was submitted. {advice}") from None
+        queue = self._queue_for(bundle, placements)
+        if nodes > 1:
+            check_nodes(nodes, placements)
+        if settings:
+            preflight.check_access(settings, queue)
+            if doubt := preflight.check_image(settings, queue):
+                emit(Notice(doubt, is_warning=True))
+        for warning in memory_warnings(placements) if memory else ():
+            emit(Notice(warning, is_warning=True))
+        return placements
+
+    def start(self, plan: Plan, *, emit: Emit, confirm: Confirm) -> Job:
+        queue, target = self._queue_for(plan.bundle, plan.placements), self._target
+        for line in where_steps_run(plan.placements):
+            emit(Notice(line))
+        # The deadline client uploads whole folders. The usual temporary one may be RAM.
+        with tempfile.TemporaryDirectory(dir=writable_folder("uploads")) as folder:
+            job_id = submit(
+                queue,
+                plan.bundle,
+                values=plan.values | plan.inputs.write_in(Path(folder)),
+                queue_parameters=plan.added_parameters,
+                placements=plan.placements,
+                retries=plan.retries,
+                emit=emit,
+                confirm=confirm,
+                # Away from the farm's own file, nothing says that they don't.
+                files_expire=bool(target.config.expire_job_files_days)
+                or not target.has_config_file,
+            )
+        receipts.remember(job_id, plan.receipt)
+        emit(Notice(f"Submitted {plan.name} as {job_id}."))
+        plan.take_over_output(job_id, emit)
+        return RemoteJob(queue, job_id, plan.name, advice_on_success=plan.advice_on_success)
+
+    def job(self, reference: str | None) -> Job:
+        named = job_named(reference) if reference else None
+        if reference and not named and user_path(reference).is_dir():
+            raise FarmError(f"{reference}: holds no job's outputs. Give the job's ID instead.")
+        queue, found = find_job(list(self._queues.values()), named or reference)
+        return RemoteJob(queue, found["jobId"], found["name"])
+
+    def jobs(self) -> list[Job]:
+        found = [(queue, job) for queue in self._queues.values() for job in queue.jobs()]
+        found.sort(key=lambda pair: pair[1]["createdAt"], reverse=True)
+        return [RemoteJob(queue, job["jobId"], job["name"]) for queue, job in found]

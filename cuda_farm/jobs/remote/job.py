@@ -1,0 +1,142 @@
+"""A job on the farm."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from cuda_farm.core.records import load_summary
+from cuda_farm.farm.account import AWS_ERRORS
+from cuda_farm.farm.cost import job_cost
+from cuda_farm.farm.mistakes import as_farm_errors
+from cuda_farm.farm.queue import Queue, Record, has_ended, job_status
+from cuda_farm.jobs.events import Emit
+from cuda_farm.jobs.history.delivery import Delivery, bare_plan
+from cuda_farm.jobs.history.fetched import FetchedFiles
+from cuda_farm.jobs.history.job_files import JobFile
+from cuda_farm.jobs.history.output_folders import MAIN_PARAMETER, Outputs, count_files
+from cuda_farm.jobs.history.resume import is_stored, store_address
+from cuda_farm.jobs.job import Job, Pause
+from cuda_farm.jobs.remote.download import Uploads, download_places
+from cuda_farm.jobs.remote.follow import Follower
+from cuda_farm.jobs.remote.retry import with_retries
+from cuda_farm.jobs.result import Result, Status, final_status, how_it_ended
+from cuda_farm.worker.results.stored import StoredTrials
+from cuda_farm.worker.storage.s3_store import S3Store
+
+POLL_SECONDS = 1
+
+
+class RemoteJob(Job):
+    def __init__(self, queue: Queue, id: str, name: str, *, advice_on_success: str = "") -> None:
+        super().__init__(id, name)
+        self._queue, self._advice_on_success = queue, advice_on_success
+
+    @property
+    def output(self) -> Path | None:
+        with as_farm_errors():
+            return main_output(self._queue.job(self.id), None)
+
+    def cost(self, *, wait_seconds: float = 60) -> float | None:
+        with as_farm_errors():
+            return job_cost(self._queue, self._queue.job(self.id), wait_seconds=wait_seconds)
+
+    def follow(
+        self, emit: Emit, *, verbose: bool, pause: Pause, output: Path | None = None
+    ) -> Result:
+        follower = self._followed_to_the_end(emit, verbose=verbose, pause=pause, is_attached=True)
+        ending = with_retries(follower.result, emit, pause)
+        outputs = with_retries(lambda: self._deliver(follower.job, output, (), emit), emit)
+        can_resume = "Resume" in follower.job.get("parameters", {})
+        if can_resume and not ending.succeeded:
+            with suppress(*AWS_ERRORS):  # it is only a hint
+                can_resume = is_stored(self._queue, self.id)
+        return Result.of(
+            self.id,
+            ending,
+            outputs,
+            output=main_output(follower.job, output),
+            resumable_as=self.id if can_resume else None,
+            advice=self._advice_on_success if ending.succeeded else "",
+        )
+
+    def _followed_to_the_end(
+        self, emit: Emit, *, verbose: bool, pause: Pause, is_attached: bool = False
+    ) -> Follower:
+        follower = Follower(self._queue, self.id, emit, verbose=verbose)
+        while not follower.is_done:
+            is_behind = with_retries(follower.poll, emit, pause)
+            if is_attached:
+                follower.stop_pointless_retries()
+            pause(0 if is_behind or follower.is_done else POLL_SECONDS)
+        return follower
+
+    def _deliver(
+        self, job: Record, folder: Path | None, paths: Sequence[str], emit: Emit
+    ) -> list[Outputs]:
+        if not (main := main_output(job, folder)):
+            return []
+        uploads = Uploads(self._queue, job, folder)
+        delivery = self._delivery(job, uploads, main)
+        with FetchedFiles.at(main, self.id) as into:
+            wanted = delivery.fetch(into, paths, emit, is_final=lambda n: uploads.is_here(main, n))
+            outputs = uploads.download(emit, only={main / n for n in wanted} if paths else None)
+            if has_ended(job) and not paths:
+                delivery.report(into, emit, how=how_it_ended(job_status(job)))
+        if not delivery.used_the_store:
+            return outputs
+        return [Outputs(main, count_files(main)), *(each for each in outputs if each.path != main)]
+
+    def _delivery(self, job: Record, uploads: Uploads, main: Path) -> Delivery:
+        sizes = {name: file.size for name, (file, _) in uploads.files[main].items()}
+        has_store = "Resume" in job.get("parameters", {})
+        return Delivery(self._open_store if has_store else lambda: None, sizes)
+
+    def _own_folder(self) -> Path | None:
+        summary = load_summary(folder) if (folder := self.output) else None
+        return folder if summary and summary["job_id"] == self.id else None
+
+    def _open_store(self) -> StoredTrials | None:
+        return stored_trials(self._queue, self.id, self.name)
+
+    def _files(self) -> list[JobFile]:
+        job = self._queue.job(self.id)
+        if not (main := main_output(job, None)):
+            return []
+        return self._delivery(job, Uploads(self._queue, job, None), main).files()
+
+    def _status(self) -> Status:
+        job = self._queue.job(self.id)
+        if has_ended(job):
+            return final_status(job_status(job))
+        return "running" if "startedAt" in job else "pending"
+
+    def _read_log(self, emit: Emit) -> None:
+        if has_ended(self._queue.job(self.id)):  # its last lines may still be on their way
+            self._followed_to_the_end(emit, verbose=self.verbose, pause=time.sleep)
+            return
+        follower = Follower(self._queue, self.id, emit, verbose=self.verbose)
+        while with_retries(follower.poll, emit):
+            pass
+
+    def _cancel(self) -> None:
+        if not has_ended(self._queue.job(self.id)):
+            self._queue.cancel(self.id)
+
+    def _get(self, output: Path | None, paths: Sequence[str], emit: Emit) -> Path | None:
+        job = self._queue.job(self.id)
+        self._deliver(job, output, paths, emit)
+        return main_output(job, output)
+
+
+def stored_trials(queue: Queue, job_id: str, name: str) -> StoredTrials:
+    s3 = queue.role_client("s3")
+    own = S3Store(store_address(queue, job_id), s3)
+    return StoredTrials(own, lambda address: S3Store(address, s3), bare_plan(job_id, name))
+
+
+def main_output(job: Record, folder: Path | None) -> Path | None:
+    places = download_places(job, folder)
+    named = job.get("parameters", {}).get(MAIN_PARAMETER, {}).get("path")
+    wanted = (place for at, place in places.items() if named and Path(*at) == Path(named))
+    return next(wanted, next(iter(places.values()), None))

@@ -1,0 +1,31 @@
+"""Finds the CDK app and the job bundles: those in the current folder, or else the shipped ones."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1]
+
+
+def shipped_project() -> Path:
+    """A wheel carries the project inside the package; in a checkout it surrounds the package."""
+    packed = PACKAGE / "shipped"
+    return packed if packed.is_dir() else PACKAGE.parent
+
+
+def is_project(folder: Path) -> bool:
+    # Many folders have an app.py of their own, which we must not run.
+    return all((folder / name).is_file() for name in ("app.py", "stacks/farm_stack.py"))
+
+
+def find_project() -> Path:
+    return Path.cwd() if is_project(Path.cwd()) else shipped_project()
+
+
+def folders_named(part: str, is_wanted: Callable[[Path], object]) -> dict[str, Path]:
+    """Those under `part` of each project. The user's own win over the shipped ones."""
+    return {
+        folder.name: folder
+        for project in (shipped_project(), find_project(), Path.cwd())
+        for folder in sorted((project / part).glob("*"))
+        if is_wanted(folder)
+    }

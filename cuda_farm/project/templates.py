@@ -1,0 +1,113 @@
+"""Makes a bundle's template.yaml from its bundle.yaml and the table of shared parameters.
+
+bundle.yaml is an OpenJD template with two additions. A parameter may be `shared: NAME`, with any
+keys that differ from the table's, or `shared: [NAME, ...]`. A step may have `trials:`, which makes
+it the worker runtime's three steps.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cuda_farm.core.errors import FarmError, suggestion
+from cuda_farm.core.layout import OUTCOME_STEP
+
+SOURCE, TEMPLATE = "bundle.yaml", "template.yaml"
+TABLE = Path(__file__).with_name("shared_parameters.yaml")
+HEADER = f"# Generated from {SOURCE}. `python -m cuda_farm.project.generate` replaces any edit.\n"
+TRIALS_KEYS = ("program", "arguments", "reportStep", "reportNeedsGpu")
+NOTICE_SECONDS = 120
+
+Node = dict[str, Any]
+
+_LINUX = {"attributes": [{"name": "attr.worker.os.family", "anyOf": ["linux"]}]}
+_GPU = {"amounts": [{"name": "amount.worker.gpu", "min": 1}]} | _LINUX
+_TASK_FOR_EACH_WORKER = {
+    "taskParameterDefinitions": [{"name": "Worker", "type": "INT", "range": "1-{{Param.Workers}}"}]
+}
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True  # whether the service accepts them is unverified
+
+
+def template_text(source: Path) -> str:
+    table = yaml.safe_load(TABLE.read_bytes())
+    shared = {item["name"]: item for items in table.values() for item in items}
+    try:
+        bundle = yaml.safe_load(source.read_bytes())
+        definitions = list(_parameters(bundle["parameterDefinitions"], shared))
+        declared = [item["name"] for item in definitions]
+        for_runtime = [item["name"] for item in table["runtime"] if item["name"] in declared]
+        steps = [each for step in bundle["steps"] for each in _steps(step, for_runtime)]
+    except (FarmError, yaml.YAMLError) as error:
+        raise FarmError(f"{source}: {error}") from None
+    except (KeyError, TypeError) as error:
+        raise FarmError(f"{source}: not laid out as a job template must be ({error!r}).") from None
+    template = bundle | {"parameterDefinitions": definitions, "steps": steps}
+    return HEADER + yaml.dump(template, Dumper=_Dumper, sort_keys=False, width=100)
+
+
+def _parameters(listed: list[Node], shared: dict[str, Node]) -> Iterator[Node]:
+    for item in listed:
+        own = {key: value for key, value in item.items() if key != "shared"}
+        if "shared" not in item:
+            yield own
+            continue
+        for name in item["shared"] if isinstance(item["shared"], list) else [item["shared"]]:
+            if name not in shared:
+                raise FarmError(f"shared: {name} isn't in the table. {suggestion(name, shared)}")
+            form = shared[name]["userInterface"] | own.get("userInterface", {})
+            yield shared[name] | own | {"userInterface": form}
+
+
+def _steps(step: Node, for_runtime: list[str]) -> list[Node]:
+    if "trials" not in step:
+        return [step]
+    own = dict(step)
+    trials = own.pop("trials") or {}
+    for key in trials.keys() - set(TRIALS_KEYS):
+        raise FarmError(f"trials.{key}: no such key. {suggestion(key, TRIALS_KEYS)}")
+    arguments = ["run", "Session={{Session.WorkingDirectory}}", *_assignments(for_runtime)]
+    run: Node = {"name": "Run", "hostRequirements": _GPU}
+    names = ((run | own)["name"], trials.get("reportStep", "Report"), OUTCOME_STEP)
+    arguments.append(f"Steps={','.join(names)}")
+    if "Workers" in for_runtime:
+        run["parameterSpace"] = _TASK_FOR_EACH_WORKER
+        arguments.append("Worker={{Task.Param.Worker}}")
+    if program := trials.get("program"):
+        arguments += ["OwnRequirements={{Param.ScriptDir}}/requirements.txt", "--", "python"]
+        arguments += [
+            f"{{{{Param.ScriptDir}}}}/{program}",
+            *_assignments(trials.get("arguments", [])),
+        ]
+    notice = {"mode": "NOTIFY_THEN_TERMINATE", "notifyPeriodInSeconds": NOTICE_SECONDS}
+    run |= own | _script(arguments, cancelation=notice)
+    # CondaPackages applies to every step, and CUDA packages don't solve on a worker with no driver.
+    # On the same kind of host, the last two steps also find the worker warm.
+    host = run["hostRequirements"] if trials.get("reportNeedsGpu", True) else _LINUX
+    report = _closing_step(names[1], "report", after=run, host=host)
+    # A failed task uploads nothing, so the job may fail only after the report has gone up.
+    return [run, report, _closing_step(OUTCOME_STEP, "check", after=report, host=host)]
+
+
+def _closing_step(name: str, verb: str, *, after: Node, host: Node) -> Node:
+    step = {"name": name, "dependencies": [{"dependsOn": after["name"]}], "hostRequirements": host}
+    return step | _script([verb, "{{Param.OutputDir}}"])
+
+
+def _script(arguments: list[str], **more: Node) -> Node:
+    action = {"command": "python3", "args": ["{{Param.Runtime}}", *arguments], **more}
+    return {"script": {"actions": {"onRun": action}}}
+
+
+def _assignments(names: Sequence[str]) -> list[str]:
+    return [f"{name}={{{{Param.{name}}}}}" for name in names]
+
+
+def generated_templates(project: Path) -> dict[Path, str]:
+    sources = sorted(project.glob(f"job_bundles/*/{SOURCE}"))
+    return {source.with_name(TEMPLATE): template_text(source) for source in sources}

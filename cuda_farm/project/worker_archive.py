@@ -1,0 +1,58 @@
+"""Packs the worker runtime into the bundles that use it.
+
+The deadline client refuses paths outside a bundle, so each needs a copy.
+"""
+
+import io
+import zipfile
+from pathlib import Path
+
+from cuda_farm.project.locations import PACKAGE, find_project
+
+ARCHIVE = "worker.pyz"
+NOTICE = b"Generated from cuda_farm/worker/ by `make generate`. Don't edit."
+# With the old names, since a script that a user has edited outlives its bundle's archive.
+_PARTS = (
+    "__init__.py",
+    "core/**/*",
+    "worker/**/*",
+    "compat/__init__.py",
+    "compat/checkpoints.py",
+    "compat/imports.py",
+    "compat/moved.py",
+    "compat/renamed.py",
+    "compat/worker.py",
+)
+_ENTRY = b"from cuda_farm.worker.bootstrap import main\n\nmain()\n"
+
+
+def build_archive() -> bytes:
+    """The same bytes everywhere: no dates, and no compression, which differs between libraries."""
+    members = {"__main__.py": _ENTRY}
+    for path in (path for pattern in _PARTS for path in PACKAGE.glob(pattern)):
+        if path.suffix in (".py", ".txt", ".jinja"):
+            name = path.relative_to(PACKAGE.parent).as_posix()
+            members[name] = path.read_text("utf-8").encode()
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.comment = NOTICE
+        for name in sorted(members):
+            entry = zipfile.ZipInfo(name)
+            entry.create_system = 3  # Unix, whichever system packs it
+            archive.writestr(entry, members[name])
+    return content.getvalue()
+
+
+def archive_paths(project: Path) -> list[Path]:
+    templates = sorted(project.glob("job_bundles/*/template.yaml"))
+    return [path.with_name(ARCHIVE) for path in templates if ARCHIVE in path.read_text("utf-8")]
+
+
+def write_archives(project: Path) -> None:
+    content = build_archive()
+    for destination in archive_paths(project):
+        destination.write_bytes(content)
+
+
+if __name__ == "__main__":
+    write_archives(find_project())
