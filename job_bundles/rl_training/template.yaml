@@ -1,195 +1,301 @@
+# Generated from bundle.yaml. `python -m cuda_farm.project.generate` replaces any edit.
 specificationVersion: jobtemplate-2023-09
-name: "{{Param.JobName}}"
+name: '{{Param.JobName}}'
 description: Trains an agent with Stable-Baselines3, and delivers it with a report.
-
 parameterDefinitions:
 - name: Algorithm
   type: STRING
   default: ppo
-  allowedValues: [ppo, a2c, dqn, sac, td3]
+  allowedValues:
+  - ppo
+  - a2c
+  - dqn
+  - sac
+  - td3
   description: dqn needs discrete actions, and sac and td3 continuous ones.
-  userInterface: {control: DROPDOWN_LIST, label: Algorithm, groupLabel: Training}
+  userInterface:
+    control: DROPDOWN_LIST
+    label: Algorithm
+    groupLabel: Training
 - name: Env
   type: STRING
   default: CartPole-v1
   minLength: 1
   description: A Gymnasium ID. For your own environment, also MODULE:ID or MODULE:CLASS.
-  userInterface: {control: LINE_EDIT, label: Environment, groupLabel: Training}
+  userInterface:
+    control: LINE_EDIT
+    label: Environment
+    groupLabel: Training
 - name: Timesteps
   type: INT
   default: 0
   minValue: 0
   description: 0 takes n_timesteps from the hyperparameters, or else 100,000.
-  userInterface: {control: SPIN_BOX, label: Timesteps, groupLabel: Training}
+  userInterface:
+    control: SPIN_BOX
+    label: Timesteps
+    groupLabel: Training
 - name: Seed
   type: INT
   default: 0
   minValue: 0
   description: Seeds the networks, the environments and the exploration.
-  userInterface: {control: SPIN_BOX, label: Seed, groupLabel: Training}
+  userInterface:
+    control: SPIN_BOX
+    label: Seed
+    groupLabel: Training
 - name: Hyperparameters
   type: PATH
   objectType: FILE
   dataFlow: IN
-  default: ""
+  default: ''
   description: A file in the YAML format of RL Baselines3 Zoo, keyed by environment.
   userInterface:
     control: CHOOSE_INPUT_FILE
     label: Hyperparameters
     groupLabel: Training
-    fileFilters: [{label: YAML, patterns: ["*.yml", "*.yaml"]}, {label: All files, patterns: ["*"]}]
+    fileFilters:
+    - label: YAML
+      patterns:
+      - '*.yml'
+      - '*.yaml'
+    - label: All files
+      patterns:
+      - '*'
 - name: Device
   type: STRING
   default: auto
-  allowedValues: [auto, cuda, cpu]
+  allowedValues:
+  - auto
+  - cuda
+  - cpu
   description: auto measures both. cuda fails where no GPU works.
-  userInterface: {control: DROPDOWN_LIST, label: Device, groupLabel: Training}
+  userInterface:
+    control: DROPDOWN_LIST
+    label: Device
+    groupLabel: Training
 - name: EvaluationEpisodes
   type: INT
   default: 10
   minValue: 1
   description: How many episodes mean_reward is measured on.
-  userInterface: {control: SPIN_BOX, label: Evaluation episodes, groupLabel: Training}
-
+  userInterface:
+    control: SPIN_BOX
+    label: Evaluation episodes
+    groupLabel: Training
+- name: EvaluateEvery
+  type: INT
+  default: 0
+  minValue: 0
+  description: Evaluates after each so many steps, and delivers the best model too. 0 doesn't.
+  userInterface:
+    control: SPIN_BOX
+    label: Evaluate every
+    groupLabel: Training
+- name: CudaGraphs
+  type: STRING
+  default: auto
+  allowedValues:
+  - auto
+  - 'off'
+  description: auto uses them on a GPU, if they agree with stock and are faster.
+  userInterface:
+    control: DROPDOWN_LIST
+    label: CUDA graphs
+    groupLabel: Training
 - name: CodeDir
   type: PATH
   objectType: DIRECTORY
   dataFlow: IN
-  default: ""
+  default: ''
   description: A folder with your own environments and wrappers.
-  userInterface: {control: CHOOSE_DIRECTORY, label: Code folder, groupLabel: Program}
+  userInterface:
+    control: CHOOSE_DIRECTORY
+    label: Code folder
+    groupLabel: Program
 - name: JobName
   type: STRING
   default: RL training
   minLength: 1
   maxLength: 128
   description: The job's name in the monitor and the report.
-  userInterface: {control: LINE_EDIT, label: Job name, groupLabel: Program}
+  userInterface:
+    control: LINE_EDIT
+    label: Job name
+    groupLabel: Program
 - name: Variables
   type: STRING
-  default: ""
+  default: ''
   description: Environment variables, as NAME=VALUE separated by spaces.
-  userInterface: {control: LINE_EDIT, label: Variables, groupLabel: Program}
+  userInterface:
+    control: LINE_EDIT
+    label: Variables
+    groupLabel: Program
 - name: Secrets
   type: STRING
-  default: ""
+  default: ''
   description: Variables to fetch from Secrets Manager, as NAME=SECRET separated by spaces.
-  userInterface: {control: LINE_EDIT, label: Secrets, groupLabel: Program}
-
+  userInterface:
+    control: LINE_EDIT
+    label: Secrets
+    groupLabel: Program
 - name: CondaPackages
   type: STRING
-  default: python=3.12 pip numpy pytorch=2.13
+  default: python=3.12 pip numpy pytorch=2.13[build=cuda*]
   description: Python and PyTorch. The training libraries are installed over them with pip.
-  userInterface: {control: LINE_EDIT, label: Conda packages, groupLabel: Packages}
+  userInterface:
+    control: LINE_EDIT
+    label: Conda packages
+    groupLabel: Packages
 - name: Requirements
   type: PATH
   objectType: FILE
   dataFlow: IN
-  default: ""
+  default: ''
   description: A pip requirements file, installed over the training libraries.
   userInterface:
     control: CHOOSE_INPUT_FILE
-    label: Pip requirements
+    label: Requirements
     groupLabel: Packages
-    fileFilters: [{label: Requirements, patterns: ["*.txt"]}, {label: All files, patterns: ["*"]}]
-
+    fileFilters:
+    - label: Requirements
+      patterns:
+      - '*.txt'
+      - '*.toml'
+      - '*.lock'
+      - '*.yml'
+      - '*.yaml'
+    - label: All files
+      patterns:
+      - '*'
 - name: OutputDir
   type: PATH
   objectType: DIRECTORY
   dataFlow: OUT
   default: output
   description: Where the model, the summary and the report go.
-  userInterface: {control: CHOOSE_DIRECTORY, label: Output folder, groupLabel: Outputs}
-
+  userInterface:
+    control: CHOOSE_DIRECTORY
+    label: Output folder
+    groupLabel: Outputs
 - name: SweepFile
   type: PATH
   objectType: FILE
   dataFlow: IN
-  default: ""
+  default: ''
   description: A grid or a random sample of hyperparameters, seeds, algorithms or environments.
   userInterface:
     control: CHOOSE_INPUT_FILE
     label: Sweep file
     groupLabel: Sweep
-    fileFilters: [{label: YAML, patterns: ["*.yaml", "*.yml"]}, {label: All files, patterns: ["*"]}]
+    fileFilters:
+    - label: YAML
+      patterns:
+      - '*.yaml'
+      - '*.yml'
+    - label: All files
+      patterns:
+      - '*'
 - name: Workers
   type: INT
   default: 1
   minValue: 1
   maxValue: 1000
   description: How many workers share the sweep's trials.
-  userInterface: {control: SPIN_BOX, label: Workers, groupLabel: Sweep}
+  userInterface:
+    control: SPIN_BOX
+    label: Workers
+    groupLabel: Sweep
 - name: GpuMemoryPerTrialGiB
   type: FLOAT
   default: 2
   minValue: 0
   description: What one trial needs, so that several can share a card. 0 gives each a whole card.
-  userInterface: {control: SPIN_BOX, label: GPU memory a trial (GiB), groupLabel: Sweep}
+  userInterface:
+    control: SPIN_BOX
+    label: GPU memory a trial (GiB)
+    groupLabel: Sweep
 - name: CoresPerTrial
   type: FLOAT
   default: 1
   minValue: 0.01
   description: The least share of the cores for one trial.
-  userInterface: {control: SPIN_BOX, label: Cores a trial, groupLabel: Sweep}
+  userInterface:
+    control: SPIN_BOX
+    label: Cores a trial
+    groupLabel: Sweep
 - name: RamPerTrialGiB
   type: FLOAT
   default: 0
   minValue: 0
   description: The RAM that one trial needs. 0 goes by the trials so far.
-  userInterface: {control: SPIN_BOX, label: RAM a trial (GiB), groupLabel: Sweep}
-
+  userInterface:
+    control: SPIN_BOX
+    label: RAM a trial (GiB)
+    groupLabel: Sweep
 - name: MaxHours
   type: FLOAT
   default: 0
   minValue: 0
   description: Stops the run after this long, ready to resume. 0 sets no limit.
-  userInterface: {control: SPIN_BOX, label: Most hours, groupLabel: Checkpoints}
+  userInterface:
+    control: SPIN_BOX
+    label: Most hours
+    groupLabel: Checkpoints
 - name: CheckpointSeconds
   type: FLOAT
   default: 60
   minValue: 0.1
   description: How often a checkpoint is saved and synced.
-  userInterface: {control: SPIN_BOX, label: Sync every (seconds), groupLabel: Checkpoints}
+  userInterface:
+    control: SPIN_BOX
+    label: Sync every (seconds)
+    groupLabel: Checkpoints
 - name: Resume
   type: STRING
-  default: ""
+  default: ''
   description: The ID of an earlier job to continue.
-  userInterface: {control: LINE_EDIT, label: Job to resume, groupLabel: Checkpoints}
-
+  userInterface:
+    control: LINE_EDIT
+    label: Job to resume
+    groupLabel: Checkpoints
 - name: Runtime
   type: PATH
   objectType: FILE
   dataFlow: IN
   default: worker.pyz
-  userInterface: {control: HIDDEN}
+  userInterface:
+    control: HIDDEN
 - name: ScriptDir
   type: PATH
   objectType: DIRECTORY
   dataFlow: IN
   default: scripts
-  userInterface: {control: HIDDEN}
-
+  userInterface:
+    control: HIDDEN
 steps:
 - name: Run
-  # Every step asks for the same host. The last two then find it warm, and never have to solve
-  # CUDA packages on a worker with no driver.
   hostRequirements:
     amounts:
-    - {name: amount.worker.gpu, min: 1}
+    - name: amount.worker.gpu
+      min: 1
     attributes:
-    - {name: attr.worker.os.family, anyOf: [linux]}
+    - name: attr.worker.os.family
+      anyOf:
+      - linux
   parameterSpace:
     taskParameterDefinitions:
-    - {name: Worker, type: INT, range: "1-{{Param.Workers}}"}
+    - name: Worker
+      type: INT
+      range: 1-{{Param.Workers}}
   script:
     actions:
       onRun:
         command: python3
         args:
-        - "{{Param.Runtime}}"
+        - '{{Param.Runtime}}'
         - run
         - Session={{Session.WorkingDirectory}}
-        - Worker={{Task.Param.Worker}}
         - CodeDir={{Param.CodeDir}}
         - JobName={{Param.JobName}}
         - Variables={{Param.Variables}}
@@ -205,10 +311,12 @@ steps:
         - MaxHours={{Param.MaxHours}}
         - CheckpointSeconds={{Param.CheckpointSeconds}}
         - Resume={{Param.Resume}}
+        - Steps=Run,Report,Outcome
+        - Worker={{Task.Param.Worker}}
         - OwnRequirements={{Param.ScriptDir}}/requirements.txt
-        - "--"
+        - --
         - python
-        - "{{Param.ScriptDir}}/train_rl.py"
+        - '{{Param.ScriptDir}}/train_rl.py'
         - Algorithm={{Param.Algorithm}}
         - Env={{Param.Env}}
         - Timesteps={{Param.Timesteps}}
@@ -216,31 +324,46 @@ steps:
         - Hyperparameters={{Param.Hyperparameters}}
         - Device={{Param.Device}}
         - EvaluationEpisodes={{Param.EvaluationEpisodes}}
-        cancelation: {mode: NOTIFY_THEN_TERMINATE, notifyPeriodInSeconds: 120}
-
+        - EvaluateEvery={{Param.EvaluateEvery}}
+        - CudaGraphs={{Param.CudaGraphs}}
+        cancelation:
+          mode: NOTIFY_THEN_TERMINATE
+          notifyPeriodInSeconds: 120
 - name: Report
-  dependencies: [{dependsOn: Run}]
+  dependencies:
+  - dependsOn: Run
   hostRequirements:
     amounts:
-    - {name: amount.worker.gpu, min: 1}
+    - name: amount.worker.gpu
+      min: 1
     attributes:
-    - {name: attr.worker.os.family, anyOf: [linux]}
+    - name: attr.worker.os.family
+      anyOf:
+      - linux
   script:
     actions:
       onRun:
         command: python3
-        args: ["{{Param.Runtime}}", report, "{{Param.OutputDir}}"]
-
-# A failed task uploads nothing, so the job may fail only after the report has gone up.
+        args:
+        - '{{Param.Runtime}}'
+        - report
+        - '{{Param.OutputDir}}'
 - name: Outcome
-  dependencies: [{dependsOn: Report}]
+  dependencies:
+  - dependsOn: Report
   hostRequirements:
     amounts:
-    - {name: amount.worker.gpu, min: 1}
+    - name: amount.worker.gpu
+      min: 1
     attributes:
-    - {name: attr.worker.os.family, anyOf: [linux]}
+    - name: attr.worker.os.family
+      anyOf:
+      - linux
   script:
     actions:
       onRun:
         command: python3
-        args: ["{{Param.Runtime}}", check, "{{Param.OutputDir}}"]
+        args:
+        - '{{Param.Runtime}}'
+        - check
+        - '{{Param.OutputDir}}'

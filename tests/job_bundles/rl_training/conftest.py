@@ -1,6 +1,7 @@
 import json
 import signal
 import sys
+import time
 
 import pytest
 
@@ -28,7 +29,9 @@ class Trainer:
         for name, value in variables.items():
             self._monkeypatch.setenv(name, str(value))
         self._monkeypatch.chdir(self.code)
+        started = time.perf_counter()
         train(read_request(PARAMETERS | parameters))
+        self.wall_seconds = time.perf_counter() - started
         self.details = json.loads((self.output / "details.json").read_text())
         return json.loads((self.output / "metrics.json").read_text())
 

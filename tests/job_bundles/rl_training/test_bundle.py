@@ -18,6 +18,7 @@ print(model.num_timesteps, model.lr_schedule(0.5), round(normalizer.obs_rms.coun
 """
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_finishes_on_another_worker(cloud, user):
     farm = deploy(cloud)
     (user.project / "ppo.yml").write_text(
@@ -46,14 +47,17 @@ def test_an_interrupted_run_finishes_on_another_worker(cloud, user):
         assert part in page
 
 
-def test_a_sweep_delivers_the_best_model(laptop):
-    (laptop.project / "sweep.yaml").write_text("grid: {learning_rate: [1e-9, 1e-3]}")
-    options = ("-p", "SweepFile=sweep.yaml", "-p", "Timesteps=8000", "-p", "EvaluationEpisodes=3")
+def test_a_sweep_compares_returns_at_a_rung_and_delivers_the_best_model(laptop):
+    sweep = "grid: {learning_rate: [1e-3, 1e-9]}\nearly_stop: {grace: 12, reduction: 2}"
+    (laptop.project / "sweep.yaml").write_text(sweep)
+    options = ("-p", "SweepFile=sweep.yaml", "-p", "Timesteps=4e4", "-p", "EvaluationEpisodes=3")
+    options += ("-p", "CoresPerTrial=999")
     laptop.cuda_farm("run", "rl_training", "--local", *options, "--output", "out")
     out = laptop.project / "out"
     summary = json.loads((out / "summary.json").read_text())
-    assert (summary["best"], summary["objective"]["metric"]) == ("trial-002", "mean_reward")
-    assert (out / "model.zip").read_bytes() == (out / "trials/trial-002/model.zip").read_bytes()
+    assert (summary["best"], summary["objective"]["metric"]) == ("trial-001", "mean_reward")
+    assert [reports for reports, _ in summary["trials"][1]["rungs"]] == [12]
+    assert (out / "model.zip").read_bytes() == (out / "trials/trial-001/model.zip").read_bytes()
 
 
 @pytest.mark.parametrize(

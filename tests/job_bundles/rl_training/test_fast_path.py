@@ -6,15 +6,17 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from stable_baselines3 import PPO
+from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from farm_rl.environments import InProcess
+from farm_rl.fast.a2c import FastA2C
 from farm_rl.fast.network import Actor
 from farm_rl.fast.ppo import FastPPO
+from tests.job_bundles.rl_training.states import assert_same_state
 
 UNEQUAL = {"net_arch": {"pi": [16], "vf": [8, 12]}, "activation_fn": torch.nn.ReLU}
 CASES = {
@@ -49,20 +51,11 @@ def _one_thread():
 
 def prepared(kind, env_id, settings):
     env = make_vec_env(env_id, 3, seed=0, env_kwargs={"max_episode_steps": 25})
-    model = kind("MlpPolicy", env, n_steps=63, n_epochs=4, seed=0, device="cpu", **settings)
+    epochs = {"n_epochs": 4} if issubclass(kind, PPO) else {}
+    model = kind("MlpPolicy", env, n_steps=63, seed=0, device="cpu", **epochs | settings)
     model.set_logger(Logger(None, []))
     callback = model._setup_learn(1000)[1]
     return model, lambda: model.collect_rollouts(model.env, callback, model.rollout_buffer, 63)
-
-
-def assert_same_state(fast, stock):
-    for ours, theirs in zip(fast.policy.parameters(), stock.policy.parameters(), strict=True):
-        torch.testing.assert_close(ours, theirs, atol=2e-5, rtol=0)
-        states = fast.policy.optimizer.state[ours], stock.policy.optimizer.state[theirs]
-        assert states[0]["step"] == states[1]["step"]
-        for name in ("exp_avg", "exp_avg_sq"):
-            scale = float(states[1][name].abs().max())
-            torch.testing.assert_close(states[0][name], states[1][name], atol=scale / 500, rtol=0)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -83,8 +76,32 @@ def test_its_updates_are_those_of_stable_baselines3(case):
     assert (case == "early stop") == (fast._n_updates < 12)
     assert max((stock.policy.state_dict()[k] - v).abs().max() for k, v in before.items()) > 1e-3
     for name in ("approx_kl", "explained_variance", "clip_range"):
-        ours, theirs = (model.logger.name_to_value[f"train/{name}"] for model in (fast, stock))
+        ours, theirs = fast._statistics[name], stock.logger.name_to_value[f"train/{name}"]
         assert ours == pytest.approx(theirs, rel=0.3, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "settings"),
+    [
+        ("CartPole-v1", {"ent_coef": 0.05, "policy_kwargs": UNEQUAL}),
+        ("Reacher-v5", {"normalize_advantage": True, "max_grad_norm": 99, "use_rms_prop": False}),
+        ("Pendulum-v1", {"use_sde": True, "learning_rate": LinearSchedule(1e-3, 0, 1)}),
+    ],
+)
+def test_a2cs_updates_are_those_of_stable_baselines3(env_id, settings):
+    fast, collect = prepared(FastA2C, env_id, copy.deepcopy(settings))
+    stock, _ = prepared(A2C, env_id, copy.deepcopy(settings))
+    assert not fast.why_stock
+    for progress in (0.9, 0.6, 0.3):
+        collect()
+        stock.rollout_buffer = copy.deepcopy(fast.rollout_buffer)
+        for model in (fast, stock):
+            model._current_progress_remaining = progress
+            model.train()
+        assert_same_state(fast, stock)
+    for name, theirs in stock.logger.name_to_value.items():
+        ours = fast._statistics.get(name.removeprefix("train/"))
+        assert name == "train/n_updates" or ours == pytest.approx(theirs, rel=1e-3, abs=1e-5)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -116,7 +133,6 @@ def test_it_draws_actions_from_the_policys_distribution(case):
         for parameter in fast.policy.parameters():
             parameter += 0.2 * torch.randn_like(parameter)
         expected = fast.policy.get_distribution(torch.as_tensor(fast._last_obs[:1]).float())
-    fast._network.load()
     actor = Actor(fast._network, 20_000)
     actor.inputs[...] = fast._last_obs[0][:, None]
     fast._head.draw_noise(1, 20_000)
@@ -150,7 +166,7 @@ def test_stock_and_fast_continue_each_others_saves(tmp_path):
     [
         ("FrozenLake-v1", {}, "observations that are vectors"),
         ("CartPole-v1", {"activation_fn": torch.nn.GELU}, "Tanh and ReLU"),
-        ("CartPole-v1", {"optimizer_kwargs": {"weight_decay": 0.1}}, "plain Adam"),
+        ("CartPole-v1", {"optimizer_kwargs": {"weight_decay": 0.1}}, "plain Adam and RMSprop"),
     ],
 )
 def test_what_it_does_not_cover_runs_on_stock(env_id, arguments, reason):

@@ -1,5 +1,6 @@
 """The CUDA path. `make test-gpu` runs these."""
 
+import importlib.util
 import json
 
 import pytest
@@ -25,14 +26,23 @@ def run(job, **parameters):
 
 def test_a_small_network_stays_on_the_cpu_and_the_verdict_says_so(tmp_path):
     job = Job(tmp_path, "")
-    assert run(job, Timesteps=20_000)["Device"].startswith("the CPU")
+    assert run(job, Timesteps=20_000)["Device"].startswith("CPU")
     assert "doesn't need one" in job.verdicts["gpu_never_used"]["headline"]
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("cv2"), reason="OpenCV isn't installed")
 def test_atari_goes_to_the_gpu(tmp_path):
     job = Job(tmp_path, "", sweep="grid: {n_envs: [8], n_steps: [128], batch_size: [256]}")
     facts = run(job, Env="SpaceInvadersNoFrameskip-v4", Timesteps=10_000)
-    assert facts["Device"].startswith("the GPU")
+    assert facts["Device"].startswith("GPU")
+    assert facts["Trainer"] == "the fast path with CUDA graphs"
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "a2c", "dqn", "sac", "td3"])
+def test_the_graphs_pass_their_check(tmp_path, algorithm):
+    env = "CartPole-v1" if algorithm == "dqn" else "Pendulum-v1"
+    facts = run(Job(tmp_path, ""), Algorithm=algorithm, Env=env, Timesteps=500, Device="cuda")
+    assert facts["Trainer"] == "the fast path with CUDA graphs"
 
 
 def test_a_checkpoint_moves_between_the_gpu_and_the_cpu(tmp_path):

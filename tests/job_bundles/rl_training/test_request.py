@@ -4,7 +4,7 @@ import inspect
 
 import pytest
 
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.errors import FarmError
 from farm_rl.expressions import Name
 from farm_rl.hyperparameters import OF_ALGORITHM, Linear
 from farm_rl.models import STOCK
@@ -74,6 +74,15 @@ def test_a_zoo_file_is_read_however_it_was_saved(read):
 )
 def test_the_entry_that_suits_is_used_and_named(read, env, entry):
     assert read(FILE + "default: {}", Env=env).source == f"{entry} in ppo.yml"
+
+
+def test_the_description_has_each_value_and_where_it_was_set(read):
+    text = "default: {n_steps: 8, learning_rate: lin_1e-3, normalize: false, n_timesteps: 5}"
+    assert read(text, {"N_Steps": 64, "seed": 1}).description == (
+        "n_steps=64 from the sweep; learning_rate=lin_1e-3, normalize=false from default in "
+        "ppo.yml; otherwise the defaults"
+    )
+    assert read_request(PARAMETERS, {"seed": 1}).description == "the defaults"
 
 
 def test_timesteps_wins_over_the_file_and_a_sweep_over_both(read):

@@ -11,26 +11,28 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.errors import FarmError
 from cuda_farm.worker.program import saving
 from farm_rl.models import class_of
 from farm_rl.replay import ReplayFiles
 from farm_rl.request import Request
+from farm_rl.stand_in import optimizers_of
 
 FORMAT = 1
 MODEL, NORMALIZER, STATE = "model.zip", "vecnormalize.pkl", "state.pkl"
+BEST = "best_"
 
 
-def save_model(model: BaseAlgorithm, folder: Path) -> None:
+def save_model(model: BaseAlgorithm, folder: Path, prefix: str = "") -> None:
     """The model's file also holds its optimizers, schedules and step count."""
-    model.save(folder / MODEL)
+    model.save(folder / (prefix + MODEL))
     if normalizer := model.get_vec_normalize_env():
-        normalizer.save(str(folder / NORMALIZER))
+        normalizer.save(str(folder / (prefix + NORMALIZER)))
 
 
 class Checkpoint:
     def __init__(self, folder: Path, request: Request) -> None:
-        self._folder, self._request = folder, request
+        self.folder, self._request = folder, request
         self._replay: ReplayFiles | None = None
         self._identity = {"Algorithm": request.algorithm, "Env": request.env.lower()}
         self._identity |= {name: repr(value) for name, value in request.hyperparameters.items()}
@@ -48,13 +50,18 @@ class Checkpoint:
         return dict(self._state.get("history", {}))
 
     def normalized(self, env: VecEnv) -> VecEnv:
-        path = self._folder / NORMALIZER
+        path = self.folder / NORMALIZER
         return VecNormalize.load(str(path), env) if path.exists() else env
 
     def load(self, env: VecEnv, device: str) -> BaseAlgorithm:
-        model: BaseAlgorithm = class_of(self._request).load(
-            self._folder / MODEL, env=env, device=device
+        model: BaseAlgorithm = class_of(self._request, device).load(
+            self.folder / MODEL,
+            env=env,
+            device=device,
+            # The first release saved a Discrete whose start it ignored.
+            custom_objects={"action_space": env.action_space},
         )
+        _count_steps_on_the_cpu(model)
         self.attach(model)
         if self._replay:
             self._replay.load()
@@ -70,9 +77,9 @@ class Checkpoint:
 
     def attach(self, model: BaseAlgorithm) -> None:
         if isinstance(model, OffPolicyAlgorithm):
-            self._replay = ReplayFiles(model, self._folder)
+            self._replay = ReplayFiles(model, self.folder)
 
-    def save(self, model: BaseAlgorithm, history: dict[str, Any]) -> None:
+    def save(self, model: BaseAlgorithm, history: dict[str, Any], *, is_best: bool = False) -> None:
         generators = {
             "python": random.getstate(),
             "numpy": np.random.get_state(),
@@ -81,11 +88,13 @@ class Checkpoint:
             "actions": model.action_space.np_random.bit_generator.state,
         }
         state = {"format": FORMAT, "identity": self._identity, "generators": generators}
-        with saving(self._folder):
-            save_model(model, self._folder)
+        with saving(self.folder):
+            save_model(model, self.folder)
+            if is_best:
+                save_model(model, self.folder, BEST)
             if self._replay:
                 self._replay.save()
-            (self._folder / STATE).write_bytes(pickle.dumps(state | {"history": history}))
+            (self.folder / STATE).write_bytes(pickle.dumps(state | {"history": history}))
 
     def _check_identity(self, saved: dict[str, str]) -> None:
         for name in {**saved, **self._identity}:
@@ -95,3 +104,12 @@ class Checkpoint:
                     f"The checkpoint was trained with {name} = {then}, and this run has {now}. "
                     "Only Timesteps may change: put that back, or start a new run."
                 )
+
+
+def _count_steps_on_the_cpu(model: BaseAlgorithm) -> None:
+    """Loading puts each count on the GPU, where an optimizer would wait for it at every update."""
+    for optimizer in optimizers_of(model):
+        if not optimizer.param_groups[0].get("capturable"):
+            for state in optimizer.state.values():
+                if torch.is_tensor(state.get("step")):
+                    state["step"] = state["step"].cpu()

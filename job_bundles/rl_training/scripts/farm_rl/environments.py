@@ -22,9 +22,10 @@ from stable_baselines3.common.vec_env import (
 )
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.errors import FarmError
 from farm_rl.classes import check_arguments, find_class
 from farm_rl.registry import is_atari
+from farm_rl.spaces import adapted
 
 ATARI_FRAMES = 4
 # For evaluation, where an environment that never ends an episode would never let the job end.
@@ -34,6 +35,7 @@ MAX_EPISODE_STEPS = 30_000
 class Environments:
     def __init__(self, spec: EnvSpec, hyperparameters: dict[str, Any]) -> None:
         self.spec, self._settings = spec, hyperparameters
+        self.conversion = ""  # the spaces that the model sees, if they aren't the environment's
         self.count: int = hyperparameters.get("n_envs", 1)
         self._arguments = dict(hyperparameters.get("env_kwargs", {}))
         self._wrappers = self._classes("env_wrapper", gym.Wrapper)
@@ -84,7 +86,12 @@ class Environments:
         env = Monitor(env, **self._settings.get("monitor_kwargs", {}))
         for wrapper, wrapper_arguments in self._wrappers:
             env = wrapper(env, **wrapper_arguments)
-        return env
+        plain = adapted(env)
+        if plain is not env:
+            self.conversion = (
+                f"observations {plain.observation_space}, actions {plain.action_space}"
+            )
+        return plain
 
     def _vectorized(
         self, makers: list[Callable[[], gym.Env[Any, Any]]], *, in_subprocesses: bool

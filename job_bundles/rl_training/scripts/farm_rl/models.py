@@ -14,14 +14,22 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from cuda_farm.worker.console import size_text
-from cuda_farm.worker.errors import FarmError, suggestion
+from cuda_farm.core.console import size_text
+from cuda_farm.core.errors import FarmError, suggestion
 from farm_rl.classes import check_arguments, find_class, with_classes
+from farm_rl.fast.a2c import FastA2C
+from farm_rl.fast.dqn import FastDQN
 from farm_rl.fast.ppo import FastPPO
+from farm_rl.fast.sac import FastSAC
+from farm_rl.fast.td3 import FastTD3
+from farm_rl.graphs.off_policy import GraphDQN, GraphSAC, GraphTD3
+from farm_rl.graphs.on_policy import GraphA2C, GraphPPO
 from farm_rl.hyperparameters import OF_THE_ZOO, Linear
 from farm_rl.request import Request
 
 STOCK: dict[str, Any] = {"ppo": PPO, "a2c": A2C, "dqn": DQN, "sac": SAC, "td3": TD3}
+FAST = dict(zip(STOCK, (FastPPO, FastA2C, FastDQN, FastSAC, FastTD3), strict=True))
+GRAPHS = dict(zip(STOCK, (GraphPPO, GraphA2C, GraphDQN, GraphSAC, GraphTD3), strict=True))
 _ANY_ACTIONS = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
 _ACTIONS: dict[str, tuple[type, ...]] = {
     "ppo": _ANY_ACTIONS,
@@ -33,16 +41,22 @@ _ACTIONS: dict[str, tuple[type, ...]] = {
 _DEFAULT_BUFFER_SIZE = 1_000_000
 
 
-def class_of(request: Request) -> Any:
-    """A user's callback expects to be called at every step, which the fast path doesn't do."""
-    is_fast = request.algorithm == "ppo" and "callback" not in request.hyperparameters
-    return FastPPO if is_fast else STOCK[request.algorithm]
+def why_stock(request: Request, device: str) -> str:
+    """A model may find another reason in its own settings."""
+    if "callback" in request.hyperparameters:
+        return "takes no callback"  # which would expect to be called at every step
+    return request.why_no_graphs if device == "cuda" else ""
+
+
+def class_of(request: Request, device: str) -> Any:
+    fast = GRAPHS if device == "cuda" else FAST
+    return (STOCK if why_stock(request, device) else fast)[request.algorithm]
 
 
 def build_model(request: Request, env: VecEnv, device: str, **changes: Any) -> BaseAlgorithm:
     arguments = model_arguments(request, env) | changes
     try:
-        model: BaseAlgorithm = class_of(request)(
+        model: BaseAlgorithm = class_of(request, device)(
             env=env, seed=request.seed, device=device, **arguments
         )
     except (AssertionError, ValueError) as error:  # how it refuses a combination of settings
@@ -61,11 +75,6 @@ def check_fit(request: Request, env: VecEnv) -> None:
             f"{kind}. {advice}"
         )
     observations, settings = env.observation_space, request.hyperparameters
-    if not isinstance(observations, (*_ANY_ACTIONS, spaces.Dict)):
-        raise FarmError(
-            f"Env = {request.env}: Stable-Baselines3 can't take its observations, {observations}. "
-            "Add the hyperparameter `env_wrapper: gymnasium.wrappers.FlattenObservation`."
-        )
     _check_layers(request.algorithm, settings.get("policy_kwargs", {}).get("net_arch"))
     if request.algorithm in ("dqn", "sac", "td3") and isinstance(observations, spaces.Box):
         rows = min(settings.get("buffer_size", _DEFAULT_BUFFER_SIZE), request.timesteps)

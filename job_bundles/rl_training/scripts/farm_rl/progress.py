@@ -6,7 +6,8 @@ from typing import Any
 
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from cuda_farm.worker.program import checkpoint_seconds, report_progress
+from cuda_farm.worker.program import ReturnReports, checkpoint_seconds, report_progress
+from farm_rl.best import Best
 from farm_rl.checkpoint import Checkpoint
 from farm_rl.clock import Clock, Enough
 from farm_rl.environments import Timed
@@ -21,8 +22,9 @@ SAVE_SHARE = 0.1
 
 
 class Progress(Clock):
-    def __init__(self, env: Timed, checkpoint: Checkpoint, *, timesteps: int) -> None:
+    def __init__(self, env: Timed, checkpoint: Checkpoint, best: Best, *, timesteps: int) -> None:
         super().__init__(env)
+        self._best = best
         self._checkpoint, self._timesteps = checkpoint, timesteps
         self._earlier: dict[str, float] = checkpoint.history.get("seconds", {})
         self.curve: list[tuple[int, float]] = checkpoint.history.get("curve", [])
@@ -32,14 +34,14 @@ class Progress(Clock):
             "log": now + LOG_SECONDS,
             "save": now + checkpoint_seconds(),
         }
-        self._rollout_start = 0
+        self._rollout_start, self._reports = 0, ReturnReports()
         self._asked_to_stop_at: float | None = None
         signal.signal(signal.SIGTERM, self._ask_to_stop)
 
     @property
     def total_seconds(self) -> dict[str, float]:
-        """Of this sitting and the earlier ones."""
-        return {part: own + self._earlier.get(part, 0) for part, own in self.seconds.items()}
+        """Of this start of the program and the earlier ones."""
+        return self._earlier | {p: own + self._earlier.get(p, 0) for p, own in self.seconds.items()}
 
     @property
     def steps_a_second(self) -> float:
@@ -60,20 +62,35 @@ class Progress(Clock):
             raise Enough
         if steps >= (self.curve[-1][0] if self.curve else 0) + self._timesteps / CURVE_POINTS:
             self._add_point()
-        if self._is_due("tensorboard", TENSORBOARD_SECONDS) and steps:
+        if self._best.is_due(steps):
+            self._enter("evaluations")
+            is_best = self._best.look(self.model)
+            self._enter("bookkeeping")
+            if is_best:
+                self.save(is_best=True)
+        if time.monotonic() >= min(self._due.values()):
+            self._write_what_is_due()
+
+    def _write_what_is_due(self) -> None:
+        if self._is_due("tensorboard", TENSORBOARD_SECONDS) and self.model.num_timesteps:
             self.model.dump_logs()
         if self._is_due("log", LOG_SECONDS):
             self._say()
         if (started := time.monotonic()) >= self._due["save"]:
-            self._save()
+            self.save()
             spent = time.monotonic() - started
             self._due["save"] = started + max(checkpoint_seconds(), spent / SAVE_SHARE)
 
     def finish(self) -> None:
+        self._enter(None)
         self._add_point()
         self.model.dump_logs()
         self._say()
-        self._save()
+        self.save()
+
+    def save(self, *, is_best: bool = False) -> None:
+        history = {"seconds": self.total_seconds, "curve": self.curve, "best": self._best.record}
+        self._checkpoint.save(self.model, history, is_best=is_best)
 
     def _on_step(self) -> bool:
         asked_at = self._asked_to_stop_at
@@ -99,6 +116,7 @@ class Progress(Clock):
     def _add_point(self) -> None:
         if (value := self.recent_return) is not None:
             self.curve.append((self.model.num_timesteps, value))
+            self._reports.update(self.model.num_timesteps, self._timesteps, value)
 
     def _say(self) -> None:
         steps, value = self.model.num_timesteps, self.recent_return
@@ -107,6 +125,3 @@ class Progress(Clock):
             f"Step {steps:,} of {self._timesteps:,}: {episodes}, {self.steps_a_second:,.0f} steps/s"
         )
         report_progress(steps / self._timesteps)
-
-    def _save(self) -> None:
-        self._checkpoint.save(self.model, {"seconds": self.total_seconds, "curve": self.curve})

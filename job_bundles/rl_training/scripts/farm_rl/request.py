@@ -2,18 +2,20 @@
 
 import functools
 import importlib.util
+import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cuda_farm.worker.errors import FarmError, nearest, suggestion
+from cuda_farm.core.errors import FarmError, nearest, suggestion
+from cuda_farm.core.sweep import typed
+from cuda_farm.core.yaml_file import YamlFile, read_yaml
 from cuda_farm.worker.program import trial_values
-from cuda_farm.worker.sweep import typed
-from cuda_farm.worker.yaml_file import YamlFile, read_yaml
 from farm_rl.hyperparameters import OF_ALGORITHM, number, read_hyperparameter
 
 DEFAULT_TIMESTEPS = 100_000
+DEFAULTS = "the defaults"
 # A sweep may vary these too, in any letter case.
 SWEPT_PARAMETERS = ("algorithm", "env", "seed", "timesteps")
 _ATARI = re.compile(r"^ALE/|(NoFrameskip|Deterministic)-v\d+$", re.IGNORECASE)
@@ -29,6 +31,9 @@ class Request:
     evaluation_episodes: int
     hyperparameters: dict[str, Any]
     source: str  # of those that no sweep set
+    description: str = ""  # each hyperparameter as it was written, and where
+    evaluate_every: int = 0
+    why_no_graphs: str = ""
 
 
 def read_request(parameters: dict[str, str], values: dict[str, Any] | None = None) -> Request:
@@ -39,7 +44,9 @@ def read_request(parameters: dict[str, str], values: dict[str, Any] | None = Non
     if algorithm not in OF_ALGORITHM:
         raise FarmError(f"Algorithm = {algorithm}: unknown. {suggestion(algorithm, OF_ALGORITHM)}")
     path = parameters.get("Hyperparameters")
-    source, chosen = _from_file(_read(Path(path)), algorithm, env) if path else ("the defaults", {})
+    source, in_file = _from_file(_read(Path(path)), algorithm, env) if path else (DEFAULTS, {})
+    chosen = {name: read_hyperparameter(algorithm, name, v) for name, v in in_file.items()}
+    swept = {name.lower(): v for name, v in values.items() if name.lower() not in SWEPT_PARAMETERS}
     if timesteps := _whole("Timesteps", given["timesteps"]):
         chosen["n_timesteps"] = timesteps
     for name, value in values.items():
@@ -58,7 +65,23 @@ def read_request(parameters: dict[str, str], values: dict[str, Any] | None = Non
         evaluation_episodes=int(given["evaluationepisodes"]),
         hyperparameters=chosen,
         source=source,
+        description=_describe(swept, in_file, source),
+        evaluate_every=int(given.get("evaluateevery", 0)),
+        why_no_graphs="is turned off by CudaGraphs" * (given.get("cudagraphs") == "off"),
     )
+
+
+def _describe(swept: dict[str, Any], in_file: dict[str, Any], source: str) -> str:
+    def listed(values: dict[str, Any]) -> str:
+        texts = (v if isinstance(v, str) else json.dumps(v, default=str) for v in values.values())
+        return ", ".join(f"{name}={text}" for name, text in zip(values, texts, strict=True))
+
+    # The Timesteps parameter may replace the file's n_timesteps, and the metrics have the count.
+    kept = {name: v for name, v in in_file.items() if name not in (*swept, "n_timesteps")}
+    parts = [f"{listed(swept)} from the sweep"] if swept else []
+    if source != DEFAULTS:
+        parts.append(f"{listed(kept) or 'none'} from {source}")
+    return "; ".join([*parts, f"otherwise {DEFAULTS}"]) if parts else DEFAULTS
 
 
 def _whole(name: str, value: Any) -> int:
@@ -74,6 +97,7 @@ def _read(path: Path) -> YamlFile:
 
 
 def _from_file(file: YamlFile, algorithm: str, env: str) -> tuple[str, dict[str, Any]]:
+    """The entry's name, and its values as they are written. A wrong one is refused by its line."""
     if not isinstance(file.data, dict) or not any(isinstance(v, dict) for v in file.data.values()):
         raise FarmError(
             f"{file.path}: must be keyed by environment. Put the values under `{env}:`."
@@ -87,13 +111,14 @@ def _from_file(file: YamlFile, algorithm: str, env: str) -> tuple[str, dict[str,
         )
     if not isinstance(file.data[key] or {}, dict):
         raise FarmError(f"{file.locate((key,))}: {key} must hold lines such as `gamma: 0.99`.")
-    chosen = {}
+    written = {}
     for name, value in (file.data[key] or {}).items():
         try:
-            chosen[name.lower()] = read_hyperparameter(algorithm, name, typed(value))
+            written[name.lower()] = typed(value)
+            read_hyperparameter(algorithm, name, written[name.lower()])
         except ValueError as error:
             raise FarmError(f"{file.locate((key, name))}: {error}") from None
-    return f"{key} in {file.path.name}", chosen
+    return f"{key} in {file.path.name}", written
 
 
 def _entry_for(env: str, keys: list[str]) -> str | None:

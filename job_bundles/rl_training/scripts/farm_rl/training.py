@@ -12,13 +12,14 @@ from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
 from cuda_farm.worker import program
 from farm_rl import tuning
+from farm_rl.best import FILES, Best
 from farm_rl.checkpoint import MODEL, NORMALIZER, Checkpoint, save_model
 from farm_rl.classes import find_class
-from farm_rl.clock import Enough
+from farm_rl.clock import Enough, timing
 from farm_rl.environments import Environments, Timed
 from farm_rl.evaluation import evaluate, record_clip
-from farm_rl.fast.ppo import FastPPO
-from farm_rl.models import build_model, check_fit
+from farm_rl.graphs.check import check_graphs
+from farm_rl.models import build_model, check_fit, why_stock
 from farm_rl.progress import Progress
 from farm_rl.registry import find_env
 from farm_rl.request import Request
@@ -27,7 +28,7 @@ CLIP = "clip.gif"
 
 
 def train(request: Request) -> None:
-    sys.path.insert(1, str(Path.cwd()))  # the copy of CodeDir
+    sys.path[1:1] = map(str, (Path.cwd(), *Path.cwd().glob("src")))  # the copy of CodeDir
     environments = Environments(find_env(request.env, Path.cwd()), request.hyperparameters)
     with closing(environments.for_evaluation()) as env:
         check_fit(request, env)
@@ -35,11 +36,14 @@ def train(request: Request) -> None:
         find_class("callback", name, BaseCallback)(**arguments)
         for name, arguments in request.hyperparameters.get("callback", [])
     ]
-    checkpoint, output = Checkpoint(program.checkpoint_dir(), request), program.output_dir()
 
     tuning.tune_process()
-    is_apart, vectorization = tuning.choose_vectorization(environments, program.cores())
-    placement, why = tuning.choose_placement(request, environments, program.cores())
+    seconds: dict[str, float] = {}
+    with timing(seconds, "choosing the device"):
+        is_apart, vectorization = tuning.choose_vectorization(environments, program.cores())
+        request = check_graphs(request, environments)
+        placement, why = tuning.choose_placement(request, environments, program.cores())
+    checkpoint, output = Checkpoint(program.checkpoint_dir(), request), program.output_dir()
     placement.apply()
     bare = environments.for_training(in_subprocesses=is_apart)
     env = Timed((checkpoint if checkpoint.exists else environments).normalized(bare))
@@ -50,57 +54,64 @@ def train(request: Request) -> None:
     tuning.tune_model(model)
     facts = {
         "Task": f"{request.algorithm.upper()} on {environments.spec.id}, seed {request.seed}",
-        "Hyperparameters": request.source,
+        "Hyperparameters": request.description,
         "Trainer": _describe_trainer(request, model),
-        "Device": f"{placement}, {why}",
+        "Device": f"{placement} ({why})",
         "Environments": f"{environments.count}, {vectorization}",
-    }
+    } | ({"Spaces": f"converted to {environments.conversion}"} if environments.conversion else {})
     for label, text in facts.items():
         print(f"{label}: {text}.")
     if checkpoint.exists:
         print(f"Continuing from step {model.num_timesteps:,}.")
 
-    progress = Progress(env, checkpoint, timesteps=request.timesteps)
+    best = Best(request, environments, checkpoint)
+    progress = Progress(env, checkpoint, best, timesteps=request.timesteps)
     model.set_logger(Logger(None, [TensorBoardOutputFormat(str(output / "tensorboard"))]))
     with closing(env), closing(model.logger):
         with suppress(Enough):
             # Only this form keeps the schedules where they were.
             model.learn(
                 max(0, request.timesteps - model.num_timesteps),
-                callback=[progress, *callbacks],
+                callback=[progress, *callbacks] if callbacks else progress,
                 log_interval=None,  # type: ignore[arg-type]
                 reset_num_timesteps=False,
             )
-        progress.finish()
-    save_model(model, output)
+        ending: dict[str, float] = {}
+        with timing(ending, "saving"):
+            progress.finish()
+            save_model(model, output)
+    seconds |= progress.seconds | ending
 
     metrics = {"train_reward": progress.recent_return, "timesteps": model.num_timesteps}
-    metrics["steps_per_second"] = progress.steps_a_second
+    metrics |= {"steps_per_second": progress.steps_a_second, **best.deliver(output)}
     has_beaten_the_gpu = (
         placement.device == "cpu" and request.device == "auto" and not tuning.why_no_gpu()
     )
     details = program.Details(
         facts=facts,
-        seconds=progress.total_seconds,
+        seconds=seconds,
         curve=progress.curve,
-        best_files=[MODEL, NORMALIZER],
-        gpu_unneeded=f"It ran on {facts['Device']}." if has_beaten_the_gpu else "",
+        best_files=[MODEL, NORMALIZER, *FILES],
+        gpu_unneeded=f"It ran on the {facts['Device']}." if has_beaten_the_gpu else "",
         clip=CLIP,
     )
     program.write_results(metrics, details)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # everything is saved
     if not progress.is_asked_to_stop:
-        mean, deviation = evaluate(model, environments, request.evaluation_episodes)
+        with timing(details.seconds, "evaluation"):
+            mean, deviation = evaluate(model, environments, request.evaluation_episodes)
         print(f"Return over {request.evaluation_episodes} episodes: {mean:.1f} ± {deviation:.1f}")
-        program.write_results({"mean_reward": mean, "std_reward": deviation} | metrics, details)
-        record_clip(model, environments, output / CLIP)
+        if request.evaluate_every and best.look(model, mean):
+            progress.save(is_best=True)
+        metrics = {"mean_reward": mean, "std_reward": deviation, **metrics, **best.deliver(output)}
+        program.write_results(metrics, details)  # the score is kept if the clip is cut short
+        with timing(details.seconds, "clip"):
+            record_clip(model, environments, output / CLIP)
+        program.write_results(metrics, details)
 
 
 def _describe_trainer(request: Request, model: BaseAlgorithm) -> str:
     stock = f"stock Stable-Baselines3 {stable_baselines3.__version__}"
-    if isinstance(model, FastPPO):
-        return (
-            f"{stock}, as the fast path {model.why_stock}" if model.why_stock else "the fast path"
-        )
-    why = "takes no callback" if request.algorithm == "ppo" else "is for PPO"
-    return f"{stock}, as the fast path {why}"
+    why = why_stock(request, model.device.type) or getattr(model, "why_stock", "")
+    path = "the fast path" + " with CUDA graphs" * (model.device.type == "cuda")
+    return f"{stock}, as {path} {why}" if why else path

@@ -1,5 +1,6 @@
 """Measures which vector environment, device and threads to use. No hyperparameter changes."""
 
+import functools
 import gc
 import math
 import multiprocessing
@@ -18,14 +19,16 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import VecEnv
 from threadpoolctl import threadpool_limits
 
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.errors import FarmError
 from farm_rl.clock import Clock, Enough
 from farm_rl.environments import Environments, Timed
+from farm_rl.fast.base import InNumpy
 from farm_rl.models import build_model
 from farm_rl.request import Request
 
 MEASURE_SECONDS = 0.25
 FORK_TIMEOUT_SECONDS = 120
+GPU_WARM_UP_ROUNDS = 8  # by which each graph has been captured
 # About what a step's round trip to another process costs.
 PIPE_SECONDS = 100e-6
 # More threads, processes or a GPU must earn their cost, and a short measurement is noisy.
@@ -38,8 +41,7 @@ class Placement:
     threads: int
 
     def __str__(self) -> str:
-        threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
-        return "the GPU" if self.device == "cuda" else f"the CPU with {threads}"
+        return "GPU" if self.device == "cuda" else f"CPU, {_threads(self.threads)}"
 
     def apply(self) -> None:
         torch.set_num_threads(self.threads)
@@ -56,12 +58,16 @@ def tune_process() -> None:
 
 
 def tune_model(model: BaseAlgorithm) -> None:
+    if isinstance(model, InNumpy):
+        torch.set_num_threads(1)  # its idle threads would spin on the cores that NumPy's need
     # Convolutions on a CPU are faster in this layout, which the user's own `view` may not take.
     if model.device.type == "cpu" and model.policy.features_extractor_class is NatureCNN:
         model.policy.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+@functools.cache
 def why_no_gpu() -> str:
+    """Tries the GPU once, so that the report agrees with the choice of device."""
     if not torch.version.cuda:
         return "this PyTorch is a CPU build"
     if not torch.cuda.is_available():
@@ -98,22 +104,27 @@ def choose_placement(
     if request.device == "cuda":
         if no_gpu:
             raise FarmError(f"Device = cuda, and {no_gpu}. Use a GPU fleet, or set Device to auto.")
-        return Placement("cuda", 1), "as Device is cuda"
+        return Placement("cuda", 1), "Device is cuda"
     options = [Placement("cpu", threads) for threads in sorted({1, min(cores, 4), cores})]
     options += [] if no_gpu else [Placement("cuda", 1)]
     if len(options) == 1:
-        return options[0], f"as {no_gpu} and this trial has one core"
+        return options[0], f"{no_gpu}, and this trial has one core"
     with closing(Timed(environments.normalized(environments.for_training()))) as env:
         costs = {option: _network_seconds(request, env, option) for option in options}
     gc.collect()  # the throwaway models hold cycles
     best = options[0]
     for option in options[1:]:
         best = option if costs[option] * WORTHWHILE < costs[best] else best
-    figures = ", ".join(f"{_short(cost)} on {option}" for option, cost in costs.items())
-    return (
-        best,
-        f"as the networks take, for each step, {figures}" + (no_gpu and f"; {no_gpu}"),
-    )
+    reasons = [f"{_short(costs.pop(best))} a step"]
+    for option, cost in costs.items():
+        name = "the GPU" if option.device == "cuda" else _threads(option.threads)
+        where = " on the CPU" if best.device == "cuda" else ""
+        reasons.append(f"{name}{where} took {_short(cost)}")
+    return best, "; ".join(filter(None, [*reasons, no_gpu]))
+
+
+def _threads(count: int) -> str:
+    return "1 thread" if count == 1 else f"{count} threads"
 
 
 def _short(seconds: float) -> str:
@@ -152,15 +163,16 @@ def _step_seconds_apart(environments: Environments) -> float | None:
 
 
 class _Probe(Clock):
-    """Stops after a round that warms up and MEASURE_SECONDS of others."""
+    """Stops after the rounds that warm up and MEASURE_SECONDS of others."""
 
-    def __init__(self, env: Timed) -> None:
+    def __init__(self, env: Timed, *, is_on_gpu: bool) -> None:
         super().__init__(env)
+        self._is_on_gpu = is_on_gpu
         self.warm_steps, self.rounds = 0, 0
 
     def between_rollouts(self) -> None:
         if not self.warm_steps:
-            if self.model._n_updates:
+            if self.model._n_updates >= (GPU_WARM_UP_ROUNDS if self._is_on_gpu else 1):
                 self.warm_steps = self.model.num_timesteps
                 self.restart()
             return
@@ -168,13 +180,16 @@ class _Probe(Clock):
         if sum(self.seconds.values()) > MEASURE_SECONDS:
             raise Enough
 
+    def on_rollout_start(self) -> None:
+        if self._is_on_gpu:  # or a graph's time would count as inference
+            torch.cuda.synchronize()
+        super().on_rollout_start()
 
-def _network_seconds(request: Request, env: Timed, placement: Placement) -> float:
-    """For each environment step. A throwaway model runs short rounds with the real batch size."""
-    placement.apply()
+
+def short_rounds(request: Request, env: VecEnv) -> tuple[dict[str, Any], float]:
+    """Settings for a throwaway model, and the real run's learning a step in its rounds."""
     settings, envs = request.hyperparameters, env.num_envs
     changes: dict[str, Any] = {}
-    learning_a_step = 0.0  # the real run's, as a multiple of one short round's
     if request.algorithm == "ppo":
         has_images = len(env.observation_space.shape or ()) > 2
         samples = settings.get("batch_size", 64) * (1 if has_images else 4)
@@ -191,12 +206,19 @@ def _network_seconds(request: Request, env: Timed, placement: Placement) -> floa
         # Hindsight replay can't sample before an episode has ended, which may take long.
         changes |= {"gradient_steps": 1, "replay_buffer_class": None, "replay_buffer_kwargs": None}
         changes["optimize_memory_usage"] = False
+    return changes, learning_a_step
+
+
+def _network_seconds(request: Request, env: Timed, placement: Placement) -> float:
+    """For each environment step. A throwaway model runs short rounds with the real batch size."""
+    placement.apply()
+    changes, learning_a_step = short_rounds(request, env)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         model = build_model(request, env, placement.device, **changes)
     tune_model(model)
     model.set_logger(Logger(None, []))
-    probe = _Probe(env)
+    probe = _Probe(env, is_on_gpu=placement.device == "cuda")
     with suppress(Enough):
         model.learn(10**9, callback=probe, log_interval=None)  # type: ignore[arg-type]
     seconds, steps = probe.seconds, model.num_timesteps - probe.warm_steps

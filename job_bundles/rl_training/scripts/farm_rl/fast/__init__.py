@@ -1,1 +1,1 @@
-"""PPO for small networks in NumPy, with the mathematics of Stable-Baselines3."""
+"""The five algorithms for small networks in NumPy, with the mathematics of Stable-Baselines3."""

@@ -7,16 +7,17 @@ import numpy as np
 from stable_baselines3 import PPO
 
 from farm_rl.fast.heads import Head
-from farm_rl.fast.network import ONE, Floats, Network, Pass
+from farm_rl.fast.network import ONE, Floats, Pass
+from farm_rl.fast.optimizer import Optimizer
 
 
 class Update:
     """`data` has a column for each sample: its inputs, its action, and then four numbers."""
 
     def __init__(
-        self, model: PPO, network: Network, head: Head, passes: Callable[[int], Pass]
+        self, model: PPO, optimizer: Optimizer, head: Head, passes: Callable[[int], Pass]
     ) -> None:
-        self._model, self._network, self._head, self._passes = model, network, head, passes
+        self._model, self._optimizer, self._head, self._passes = model, optimizer, head, passes
         progress = model._current_progress_remaining
         schedules: Any = model
         self.clip: float = schedules.clip_range(progress)
@@ -31,7 +32,7 @@ class Update:
             observed, actions = shuffled[:inputs], shuffled[inputs:-4]
             old_log_probs, advantages, returns, old_values = shuffled[-4:]
             if model.normalize_advantage:
-                _normalize(advantages, model.batch_size)
+                normalize(advantages, model.batch_size)
             # The clipped term is the smaller, and so has no gradient, where the ratio has gone past
             # its limit in the advantage's direction.
             signs = np.copysign(ONE, advantages)
@@ -58,7 +59,7 @@ class Update:
                 ratio /= end - start
                 self._head.backward(run, ratio, -model.ent_coef / (end - start))
                 run.backward()
-                self._network.step(model.max_grad_norm)
+                self._optimizer.step(model.max_grad_norm)
             if is_far:
                 break
         return self._statistics(log_ratios[:end], advantages[:end], errors[:end])
@@ -96,7 +97,7 @@ def _kl(log_ratios: Floats) -> float:
     return float((np.expm1(log_ratios) - log_ratios).sum()) / len(log_ratios)
 
 
-def _normalize(advantages: Floats, batch: int) -> None:
+def normalize(advantages: Floats, batch: int) -> None:
     """In place, within each minibatch. One of a single sample stays as it is."""
     whole = len(advantages) // batch * batch
     for rows in (advantages[:whole].reshape(-1, batch), advantages[None, whole:]):
