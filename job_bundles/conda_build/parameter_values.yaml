@@ -1,4 +1,4 @@
 parameterValues:
-# A recipe that fails would fail again, after as long a build.
+# For interruptions. The retries of a recipe that failed only repeat its reason.
 - name: deadline:maxRetriesPerTask
-  value: 0
+  value: 3

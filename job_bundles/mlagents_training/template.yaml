@@ -1,14 +1,17 @@
+# Generated from bundle.yaml. `python -m cuda_farm.project.generate` replaces any edit.
 specificationVersion: jobtemplate-2023-09
-name: "{{Param.JobName}}"
+name: '{{Param.JobName}}'
 description: Trains the agents of a Linux Unity build with ML-Agents, and delivers the ONNX models.
-
 parameterDefinitions:
 - name: BuildDir
   type: PATH
   objectType: DIRECTORY
   dataFlow: IN
   description: The folder of a Linux build, with NAME.x86_64 and NAME_Data.
-  userInterface: {control: CHOOSE_DIRECTORY, label: Unity build, groupLabel: Training}
+  userInterface:
+    control: CHOOSE_DIRECTORY
+    label: Unity build
+    groupLabel: Training
 - name: TrainerFile
   type: PATH
   objectType: FILE
@@ -18,172 +21,246 @@ parameterDefinitions:
     control: CHOOSE_INPUT_FILE
     label: Trainer file
     groupLabel: Training
-    fileFilters: [{label: YAML, patterns: ["*.yaml", "*.yml"]}, {label: All files, patterns: ["*"]}]
+    fileFilters:
+    - label: YAML
+      patterns:
+      - '*.yaml'
+      - '*.yml'
+    - label: All files
+      patterns:
+      - '*'
 - name: Executable
   type: STRING
-  default: ""
+  default: ''
   description: The player's file name, if the folder holds several.
-  userInterface: {control: LINE_EDIT, label: Executable, groupLabel: Training}
+  userInterface:
+    control: LINE_EDIT
+    label: Executable
+    groupLabel: Training
 - name: MaxSteps
   type: INT
   default: 0
   minValue: 0
   description: Replaces each behavior's max_steps. 0 keeps the file's.
-  userInterface: {control: SPIN_BOX, label: Most steps, groupLabel: Training}
+  userInterface:
+    control: SPIN_BOX
+    label: Most steps
+    groupLabel: Training
 - name: NumEnvs
   type: INT
   default: 0
   minValue: 0
   maxValue: 64
   description: How many players run at once. 0 is one for each core.
-  userInterface: {control: SPIN_BOX, label: Environments, groupLabel: Training}
+  userInterface:
+    control: SPIN_BOX
+    label: Environments
+    groupLabel: Training
 - name: Seed
   type: INT
   default: -1
   minValue: -1
   description: With -1, the seed is the file's or a random one.
-  userInterface: {control: SPIN_BOX, label: Seed, groupLabel: Training}
+  userInterface:
+    control: SPIN_BOX
+    label: Seed
+    groupLabel: Training
 - name: Device
   type: STRING
   default: auto
-  allowedValues: [auto, cuda, cpu]
+  allowedValues:
+  - auto
+  - cuda
+  - cpu
   description: auto uses the GPU only for agents that observe images.
-  userInterface: {control: DROPDOWN_LIST, label: Device, groupLabel: Training}
+  userInterface:
+    control: DROPDOWN_LIST
+    label: Device
+    groupLabel: Training
 - name: Graphics
   type: STRING
   default: auto
-  allowedValues: [auto, "on", "off"]
+  allowedValues:
+  - auto
+  - 'on'
+  - 'off'
   description: auto renders only for agents with cameras, which need Xvfb on the worker.
-  userInterface: {control: DROPDOWN_LIST, label: Graphics, groupLabel: Training}
-
+  userInterface:
+    control: DROPDOWN_LIST
+    label: Graphics
+    groupLabel: Training
 - name: CodeDir
   type: PATH
   objectType: DIRECTORY
   dataFlow: IN
-  default: ""
+  default: ''
   description: A folder with the files that the trainer file names, such as demonstrations.
-  userInterface: {control: CHOOSE_DIRECTORY, label: Other files, groupLabel: Program}
+  userInterface:
+    control: CHOOSE_DIRECTORY
+    label: Other files
+    groupLabel: Program
 - name: JobName
   type: STRING
   default: ML-Agents training
   minLength: 1
   maxLength: 128
   description: The job's name in the monitor and the report.
-  userInterface: {control: LINE_EDIT, label: Job name, groupLabel: Program}
+  userInterface:
+    control: LINE_EDIT
+    label: Job name
+    groupLabel: Program
 - name: Variables
   type: STRING
-  default: ""
+  default: ''
   description: Environment variables, as NAME=VALUE separated by spaces.
-  userInterface: {control: LINE_EDIT, label: Variables, groupLabel: Program}
+  userInterface:
+    control: LINE_EDIT
+    label: Variables
+    groupLabel: Program
 - name: Secrets
   type: STRING
-  default: ""
+  default: ''
   description: Variables to fetch from Secrets Manager, as NAME=SECRET separated by spaces.
-  userInterface: {control: LINE_EDIT, label: Secrets, groupLabel: Program}
-
+  userInterface:
+    control: LINE_EDIT
+    label: Secrets
+    groupLabel: Program
 - name: CondaPackages
   type: STRING
-  default: python=3.10.12 pip numpy=1.23.5 pytorch=2.10 setuptools<81
+  default: python=3.10.12 pip numpy=1.23.5 pytorch=2.10[build=cuda*] setuptools<81
   description: What ML-Agents 1.1.0 needs. It is installed over them with pip.
-  userInterface: {control: LINE_EDIT, label: Conda packages, groupLabel: Packages}
-
+  userInterface:
+    control: LINE_EDIT
+    label: Conda packages
+    groupLabel: Packages
 - name: OutputDir
   type: PATH
   objectType: DIRECTORY
   dataFlow: OUT
   default: output
   description: Where the models, the summary and the report go.
-  userInterface: {control: CHOOSE_DIRECTORY, label: Output folder, groupLabel: Outputs}
-
+  userInterface:
+    control: CHOOSE_DIRECTORY
+    label: Output folder
+    groupLabel: Outputs
 - name: SweepFile
   type: PATH
   objectType: FILE
   dataFlow: IN
-  default: ""
+  default: ''
   description: A grid or a random sample of settings, such as hyperparameters.learning_rate.
   userInterface:
     control: CHOOSE_INPUT_FILE
     label: Sweep file
     groupLabel: Sweep
-    fileFilters: [{label: YAML, patterns: ["*.yaml", "*.yml"]}, {label: All files, patterns: ["*"]}]
+    fileFilters:
+    - label: YAML
+      patterns:
+      - '*.yaml'
+      - '*.yml'
+    - label: All files
+      patterns:
+      - '*'
 - name: Workers
   type: INT
   default: 1
   minValue: 1
   maxValue: 1000
   description: How many workers share the sweep's trials.
-  userInterface: {control: SPIN_BOX, label: Workers, groupLabel: Sweep}
+  userInterface:
+    control: SPIN_BOX
+    label: Workers
+    groupLabel: Sweep
 - name: GpuMemoryPerTrialGiB
   type: FLOAT
   default: 2
   minValue: 0
   description: What one trial needs, so that several can share a card. 0 gives each a whole card.
-  userInterface: {control: SPIN_BOX, label: GPU memory a trial (GiB), groupLabel: Sweep}
+  userInterface:
+    control: SPIN_BOX
+    label: GPU memory a trial (GiB)
+    groupLabel: Sweep
 - name: CoresPerTrial
   type: FLOAT
   default: 1
   minValue: 0.01
   description: The least share of the cores for one trial.
-  userInterface: {control: SPIN_BOX, label: Cores a trial, groupLabel: Sweep}
+  userInterface:
+    control: SPIN_BOX
+    label: Cores a trial
+    groupLabel: Sweep
 - name: RamPerTrialGiB
   type: FLOAT
   default: 0
   minValue: 0
   description: The RAM that one trial needs. 0 goes by the trials so far.
-  userInterface: {control: SPIN_BOX, label: RAM a trial (GiB), groupLabel: Sweep}
-
+  userInterface:
+    control: SPIN_BOX
+    label: RAM a trial (GiB)
+    groupLabel: Sweep
 - name: MaxHours
   type: FLOAT
   default: 0
   minValue: 0
   description: Stops the run after this long, ready to resume. 0 sets no limit.
-  userInterface: {control: SPIN_BOX, label: Most hours, groupLabel: Checkpoints}
+  userInterface:
+    control: SPIN_BOX
+    label: Most hours
+    groupLabel: Checkpoints
 - name: CheckpointSeconds
   type: FLOAT
   default: 60
   minValue: 0.1
   description: How often a checkpoint is saved and synced.
-  userInterface: {control: SPIN_BOX, label: Sync every (seconds), groupLabel: Checkpoints}
+  userInterface:
+    control: SPIN_BOX
+    label: Sync every (seconds)
+    groupLabel: Checkpoints
 - name: Resume
   type: STRING
-  default: ""
+  default: ''
   description: The ID of an earlier job to continue.
-  userInterface: {control: LINE_EDIT, label: Job to resume, groupLabel: Checkpoints}
-
+  userInterface:
+    control: LINE_EDIT
+    label: Job to resume
+    groupLabel: Checkpoints
 - name: Runtime
   type: PATH
   objectType: FILE
   dataFlow: IN
   default: worker.pyz
-  userInterface: {control: HIDDEN}
+  userInterface:
+    control: HIDDEN
 - name: ScriptDir
   type: PATH
   objectType: DIRECTORY
   dataFlow: IN
   default: scripts
-  userInterface: {control: HIDDEN}
-
+  userInterface:
+    control: HIDDEN
 steps:
 - name: Run
-  # Every step asks for the same host. The last two then find it warm, and never have to solve
-  # CUDA packages on a worker with no driver.
   hostRequirements:
     amounts:
-    - {name: amount.worker.gpu, min: 1}
+    - name: amount.worker.gpu
+      min: 1
     attributes:
-    - {name: attr.worker.os.family, anyOf: [linux]}
+    - name: attr.worker.os.family
+      anyOf:
+      - linux
   parameterSpace:
     taskParameterDefinitions:
-    - {name: Worker, type: INT, range: "1-{{Param.Workers}}"}
+    - name: Worker
+      type: INT
+      range: 1-{{Param.Workers}}
   script:
     actions:
       onRun:
         command: python3
         args:
-        - "{{Param.Runtime}}"
+        - '{{Param.Runtime}}'
         - run
         - Session={{Session.WorkingDirectory}}
-        - Worker={{Task.Param.Worker}}
         - CodeDir={{Param.CodeDir}}
         - JobName={{Param.JobName}}
         - Variables={{Param.Variables}}
@@ -198,10 +275,12 @@ steps:
         - MaxHours={{Param.MaxHours}}
         - CheckpointSeconds={{Param.CheckpointSeconds}}
         - Resume={{Param.Resume}}
+        - Steps=Run,Report,Outcome
+        - Worker={{Task.Param.Worker}}
         - OwnRequirements={{Param.ScriptDir}}/requirements.txt
-        - "--"
+        - --
         - python
-        - "{{Param.ScriptDir}}/train_unity.py"
+        - '{{Param.ScriptDir}}/train_unity.py'
         - BuildDir={{Param.BuildDir}}
         - TrainerFile={{Param.TrainerFile}}
         - Executable={{Param.Executable}}
@@ -211,31 +290,44 @@ steps:
         - Device={{Param.Device}}
         - Graphics={{Param.Graphics}}
         - CondaPackages={{Param.CondaPackages}}
-        cancelation: {mode: NOTIFY_THEN_TERMINATE, notifyPeriodInSeconds: 120}
-
+        cancelation:
+          mode: NOTIFY_THEN_TERMINATE
+          notifyPeriodInSeconds: 120
 - name: Report
-  dependencies: [{dependsOn: Run}]
+  dependencies:
+  - dependsOn: Run
   hostRequirements:
     amounts:
-    - {name: amount.worker.gpu, min: 1}
+    - name: amount.worker.gpu
+      min: 1
     attributes:
-    - {name: attr.worker.os.family, anyOf: [linux]}
+    - name: attr.worker.os.family
+      anyOf:
+      - linux
   script:
     actions:
       onRun:
         command: python3
-        args: ["{{Param.Runtime}}", report, "{{Param.OutputDir}}"]
-
-# A failed task uploads nothing, so the job may fail only after the report has gone up.
+        args:
+        - '{{Param.Runtime}}'
+        - report
+        - '{{Param.OutputDir}}'
 - name: Outcome
-  dependencies: [{dependsOn: Report}]
+  dependencies:
+  - dependsOn: Report
   hostRequirements:
     amounts:
-    - {name: amount.worker.gpu, min: 1}
+    - name: amount.worker.gpu
+      min: 1
     attributes:
-    - {name: attr.worker.os.family, anyOf: [linux]}
+    - name: attr.worker.os.family
+      anyOf:
+      - linux
   script:
     actions:
       onRun:
         command: python3
-        args: ["{{Param.Runtime}}", check, "{{Param.OutputDir}}"]
+        args:
+        - '{{Param.Runtime}}'
+        - check
+        - '{{Param.OutputDir}}'

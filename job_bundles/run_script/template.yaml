@@ -1,224 +1,401 @@
+# Generated from bundle.yaml. `python -m cuda_farm.project.generate` replaces any edit.
 specificationVersion: jobtemplate-2023-09
-name: "{{Param.JobName}}"
+name: '{{Param.JobName}}'
 description: Runs your own program, once or as a sweep, and keeps its checkpoints and outputs.
-
 parameterDefinitions:
 - name: CodeDir
   type: PATH
   objectType: DIRECTORY
   dataFlow: IN
-  default: ""
+  default: ''
   description: The folder that the command runs in.
-  userInterface: {control: CHOOSE_DIRECTORY, label: Code folder, groupLabel: Program}
+  userInterface:
+    control: CHOOSE_DIRECTORY
+    label: Code folder
+    groupLabel: Program
 - name: Command
   type: STRING
-  description: >-
-    Such as `python train.py --lr 3e-4`. No shell reads it. {output}, {checkpoint} and {data} stand
-    for those folders.
-  userInterface: {control: LINE_EDIT, label: Command, groupLabel: Program}
+  description: Such as `python train.py --lr 3e-4`. No shell reads it. {output}, {checkpoint} and {data}
+    stand for those folders.
+  userInterface:
+    control: LINE_EDIT
+    label: Command
+    groupLabel: Program
 - name: JobName
   type: STRING
   default: Run script
   minLength: 1
   maxLength: 128
   description: The job's name in the monitor and the report.
-  userInterface: {control: LINE_EDIT, label: Job name, groupLabel: Program}
+  userInterface:
+    control: LINE_EDIT
+    label: Job name
+    groupLabel: Program
 - name: Variables
   type: STRING
-  default: ""
+  default: ''
   description: Environment variables, as NAME=VALUE separated by spaces.
-  userInterface: {control: LINE_EDIT, label: Variables, groupLabel: Program}
+  userInterface:
+    control: LINE_EDIT
+    label: Variables
+    groupLabel: Program
 - name: Secrets
   type: STRING
-  default: ""
+  default: ''
   description: Variables to fetch from Secrets Manager, as NAME=SECRET separated by spaces.
-  userInterface: {control: LINE_EDIT, label: Secrets, groupLabel: Program}
-
+  userInterface:
+    control: LINE_EDIT
+    label: Secrets
+    groupLabel: Program
 - name: CondaPackages
   type: STRING
-  default: python=3.12 pip numpy pytorch mpi4py mpich
+  default: python=3.12 pip numpy pytorch[build=cuda*] mpi4py mpich
   description: The conda packages that the program needs, separated by spaces.
-  userInterface: {control: LINE_EDIT, label: Conda packages, groupLabel: Packages}
+  userInterface:
+    control: LINE_EDIT
+    label: Conda packages
+    groupLabel: Packages
 - name: Requirements
   type: PATH
   objectType: FILE
   dataFlow: IN
-  default: ""
-  description: A pip requirements file, installed over the conda packages.
+  default: ''
+  description: A pip file, installed over the conda packages, or a pyproject.toml, uv.lock or environment.yml.
   userInterface:
     control: CHOOSE_INPUT_FILE
-    label: Pip requirements
+    label: Requirements
     groupLabel: Packages
-    fileFilters: [{label: Requirements, patterns: ["*.txt"]}, {label: All files, patterns: ["*"]}]
-
+    fileFilters:
+    - label: Requirements
+      patterns:
+      - '*.txt'
+      - '*.toml'
+      - '*.lock'
+      - '*.yml'
+      - '*.yaml'
+    - label: All files
+      patterns:
+      - '*'
+- name: Extras
+  type: STRING
+  default: ''
+  description: The project's optional dependencies to install, separated by spaces.
+  userInterface:
+    control: LINE_EDIT
+    label: Extras
+    groupLabel: Packages
+- name: Image
+  type: STRING
+  default: ''
+  description: A container image to run the command in, named as for `docker pull`.
+  userInterface:
+    control: LINE_EDIT
+    label: Container image
+    groupLabel: Packages
 - name: DataDir
   type: PATH
   objectType: DIRECTORY
   dataFlow: IN
-  default: ""
+  default: ''
   description: A folder to upload, which the program finds in DATA_DIR.
-  userInterface: {control: CHOOSE_DIRECTORY, label: Data folder, groupLabel: Data and outputs}
+  userInterface:
+    control: CHOOSE_DIRECTORY
+    label: Data folder
+    groupLabel: Data and outputs
 - name: DataUri
   type: STRING
-  default: ""
+  default: ''
   description: An s3:// prefix to fetch into DATA_DIR instead.
-  userInterface: {control: LINE_EDIT, label: Data in S3, groupLabel: Data and outputs}
+  userInterface:
+    control: LINE_EDIT
+    label: Data in S3
+    groupLabel: Data and outputs
 - name: OutputDir
   type: PATH
   objectType: DIRECTORY
   dataFlow: OUT
   default: output
   description: Where the summary, the report and each trial's files go.
-  userInterface: {control: CHOOSE_DIRECTORY, label: Output folder, groupLabel: Data and outputs}
-
+  userInterface:
+    control: CHOOSE_DIRECTORY
+    label: Output folder
+    groupLabel: Data and outputs
 - name: SweepFile
   type: PATH
   objectType: FILE
   dataFlow: IN
-  default: ""
-  description: A grid or a random sample of values. Each trial gets its own as --name value.
+  default: ''
+  description: The values to try, in our format or that of Weights & Biases.
   userInterface:
     control: CHOOSE_INPUT_FILE
     label: Sweep file
     groupLabel: Sweep
-    fileFilters: [{label: YAML, patterns: ["*.yaml", "*.yml"]}, {label: All files, patterns: ["*"]}]
+    fileFilters:
+    - label: YAML
+      patterns:
+      - '*.yaml'
+      - '*.yml'
+    - label: All files
+      patterns:
+      - '*'
 - name: Workers
   type: INT
   default: 1
   minValue: 1
   maxValue: 1000
   description: How many workers share the sweep's trials.
-  userInterface: {control: SPIN_BOX, label: Workers, groupLabel: Sweep}
+  userInterface:
+    control: SPIN_BOX
+    label: Workers
+    groupLabel: Sweep
 - name: GpuMemoryPerTrialGiB
   type: FLOAT
   default: 0
   minValue: 0
   description: What one trial needs, so that several can share a card. 0 gives each a whole card.
-  userInterface: {control: SPIN_BOX, label: GPU memory a trial (GiB), groupLabel: Sweep}
+  userInterface:
+    control: SPIN_BOX
+    label: GPU memory a trial (GiB)
+    groupLabel: Sweep
 - name: CoresPerTrial
   type: FLOAT
   default: 1
   minValue: 0.01
   description: The least share of the cores for one trial, or for each of its ranks.
-  userInterface: {control: SPIN_BOX, label: Cores a trial, groupLabel: Sweep}
+  userInterface:
+    control: SPIN_BOX
+    label: Cores a trial
+    groupLabel: Sweep
 - name: RamPerTrialGiB
   type: FLOAT
   default: 0
   minValue: 0
   description: The RAM that one trial needs. 0 goes by the trials so far.
-  userInterface: {control: SPIN_BOX, label: RAM a trial (GiB), groupLabel: Sweep}
-
+  userInterface:
+    control: SPIN_BOX
+    label: RAM a trial (GiB)
+    groupLabel: Sweep
 - name: Device
   type: STRING
   default: auto
-  allowedValues: [auto, cpu]
+  allowedValues:
+  - auto
+  - cpu
   description: cpu hides the worker's GPUs from the program.
-  userInterface: {control: DROPDOWN_LIST, label: Device, groupLabel: GPUs}
+  userInterface:
+    control: DROPDOWN_LIST
+    label: Device
+    groupLabel: GPUs
 - name: Ranks
   type: INT
   default: 1
   minValue: 1
   maxValue: 512
   description: How many processes to start, each with a GPU of its own.
-  userInterface: {control: SPIN_BOX, label: Ranks, groupLabel: GPUs}
+  userInterface:
+    control: SPIN_BOX
+    label: Ranks
+    groupLabel: GPUs
 - name: Launcher
   type: STRING
   default: auto
-  allowedValues: [auto, torchrun, mpi]
+  allowedValues:
+  - auto
+  - torchrun
+  - mpi
   description: auto is torchrun, unless the script imports mpi4py or there is no PyTorch.
-  userInterface: {control: DROPDOWN_LIST, label: Launcher, groupLabel: GPUs}
-
+  userInterface:
+    control: DROPDOWN_LIST
+    label: Launcher
+    groupLabel: GPUs
 - name: MaxHours
   type: FLOAT
   default: 0
   minValue: 0
   description: Stops the run after this long, ready to resume. 0 sets no limit.
-  userInterface: {control: SPIN_BOX, label: Most hours, groupLabel: Checkpoints}
+  userInterface:
+    control: SPIN_BOX
+    label: Most hours
+    groupLabel: Checkpoints
 - name: CheckpointSeconds
   type: FLOAT
   default: 60
   minValue: 0.1
   description: How often CHECKPOINT_DIR is synced.
-  userInterface: {control: SPIN_BOX, label: Sync every (seconds), groupLabel: Checkpoints}
+  userInterface:
+    control: SPIN_BOX
+    label: Sync every (seconds)
+    groupLabel: Checkpoints
 - name: Resume
   type: STRING
-  default: ""
+  default: ''
   description: The ID of an earlier job to continue.
-  userInterface: {control: LINE_EDIT, label: Job to resume, groupLabel: Checkpoints}
-
+  userInterface:
+    control: LINE_EDIT
+    label: Job to resume
+    groupLabel: Checkpoints
+- name: OnResume
+  type: STRING
+  default: ''
+  description: Arguments that are added only when a checkpoint was restored. {latest} stands for its newest
+    save.
+  userInterface:
+    control: LINE_EDIT
+    label: Arguments on resume
+    groupLabel: Checkpoints
 - name: Runtime
   type: PATH
   objectType: FILE
   dataFlow: IN
   default: worker.pyz
-  userInterface: {control: HIDDEN}
-
+  userInterface:
+    control: HIDDEN
+- name: Metrics
+  type: STRING
+  default: ''
+  description: Metrics that the program only prints, as quoted NAME=REGEX separated by spaces.
+  userInterface:
+    control: LINE_EDIT
+    label: Printed metrics
+    groupLabel: Program
+- name: WorkDir
+  type: STRING
+  default: ''
+  description: Where in CodeDir the command runs.
+  userInterface:
+    control: HIDDEN
+- name: Commit
+  type: STRING
+  default: ''
+  description: The code's git commit, followed by -dirty if a tracked file differs from it.
+  userInterface:
+    control: HIDDEN
+- name: DataFrom
+  type: STRING
+  default: ''
+  description: The output of an earlier job that DATA_DIR holds, as JOB:PATH.
+  userInterface:
+    control: HIDDEN
+- name: MoreParameters
+  type: PATH
+  objectType: FILE
+  dataFlow: IN
+  default: ''
+  description: A JSON file with the values that are too long for a parameter.
+  userInterface:
+    control: HIDDEN
+- name: Nodes
+  type: INT
+  default: 1
+  minValue: 1
+  maxValue: 64
+  description: How many of your own machines run the program, each with Ranks. Set Workers to match.
+  userInterface:
+    control: SPIN_BOX
+    label: Nodes
+    groupLabel: GPUs
+- name: NodeWaitMinutes
+  type: FLOAT
+  default: 10
+  minValue: 0.001
+  description: How long a node waits for the others before it frees its machine. It tries three times.
+  userInterface:
+    control: SPIN_BOX
+    label: Wait for nodes (minutes)
+    groupLabel: GPUs
 steps:
 - name: Run
-  # Every step asks for the same host. The last two then find it warm, and never have to solve
-  # CUDA packages on a worker with no driver.
   hostRequirements:
     amounts:
-    - {name: amount.worker.gpu, min: 1}
+    - name: amount.worker.gpu
+      min: 1
     attributes:
-    - {name: attr.worker.os.family, anyOf: [linux]}
+    - name: attr.worker.os.family
+      anyOf:
+      - linux
   parameterSpace:
     taskParameterDefinitions:
-    - {name: Worker, type: INT, range: "1-{{Param.Workers}}"}
+    - name: Worker
+      type: INT
+      range: 1-{{Param.Workers}}
   script:
     actions:
       onRun:
         command: python3
         args:
-        - "{{Param.Runtime}}"
+        - '{{Param.Runtime}}'
         - run
         - Session={{Session.WorkingDirectory}}
-        - Worker={{Task.Param.Worker}}
         - CodeDir={{Param.CodeDir}}
         - Command={{Param.Command}}
         - JobName={{Param.JobName}}
         - Variables={{Param.Variables}}
         - Secrets={{Param.Secrets}}
         - Requirements={{Param.Requirements}}
+        - Extras={{Param.Extras}}
+        - Image={{Param.Image}}
         - DataDir={{Param.DataDir}}
         - DataUri={{Param.DataUri}}
         - OutputDir={{Param.OutputDir}}
         - SweepFile={{Param.SweepFile}}
+        - Metrics={{Param.Metrics}}
         - Workers={{Param.Workers}}
         - GpuMemoryPerTrialGiB={{Param.GpuMemoryPerTrialGiB}}
         - CoresPerTrial={{Param.CoresPerTrial}}
         - RamPerTrialGiB={{Param.RamPerTrialGiB}}
         - Device={{Param.Device}}
         - Ranks={{Param.Ranks}}
+        - Nodes={{Param.Nodes}}
+        - NodeWaitMinutes={{Param.NodeWaitMinutes}}
         - Launcher={{Param.Launcher}}
         - MaxHours={{Param.MaxHours}}
         - CheckpointSeconds={{Param.CheckpointSeconds}}
         - Resume={{Param.Resume}}
-        cancelation: {mode: NOTIFY_THEN_TERMINATE, notifyPeriodInSeconds: 120}
-
+        - OnResume={{Param.OnResume}}
+        - WorkDir={{Param.WorkDir}}
+        - Commit={{Param.Commit}}
+        - DataFrom={{Param.DataFrom}}
+        - MoreParameters={{Param.MoreParameters}}
+        - Steps=Run,Report,Outcome
+        - Worker={{Task.Param.Worker}}
+        cancelation:
+          mode: NOTIFY_THEN_TERMINATE
+          notifyPeriodInSeconds: 120
 - name: Report
-  dependencies: [{dependsOn: Run}]
+  dependencies:
+  - dependsOn: Run
   hostRequirements:
     amounts:
-    - {name: amount.worker.gpu, min: 1}
+    - name: amount.worker.gpu
+      min: 1
     attributes:
-    - {name: attr.worker.os.family, anyOf: [linux]}
+    - name: attr.worker.os.family
+      anyOf:
+      - linux
   script:
     actions:
       onRun:
         command: python3
-        args: ["{{Param.Runtime}}", report, "{{Param.OutputDir}}"]
-
-# A failed task uploads nothing, so the job may fail only after the report has gone up.
+        args:
+        - '{{Param.Runtime}}'
+        - report
+        - '{{Param.OutputDir}}'
 - name: Outcome
-  dependencies: [{dependsOn: Report}]
+  dependencies:
+  - dependsOn: Report
   hostRequirements:
     amounts:
-    - {name: amount.worker.gpu, min: 1}
+    - name: amount.worker.gpu
+      min: 1
     attributes:
-    - {name: attr.worker.os.family, anyOf: [linux]}
+    - name: attr.worker.os.family
+      anyOf:
+      - linux
   script:
     actions:
       onRun:
         command: python3
-        args: ["{{Param.Runtime}}", check, "{{Param.OutputDir}}"]
+        args:
+        - '{{Param.Runtime}}'
+        - check
+        - '{{Param.OutputDir}}'

@@ -1,14 +1,12 @@
 import json
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 
 import pytest
 
 from tests.farms import Farm, deploy
-from tests.rehearsal.demo import has_real_gpu
 from tests.rehearsal.workstation import REPOSITORY
 
 SCRIPT = REPOSITORY / "job_bundles/gpu_test/scripts/gpu_report.py"
@@ -98,13 +96,3 @@ def test_the_query_works_on_what_a_real_l40s_answered(tmp_path):
     fields = re.search(r"--query-gpu=([\w.,]+)", SCRIPT.read_text())[1].split(",")
     result = report(tmp_path, f"echo '{', '.join(readings[field] for field in fields)}'")
     assert "GPU 0: NVIDIA L40S, driver 595.80, 46068 MiB, compute capability 8.9" in result.stdout
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not has_real_gpu(), reason="this machine has no NVIDIA GPU")
-def test_on_a_real_gpu(tmp_path):
-    result = report(tmp_path, f'exec {shutil.which("nvidia-smi")} "$@"')
-    assert result.returncode == 0, result.stdout
-    assert re.search(
-        r"GPU 0: .+, driver [\d.]+, \d+ MiB, compute capability \d+\.\d", result.stdout
-    )

@@ -76,7 +76,7 @@ def test_an_unmodified_script_with_its_data_and_secret(cloud, farm, user, script
     options = ("--secret", "KEY=wandb-key", "-p", "DataUri=s3://datasets/scans")
     output = user.run(*command, *options, "--", *arguments)
 
-    assert output.startswith("Code: 2 files, ")
+    assert output.startswith("Farm: CudaFarm in us-west-2\nCode: 2 files, ")
     trial = user.project / "out/trials/main"
     facts = json.loads((trial / "facts.json").read_text())
     assert (facts["argv"], facts["data"]) == (arguments, "a scan")
@@ -112,6 +112,7 @@ def test_sigterm_and_then_sigkill_lose_nothing(cloud, farm, user, script):
     assert len({session["workerId"] for session in job.sessions}) == 3
 
 
+@pytest.mark.slow
 def test_a_job_that_ran_out_of_hours_is_resumed(farm, user, script):
     command = script(COUNTS)
     output = user.run(*command, "--max-hours", "0.0005", "--", "--until", "5")
@@ -125,6 +126,7 @@ def test_a_job_that_ran_out_of_hours_is_resumed(farm, user, script):
     assert "holds another run" in refusal
 
 
+@pytest.mark.slow
 def test_a_failed_sweep_from_the_plain_client_delivers_its_report(farm, user, tmp_path):
     (user.project / "sweep.yaml").write_text("grid: {n: [1, 2, 3]}")
     user.cuda_farm("use")

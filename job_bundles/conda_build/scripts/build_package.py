@@ -4,11 +4,12 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from cuda_farm.worker.console import say
-from cuda_farm.worker.errors import FarmError
-from cuda_farm.worker.layout import CHANNEL_PREFIX
+from cuda_farm.core.console import say
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.layout import CHANNEL_PREFIX
 from farm_build.builder import Builder
 from farm_build.channels import Channel, FolderChannel, Taken
+from farm_build.failures import failing_once
 
 # Each lost race means that another build of this package has finished.
 MOST_BUILDS = 10
@@ -28,6 +29,7 @@ def open_channel(typed: str, variables: Mapping[str, str]) -> Channel:
     return FolderChannel(Path(typed))
 
 
+@failing_once()
 def main(parameters: dict[str, str]) -> None:
     channel = open_channel(parameters["Channel"], os.environ)
     builder = Builder(

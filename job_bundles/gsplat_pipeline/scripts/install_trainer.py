@@ -3,10 +3,10 @@
 import json
 import os
 
-from cuda_farm.worker.cache import CacheEntry
-from cuda_farm.worker.conda import Unsolvable, install_conda_packages
-from cuda_farm.worker.console import say
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.cache import CacheEntry
+from cuda_farm.core.conda import Unsolvable, install_conda_packages
+from cuda_farm.core.console import say
+from cuda_farm.core.errors import FarmError
 from farm_splat.packages import farm_channels, packages_to_install
 
 

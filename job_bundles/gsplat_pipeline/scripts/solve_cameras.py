@@ -5,14 +5,15 @@ from pathlib import Path
 
 import pycolmap
 
-from cuda_farm.worker.console import say
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.console import say
+from cuda_farm.core.errors import FarmError
 from farm_splat.capture.dataset import write_dataset
 from farm_splat.capture.frames import read_frames
 from farm_splat.capture.mapping import check_registered, solve
 from farm_splat.capture.problems import recorded
 from farm_splat.capture.source import find_model
 from farm_splat.layout import DATASET, FRAMES, PROBLEM
+from farm_splat.timing import timed_step
 
 
 def main(parameters: dict[str, str]) -> None:
@@ -22,7 +23,11 @@ def main(parameters: dict[str, str]) -> None:
     pycolmap.logging.minloglevel = 3  # its warnings are about what the mapper then recovers from
     pycolmap.logging.logtostderr = True  # and not to files in /tmp
     factor = float(parameters["ImageDownscaleFactor"])
-    with recorded(output), tempfile.TemporaryDirectory(dir=parameters["Session"]) as scratch:
+    with (
+        recorded(output, job_name=parameters.get("JobName", "")),
+        timed_step(output, "Cameras"),
+        tempfile.TemporaryDirectory(dir=parameters["Session"]) as scratch,
+    ):
         if solved := parameters["InputImageDir"] and find_model(Path(parameters["InputImageDir"])):
             model, images = _read_model(solved.model), solved.images
             total, method, shrunk = model.num_reg_images(), "as given", {}

@@ -6,10 +6,10 @@ import pytest
 from click.testing import CliRunner
 
 from cuda_farm.cli import main
-from cuda_farm.errors import FarmError
-from cuda_farm.jobs.code_folder import select_parts
-from cuda_farm.recipe import Recipe
-from cuda_farm.worker.recipe_rules import architectures_in
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.recipe_rules import architectures_in
+from cuda_farm.jobs.planning.code_folder import select_parts
+from cuda_farm.project.recipe import Recipe
 from tests.job_bundles.conda_build.recipes import write_recipe
 from tests.rehearsal.worker.host import package_sources
 from tests.rehearsal.workstation import REPOSITORY
@@ -56,6 +56,31 @@ def test_outputs_saved_on_windows_share_the_next_number(laptop):
         assert output.startswith("Code: 3 files")
         assert "conda install -c" in output
     assert records(laptop) == [(name, "1.10", n) for name in ("first", "second") for n in (4, 5)]
+
+
+PINS = """\
+channel_sources: [conda-forge]
+channel_targets: [conda-forge main]
+docker_image: [linux-anvil]
+flavour: ['{}']
+is_abi3: [false]
+pin_run_as_build: {{python: {{min_pin: x.x, max_pin: x.x}}}}
+target_platform: [linux-64]
+zip_keys: [[flavour, docker_image]]
+"""
+
+
+def test_a_feedstock_builds_as_it_is_cloned(laptop):
+    recipe = write_recipe(laptop.project / "tiny-feedstock/recipe", "tiny") / "recipe.yaml"
+    recipe.write_text(recipe.read_text().replace('"1.10"', '"${{ 9 if is_abi3 else flavour }}"'))
+    recipe.with_name("conda_build_config.yaml").write_text('flavour:  # [os.environ.get("X")]')
+    (pins := recipe.parents[1] / ".ci_support").mkdir()
+    for flavour, name in enumerate(["None_python3.12", "12.9python3.12", "12.9python3.13"]):
+        (pins / f"linux_64_cuda_compiler_version{name}.yaml").write_text(PINS.format(flavour))
+    assert "pins in linux_64_cuda_compiler_version12.9python3.12" in build(laptop, "tiny-feedstock")
+    assert records(laptop) == [("tiny", "1", 0)]
+    recipe.rename(recipe.with_name("meta.yaml"))
+    assert "conda-build's format" in build(laptop, "tiny-feedstock", expect=1)
 
 
 def test_a_fixed_build_string_is_never_overwritten(laptop, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 from tests.farms import deploy, step
 from tests.job_bundles.conda_build.recipes import write_recipe
+from tests.rehearsal.processes import wait_for
 
 FARM = """\
 conda_channels: [deadline-cloud]
@@ -49,6 +50,7 @@ def test_a_package_builds_on_another_and_a_job_uses_both(farm, user):
     assert "hello\n7.5 8.9\non top" in "\n".join(job.log())
 
 
+@pytest.mark.slow
 def test_two_builds_of_one_recipe_at_once_both_end_up_in_the_index(farm, user, tmp_path):
     (meeting := tmp_path / "meeting").mkdir()
     meet = f"mktemp -p {meeting}; until [ $(ls {meeting} | wc -l) -ge 2 ]; do sleep 0.3; done"
@@ -59,16 +61,23 @@ def test_two_builds_of_one_recipe_at_once_both_end_up_in_the_index(farm, user, t
     assert sum("Building with the next number" in log for log in logs) == 1
 
 
-def test_a_failed_test_publishes_nothing_and_is_not_retried(farm, user, tmp_path):
+def test_an_interrupted_build_is_retried_and_a_failed_one_is_not(farm, user, tmp_path):
     before = files(farm)
-    recipe = write_recipe(tmp_path / "bad", "bad", test="echo it broke; false")
-    output = user.cuda_farm("build", recipe, expect=1)
+    starts = tmp_path / "starts"
+    first_waits = f"echo >>{starts}; [ $(wc -l <{starts}) -gt 1 ] || sleep 600"
+    recipe = write_recipe(tmp_path / "bad", "bad", before=first_waits, test="echo it broke; false")
+    with user.running("cuda-farm", "build", recipe) as process:
+        wait_for(starts.exists, what="the build")
+        farm.latest_job("Build").host.give_spot_notice()
+        output = process.communicate(timeout=180)[0]
+    assert (process.returncode, starts.read_text()) == (1, "\n\n")
     assert "Nothing was published" in output.splitlines()[-1]
     assert "it broke" in output.partition("Last lines")[2]
     build = farm.latest_job("Build")
-    assert (build.attempts, files(farm)) == (["FAILED"], before)
+    assert (build.attempts, files(farm)) == (["INTERRUPTED", *["FAILED"] * 3], before)
 
 
+@pytest.mark.slow
 def test_on_the_cuda_queue_it_stops_before_building(farm, user, tmp_path):
     recipe = write_recipe(user.project / "lost", "lost", before=f"touch {tmp_path}/built")
     ids = farm.submit_options()

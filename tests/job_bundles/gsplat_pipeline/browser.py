@@ -16,29 +16,45 @@ from playwright.sync_api import sync_playwright
 LIBRARIES = Path(sys.prefix, "node", "node_modules")
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-quic"]
+REMOTE = re.compile("^https?:")
+
+
+def answer(route):
+    if found := re.search(r"/npm/(.+)@[\d.]+/(.+)", route.request.url):
+        headers = {"access-control-allow-origin": "*", "content-type": "text/javascript"}
+        route.fulfill(path=LIBRARIES / found[1] / found[2], headers=headers)
+    else:
+        route.abort()
 
 
 @contextmanager
-def opened(path, *, size, is_online=True):
-    """No request leaves the browser. The page's own hashes still check what it is given."""
+def opened(path, *, size, is_online=True, is_phone=False, held=None):
+    """No request leaves the browser. The page's own hashes still check what it is given.
+
+    With a list as `held`, requests wait there for `answer`, and the test sets the page's clock.
+    """
     if not (program := next(filter(None, map(shutil.which, NAMES)), None)):
         report = pytest.fail if os.environ.get("CUDA_FARM_REQUIRE_BROWSER") else pytest.skip
         report("Chromium isn't installed")
 
-    def answer(route):
-        if is_online and (found := re.search(r"/npm/(.+)@[\d.]+/(.+)", route.request.url)):
-            headers = {"access-control-allow-origin": "*", "content-type": "text/javascript"}
-            route.fulfill(path=LIBRARIES / found[1] / found[2], headers=headers)
+    def handle(route):
+        if held is not None:
+            held.append(route)
+        elif is_online:
+            answer(route)
         else:
             route.abort()
 
     with sync_playwright() as playwright:
         flags = [*FLAGS, "--host-resolver-rules=MAP * ~NOTFOUND"]
         browser = playwright.chromium.launch(executable_path=program, args=flags)
-        page = browser.new_page(viewport={"width": size[0], "height": size[1]})
+        viewport = {"width": size[0], "height": size[1]}
+        page = browser.new_page(viewport=viewport, is_mobile=is_phone, has_touch=is_phone)
         page.set_default_timeout(120_000)
-        page.route(re.compile("^https?:"), answer)
-        page.goto(path.as_uri())
+        page.route(REMOTE, handle)
+        if held is not None:
+            page.clock.install()
+        page.goto(path.as_uri(), wait_until="domcontentloaded")
         yield page
         browser.close()
 

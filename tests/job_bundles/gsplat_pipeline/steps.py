@@ -7,7 +7,7 @@ from unittest import mock
 
 import extract_frames
 import solve_cameras
-from cuda_farm.jobs.bundle import find_bundle, load_bundle
+from cuda_farm.jobs.planning.bundle import find_bundle, load_bundle
 from farm_splat.training.run import train
 
 BUNDLE = find_bundle("gsplat_pipeline")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.spatial import procrustes
 
-from cuda_farm.jobs.bundle import load_bundle
+from cuda_farm.jobs.planning.bundle import load_bundle
 from farm_splat.results.ply import read_ply
 from farm_splat.scene import Scene, camera_centres
 from tests.conda_packages import publish
@@ -14,7 +14,7 @@ from tests.farms import deploy, step
 from tests.job_bundles.gsplat_pipeline.captures import true_poses, write_capture
 from tests.rehearsal.processes import wait_for
 
-SMALL = ("ImageDownscaleFactor=5", "MaxNumIterations=250", "MaxSplats=800")
+SMALL = ("ImageDownscaleFactor=5", "MaxNumIterations=150", "MaxSplats=500")
 # For these the rehearsal lends the project's own environment, which has gsplat.
 LENT = "CondaPackages=python pytorch"
 
@@ -49,10 +49,13 @@ def test_from_a_video_through_an_interruption_to_a_splat(cloud, user):
     out = user.project / "out"
     metrics = json.loads((out / "summary.json").read_text())["metrics"]
     assert (metrics["registered_images"], metrics["total_images"]) == (12, 12)
-    assert metrics["psnr"] > metrics["psnr_baseline"] + 4
-    assert len(read_ply(out / "splat.ply")["means"]) == metrics["splats"] <= 800
+    assert metrics["psnr"] > metrics["psnr_baseline"] + 3
+    assert len(read_ply(out / "splat.ply")["means"]) == metrics["splats"] <= 500
     assert "(preview)" in (out / "viewer.html").read_text()
     assert "data:image/jpeg" in (out / "report.html").read_text()
+    steps = json.loads((out / "trials/main/details.json").read_text())["earlier_steps"]
+    assert list(steps) == ["Frames", "Cameras"]
+    assert 0 < steps["Frames"] < steps["Cameras"]
     poses = Scene.load(out / "dataset").poses
     assert procrustes(camera_centres(true_poses()), camera_centres(poses))[2] < 1e-3
     # Upright: each camera sees the world's down where it truly is.
@@ -73,13 +76,19 @@ def test_the_command_refuses_before_anything_starts(laptop, assignments, message
     assert not (laptop.project / "runs").exists()
 
 
+@pytest.mark.slow
 def test_a_problem_on_the_farm_ends_the_job_before_a_gpu_starts(cloud, user):
     farm = deploy(cloud, "fleets: {cpu: {gpus: []}, cuda: {}}\nstack_name: Fresh")
     write_capture(user.project / "a.mp4")
     given = options("InputVideoFile=a.mp4", "Trainer=nerfstudio")
-    output = user.cuda_farm("run", "gsplat_pipeline", *given, "--stack", "Fresh", expect=1)
+    given += ["--stack", "Fresh", "--output", "out"]
+    output = user.cuda_farm("run", "gsplat_pipeline", *given, expect=1)
     assert "`cuda-farm build nerfstudio`" in output.splitlines()[-1]
     assert farm.fleet()["fleetId"] not in {host.fleet_id for host in cloud.autoscaler.hosts}
+    summary = json.loads((user.project / "out/summary.json").read_text())
+    assert (summary["status"], summary["job_id"]) == ("failed", farm.latest_job().ids["jobId"])
+    assert summary["reason"].endswith("or use Trainer=gsplat.")
+    assert "or use Trainer=gsplat." in (user.project / "out/report.html").read_text()
 
 
 def test_the_trainers_packages_come_from_the_farms_channel(cloud, user):

@@ -5,6 +5,7 @@ import json
 import shutil
 import wave
 
+import cv2
 import numpy as np
 import pycolmap
 import pytest
@@ -12,10 +13,14 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 import extract_frames
+from benchmarks.splat_gpu import with_the_same_held_out
+from cuda_farm.core.layout import RUN_KEY, local_store
 from farm_splat.capture import mapping
+from farm_splat.capture.not_photos import only_photos
 from farm_splat.capture.pairs import choose_pairs
 from farm_splat.capture.video import choose_frames
 from farm_splat.scene import Scene
+from farm_splat.timing import step_seconds
 from tests.job_bundles.gsplat_pipeline.captures import (
     trace,
     true_poses,
@@ -98,6 +103,70 @@ def test_photos_of_every_kind_with_stray_files(tmp_path):
             assert difference(np.asarray(saved.resize(image.size))[..., 1], PICTURE[..., 1]) < 4
 
 
+def frames_of(folder, output, **given):
+    extract_frames.main(parameters(output, InputImageDir=folder, **given))
+    frames = json.loads((output / "frames/frames.json").read_text())["frames"]
+    return {
+        each["origin"]: np.array(Image.open(output / "frames" / each["name"])) for each in frames
+    }
+
+
+@pytest.mark.parametrize(
+    ("photo", "stray", "kind"),
+    [
+        ("N.jpg", "N.jpg.mask.png", "mask"),
+        ("images/N.jpg", "Masks/N.png", "mask"),
+        ("african mask N.jpg", "sam/x_N.png", "mask"),
+        ("rgb/N.jpg", "z/N.png", "depth"),
+        ("images/N.jpg", "images_2/N.jpg", "smaller"),
+        ("IMG_N.jpg", "IMG_N_small.png", "smaller"),
+        ("N.jpg", "N_all.png", "depth"),
+    ],
+)
+def test_what_lies_among_the_photos_and_is_none_is_left_out(tmp_path, capsys, photo, stray, kind):
+    for n in range(6):
+        image = Image.fromarray(np.roll(PICTURE, 20 * n, axis=1))
+        other = {
+            "mask": image.convert("L").point(lambda v: 255 * (v > 99)),
+            "depth": image.convert("L"),
+        }
+        for name, content in ((photo, image), (stray, other.get(kind) or image.reduce(2))):
+            (path := tmp_path / "in" / name.replace("N", str(n))).parent.mkdir(0o777, True, True)
+            content.save(path)
+    if "/" in stray and "/" not in photo:  # subfolders wouldn't be looked at
+        for path in (tmp_path / "in").glob("*/*"):
+            path.rename(tmp_path / "in" / path.name)
+    frames = frames_of(tmp_path / "in", tmp_path / "out")
+    assert list(frames) == [photo.rpartition("/")[2].replace("N", str(n)) for n in range(6)]
+    assert difference(next(iter(frames.values())), PICTURE) < 4
+    assert "Left out " in capsys.readouterr().out
+
+
+def test_two_cameras_that_number_their_photos_alike_are_both_kept(tmp_path):
+    for n in range(8):
+        (folder := tmp_path / f"camera {n % 2}").mkdir(exist_ok=True)
+        Image.fromarray(np.roll(PICTURE, 9 * n, axis=1)).reduce(1 + n % 2).save(
+            folder / f"{n // 2}.png"
+        )
+    assert len(only_photos(paths := sorted(tmp_path.glob("*/*")))) == len(paths)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(("kind", "white"), [("f4", 1), ("f4", 255), ("u2", 4095), ("u2", 65535)])
+def test_pixels_of_any_depth_keep_their_brightness(tmp_path, channels, kind, white):
+    pictures = [(PICTURE if channels == 3 else PICTURE[..., 1]) / dim for dim in (1, 1, 1, 1, 1, 5)]
+    for n, picture in enumerate(pictures):
+        assert cv2.imwrite(
+            str(tmp_path / f"{n}.tif"),
+            ((picture[..., ::-1] if channels == 3 else picture) * white / 255).astype(kind),
+            [cv2.IMWRITE_TIFF_COMPRESSION, 1],
+        )
+    for frame, picture in zip(
+        frames_of(tmp_path, tmp_path / "out").values(), pictures, strict=True
+    ):
+        assert difference(frame if channels == 3 else frame[..., 1], picture) < 4
+
+
 def silence():
     with wave.open(content := io.BytesIO(), "wb") as file:
         file.setparams((1, 2, 8000, 0, "NONE", ""))
@@ -133,6 +202,24 @@ def test_unrelated_images_stop_with_the_count_and_advice(tmp_path):
     problem = prepare(tmp_path / "out", InputVideoFile=write_video(tmp_path / "a.mp4", noise))
     assert problem.startswith("Only 0 of 8 images could be placed")
     assert "Walk slowly around" in problem
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert (summary["status"], summary["reason"]) == ("failed", problem)
+    assert summary["name"] == "Gaussian splat"
+    assert "Only 0 of 8 images could be placed" in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_refusal_leaves_another_runs_report_alone(tmp_path):
+    (local_store(tmp_path) / RUN_KEY).parent.mkdir(parents=True)
+    (local_store(tmp_path) / RUN_KEY).touch()
+    assert "Give a capture" in prepare(tmp_path)
+    assert not (tmp_path / "summary.json").exists()
+
+
+def test_a_resumed_run_does_not_count_the_first_runs_steps(prepared, tmp_path):
+    out = shutil.copytree(prepared, tmp_path / "out")
+    assert list(step_seconds(out)) == ["Frames", "Cameras"]
+    assert prepare(out, Resume=out) is None
+    assert step_seconds(out) == {}
 
 
 def test_incremental_mapping_takes_over_from_a_poor_global_model(tmp_path, monkeypatch):
@@ -171,3 +258,10 @@ def test_a_solved_data_set_that_lacks_an_image(tmp_path):
     assert "names left side/01.png, which is missing" in prepare(
         tmp_path / "o", InputImageDir=solved
     )
+
+
+def test_the_gpu_benchmark_gives_the_reference_trainer_our_held_out_image(prepared, tmp_path):
+    renamed = with_the_same_held_out(prepared / "dataset", tmp_path)
+    assert (renamed / "images/0000.jpg").resolve().name == "0005.jpg"
+    names = [image.name for image in pycolmap.Reconstruction(renamed / "sparse/0").images.values()]
+    assert sorted(names) == sorted(path.name for path in (renamed / "images").iterdir())

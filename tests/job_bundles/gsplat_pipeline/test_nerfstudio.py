@@ -2,10 +2,12 @@
 
 import json
 import subprocess
+import zipfile
 
 import pytest
 
 from tests.job_bundles.gsplat_pipeline.steps import BUNDLE, parameters
+from tests.rehearsal.processes import wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -30,12 +32,14 @@ if sys.orig_argv[1].endswith("ns-train"):
 """
 
 
-def test_splatfacto_trains_on_our_data_set_resumes_and_exports(splat_commands, prepared, tmp_path):
+def test_splatfacto_trains_on_our_data_set_resumes_stops_and_exports(
+    splat_commands, prepared, tmp_path
+):
     (tmp_path / "sitecustomize.py").write_text(WITHOUT_A_GPU)
     env = {"PATH": f"{splat_commands}:/usr/bin:/bin", "HOME": tmp_path, "CUDA_FARM_CORES": "1"}
     env["PYTHONPATH"] = f"{tmp_path}:{BUNDLE / 'scripts'}:{BUNDLE / 'worker.pyz'}"
 
-    def train(worker, steps):
+    def train(worker, steps, *, stop_at=None):
         """Each worker has the checkpoint at another path."""
         (output := tmp_path / worker / "out").mkdir(parents=True)
         checkpoint = tmp_path / worker / "checkpoint"
@@ -44,13 +48,28 @@ def test_splatfacto_trains_on_our_data_set_resumes_and_exports(splat_commands, p
         given = parameters(prepared, Trainer="nerfstudio", MaxNumIterations=steps)
         command = ["python", BUNDLE / "scripts/train_splat.py", *map("=".join, given.items())]
         folders = {"OUTPUT_DIR": output, "CHECKPOINT_DIR": checkpoint}
-        result = subprocess.run(command, env=env | folders, capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout + result.stderr
+        log = tmp_path / worker / "log"
+        with (
+            log.open("w") as file,
+            subprocess.Popen(command, env=env | folders, stdout=file, stderr=file) as process,
+        ):
+            if stop_at:
+                saved = f"**/step-{stop_at:09}.ckpt"
+                wait_for(
+                    lambda: any(map(zipfile.is_zipfile, checkpoint.glob(saved))),
+                    what="a save",
+                    seconds=900,
+                )
+                process.terminate()
+        assert process.returncode == (143 if stop_at else 0), log.read_text()
         assert (output / "viewer.html").exists()
-        return json.loads((output / "metrics.json").read_text()), result.stdout
+        return json.loads((output / "metrics.json").read_text()), log.read_text()
 
     first, _ = train("one", 20)
     second, log = train("two", 300)
     assert "Continuing from step 20." in log
     # Our own render of its export is scored, so this also shows that the coordinates are ours.
     assert second["psnr"] > max(first["psnr"], second["psnr_baseline"]) + 2
+
+    _, log = train("three", 30_000, stop_at=1000)
+    assert "Stopped. Exporting the checkpoint of step 1,001." in log

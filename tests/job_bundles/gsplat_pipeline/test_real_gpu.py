@@ -1,17 +1,30 @@
 """The CUDA path. `make test-gpu` runs these; without our package, gsplat first compiles."""
 
+import importlib
+
 import pytest
 import torch
 
+from cuda_farm.core.cache import cache_root
 from farm_splat.training.loss import photo_loss
 from farm_splat.training.splats import render
-from tests.job_bundles.gsplat_pipeline.steps import run_training
-from tests.job_bundles.gsplat_pipeline.test_training import random_splats, view_of
+from tests.cuda_farm.worker.jobs import ARCHIVE, Job
+from tests.job_bundles.gsplat_pipeline.samples import random_splats, view_of
 
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU"),
 ]
+
+TRAIN = ARCHIVE.parents[1] / "gsplat_pipeline/scripts/train_splat.py"
+
+
+def train(job, prepared, **parameters):
+    parameters |= {"OutputDir": prepared, "JobName": "Scene", "Trainer": "gsplat"}
+    job.program = ["python", TRAIN, *(f"{name}={value}" for name, value in parameters.items())]
+    print(job.run().log)
+    assert job.summary["status"] == "succeeded"
+    return job.summary["metrics"]
 
 
 def test_gsplats_kernels_and_the_preview_agree_on_the_picture_and_its_gradients():
@@ -27,8 +40,12 @@ def test_gsplats_kernels_and_the_preview_agree_on_the_picture_and_its_gradients(
 
 @pytest.mark.parametrize("strategy", ["mcmc", "default"])
 def test_it_trains_and_its_checkpoint_continues(prepared, tmp_path, strategy):
+    importlib.import_module("gsplat.cuda._backend")  # a job has no time to compile the kernels
+    job = Job(tmp_path, "", env={"XDG_CACHE_HOME": str(cache_root().parent)})
     settings = {"Device": "cuda", "Strategy": strategy, "MaxSplats": 5000}
     for steps in (1000, 2000):
-        metrics = run_training(prepared, tmp_path, MaxNumIterations=steps, **settings)
+        metrics = train(job, prepared, MaxNumIterations=steps, **settings)
         assert metrics["psnr"] > metrics["psnr_baseline"] + 5
         assert (metrics["iterations"], metrics["splats"] <= 5000) == (steps, True)
+        assert ("Continuing from step 1,000" in job.log) == (steps == 2000)
+        job.resumed()

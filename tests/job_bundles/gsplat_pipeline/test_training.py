@@ -1,39 +1,27 @@
 """The loop and its results on the CPU, with the true cameras."""
 
+import json
 import os
 import signal
+import time
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.errors import FarmError
 from farm_splat.results.ply import read_ply, sound_splats, write_ply
+from farm_splat.scene import Scene
 from farm_splat.training import loop, plan, views
 from farm_splat.training.loss import ssim
 from farm_splat.training.splats import SH0, render
 from farm_splat.training.strategies import relocation
-from farm_splat.training.views import View, Views
+from farm_splat.training.views import Views
+from tests.job_bundles.gsplat_pipeline.samples import LENS, random_splats, view_of
 from tests.job_bundles.gsplat_pipeline.steps import run_training
-
-LENS = torch.tensor([[30.0, 0, 11], [0, 32, 7], [0, 0, 1]])
-
-
-def random_splats(count, harmonics=0):
-    torch.manual_seed(0)
-    return {
-        "means": torch.rand(count, 3) - 0.5 + torch.tensor([0, 0, 3]),
-        "scales": torch.randn(count, 3) * 0.5 - 2.5,
-        "quats": torch.randn(count, 4),
-        "opacities": torch.randn(count) * 2,
-        "sh0": torch.rand(count, 1, 3) * 3 - 1.5,
-        "shN": torch.randn(count, harmonics, 3) * 0.2,
-    }
-
-
-def view_of(width, height):
-    return View(name="", pixels=torch.zeros(height, width, 3), lens=LENS, pose=torch.eye(4))
 
 
 def painted(splats, width, height):
@@ -52,6 +40,10 @@ def painted(splats, width, height):
         alpha[alpha < 1 / 255] = 0
         image = image * (1 - alpha) + alpha * (values["sh0"][n] * SH0 + 0.5)
     return image
+
+
+def curve_in(folder):
+    return list(map(json.loads, (folder / "out/curves.jsonl").read_text().splitlines()))
 
 
 def test_the_preview_rasterizer_draws_what_the_textbook_does():
@@ -85,6 +77,9 @@ def test_it_learns_and_grows_up_to_the_cap(prepared, tmp_path, strategy):
     )
     assert metrics["psnr"] > metrics["psnr_baseline"] + 4
     assert 500 < metrics["splats"] <= 700
+    points = curve_in(tmp_path)
+    assert (points[-1]["step"], points[-1]["psnr"]) == (200, pytest.approx(metrics["psnr"], abs=1))
+    assert 0 < points[-1]["loss"] < points[0]["loss"]
 
 
 def test_a_stopped_run_continues_to_the_very_same_splats(prepared, tmp_path, monkeypatch):
@@ -95,11 +90,30 @@ def test_a_stopped_run_continues_to_the_very_same_splats(prepared, tmp_path, mon
         patch.setattr(loop.program, "report_progress", stop)
         with pytest.raises(SystemExit):
             run_training(prepared, tmp_path / "halves", **settings)
+    assert curve_in(tmp_path / "halves")[-1]["step"] == 24
+    assert json.loads((tmp_path / "halves/out/metrics.json").read_text())["iterations"] == 24
+    assert len(read_ply(tmp_path / "halves/out/splat.ply")["means"]) > 100
+    started = time.perf_counter()
     run_training(tmp_path / "no data set here", tmp_path / "halves", **settings)
+    wall = time.perf_counter() - started
+    details = json.loads((tmp_path / "halves/out/details.json").read_text())
+    assert {"learning", "evaluation", "checkpoints", "saving"} < details["seconds"].keys()
+    assert min(details["seconds"].values()) > 0
+    assert wall / 2 < sum(details["seconds"].values()) <= wall
+    assert details["earlier_steps"] == {}
+    assert curve_in(tmp_path / "halves") == curve_in(tmp_path / "whole")
     whole, halves = (tmp_path / name / "out/splat.ply" for name in ("whole", "halves"))
     assert whole.read_bytes() == halves.read_bytes()
     with pytest.raises(FarmError, match="from Strategy = mcmc"):
         run_training(prepared, tmp_path / "halves", Strategy="default", **settings)
+
+
+def test_the_curve_gets_a_point_with_each_checkpoint(prepared, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "REPORTS", 1)
+    monkeypatch.setattr(loop.program, "checkpoint_seconds", lambda: 0)
+    run_training(prepared, tmp_path, MaxNumIterations=3, MaxSplats=50)
+    points = [(point["step"], "psnr" in point) for point in curve_in(tmp_path)]
+    assert points == [(1, False), (2, False), (3, True)]
 
 
 def test_held_out_views_are_never_trained_on_and_the_cache_is_bounded(prepared, monkeypatch):
@@ -109,6 +123,27 @@ def test_held_out_views_are_never_trained_on_and_the_cache_is_bounded(prepared, 
     assert set(every.scene.names) - seen == {"0005.jpg"}
     assert every[0].lens[0].tolist() == pytest.approx([30, 0, 16])
     assert not every._cache
+    with mock.patch.object(Image, "open", side_effect=AssertionError("decoded again")):
+        again = every[1]
+    assert torch.equal(again.pixels, Views(every.folder, side=32, device="cpu")[1].pixels)
+
+
+def test_a_changed_capture_is_not_resumed_as_the_old_one(prepared, tmp_path):
+    def train(name, content):
+        (tmp_path / name).write_bytes(content)
+        given = {"InputVideoFile": tmp_path / name, "MaxNumIterations": 1, "MaxSplats": 50}
+        run_training(prepared, tmp_path, **given)
+
+    train("walk.mp4", b"first")
+    train("moved.mp4", b"first")
+    with pytest.raises(FarmError, match=r"walk\.mp4 isn't the capture that this run"):
+        train("walk.mp4", b"other")
+
+
+def test_a_run_loads_its_scene_once(prepared, tmp_path):
+    with mock.patch.object(Scene, "load", wraps=Scene.load) as load:
+        run_training(prepared, tmp_path, MaxNumIterations=1, MaxSplats=50)
+    assert load.call_count == 1
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA works here")

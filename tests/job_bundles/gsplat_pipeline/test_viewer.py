@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 import torch
+from playwright.sync_api import expect
 
 from farm_splat.results.ply import sound_splats
 from farm_splat.results.viewer import first_view, write_viewer
 from farm_splat.training.loss import psnr
 from farm_splat.training.splats import first_splats, render
 from farm_splat.training.views import Views
-from tests.job_bundles.gsplat_pipeline.browser import opened, picture
+from tests.job_bundles.gsplat_pipeline.browser import REMOTE, answer, opened, picture
 
 TITLE = "</title><script>alert(1)</script> é $camera"
 
@@ -27,18 +28,64 @@ def made(prepared, tmp_path_factory):
     return path, render(splats, views[first_view(views)])[0]
 
 
-def test_it_opens_at_a_training_camera_with_our_own_picture(made):
+def says(page, text):
+    expect(page.locator("#note")).to_contain_text(text, timeout=60_000)
+
+
+def test_it_opens_at_a_training_camera_with_our_own_picture_and_outlives_its_context(made):
     path, ours = made
     with opened(path, size=(64, 48)) as page:
         first = picture(page)
         assert psnr(ours, torch.tensor(first / 255)) > 30
         assert page.title() == TITLE
+        says(page, "right-drag")
         page.add_style_tag(content="aside { display: none }")
         page.drag_and_drop("canvas", "canvas", target_position={"x": 40, "y": 24})
-        assert np.abs(picture(page, unlike=first) / 255 - first / 255).mean() > 0.03
+        turned = picture(page, unlike=first)
+        assert np.abs(turned / 255 - first / 255).mean() > 0.03
+
+        loss = page.evaluate_handle(
+            "document.querySelector('canvas').getContext('webgl2').getExtension('WEBGL_lose_context')"
+        )
+        loss.evaluate("loss => loss.loseContext()")
+        says(page, "took back the graphics memory")
+        loss.evaluate("loss => loss.restoreContext()")
+        says(page, "Drag to turn")
+        assert np.abs(picture(page) / 255 - turned / 255).mean() < 0.005
 
 
-def test_offline_it_says_what_it_needs(made):
+def test_it_names_what_keeps_it_from_drawing(made, tmp_path):
+    whole, copy = made[0].read_bytes(), tmp_path / "copy.html"
+    splats_at = whole.index(b'id="splats">')
     with opened(made[0], size=(400, 300), is_online=False) as page:
-        page.wait_for_function("document.querySelector('aside').innerText.includes('internet')")
-        assert "splat.ply opens in any" in page.inner_text("aside")
+        says(page, "needs the internet")
+        says(page, "splat.ply opens in any")
+
+        def open_copy(content):
+            copy.write_bytes(content)
+            page.goto(copy.as_uri())
+
+        open_copy(whole[: splats_at + (len(whole) - splats_at) * 505 // 1000])
+        says(page, "cut off: it holds 50% of the splats")
+        open_copy(whole[: splats_at - 500])
+        says(page, "This copy is cut off")
+        page.route(REMOTE, answer)
+        open_copy(whole[: splats_at + 12] + b"AAAA" + whole[splats_at + 16 :])
+        says(page, "this copy is damaged")
+        page.add_init_script("HTMLCanvasElement.prototype.getContext = () => null")
+        open_copy(whole)
+        says(page, "takes WebGL 2")
+
+
+def test_a_phone_waits_for_a_slow_cdn_and_is_turned_and_turned_back(made):
+    with opened(made[0], size=(200, 400), is_phone=True, held=(held := [])) as page:
+        page.clock.run_for(5000)
+        says(page, "Still waiting for cdn.jsdelivr.net")
+        page.route(REMOTE, answer)
+        for route in held:
+            answer(route)
+        says(page, "pinch")
+        for width, height in ((400, 200), (200, 400)):
+            page.set_viewport_size({"width": width, "height": height})
+            page.wait_for_function(f"document.querySelector('canvas').height == {height}")
+            assert page.evaluate("[innerWidth, visualViewport.scale]") == [width, 1]

@@ -2,14 +2,16 @@
 
 import os
 import socket
+from contextlib import nullcontext
 
 import pytest
 
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.errors import FarmError
 from farm_unity import host
 from farm_unity.build import find_player, runnable
-from farm_unity.trainer_file import read_trainer_file
+from farm_unity.trainer_file import check_named_files, describe, fit_to_device, read_trainer_file
 from tests.job_bundles.mlagents_training.builds import TRAINER, write_build
+from tests.job_bundles.mlagents_training.trainer_files import FILES, ball
 
 ELF = b"\x7fELF"
 
@@ -62,6 +64,11 @@ def test_parameters_and_sweep_values_go_over_the_file(tmp_path):
     assert (trainer["max_steps"], trainer["hyperparameters"]["beta"]) == (50, 0.1)
     assert trainer["network_settings"]["normalize"] is False
     assert (config["env_settings"], config["environment_parameters"]) == ({"seed": 4}, {"mass": 2})
+    swept, rest, defaults = describe(config, values).split("; ")
+    assert swept == "hyperparameters.beta=0.1, environment_parameters.mass=2, seed=4 from the sweep"
+    assert rest.startswith("Signs: trainer_type=ppo, hyperparameters.batch_size=64, ")
+    assert ("max_steps=50" in rest, "beta" in rest) == (True, False)
+    assert defaults == "otherwise the defaults"
 
 
 @pytest.mark.parametrize(
@@ -76,6 +83,33 @@ def test_a_wrong_trainer_file_is_refused(tmp_path, text, message):
     (tmp_path / "t.yaml").write_text(text)
     with pytest.raises(FarmError, match=message):
         read_trainer_file({"TrainerFile": tmp_path / "t.yaml"}, {})
+
+
+def read(folder, text):
+    (folder / "t.yaml").write_text(text)
+    return read_trainer_file({"TrainerFile": folder / "t.yaml", "MaxSteps": "0", "Seed": "-1"}, {})
+
+
+@pytest.mark.parametrize("text", FILES, ids=range(len(FILES)))
+def test_the_settings_inside_each_section_are_checked(tmp_path, text):
+    with pytest.raises(FarmError, match=FILES[text]) if FILES[text] else nullcontext():
+        assert "Ball" in read(tmp_path, text)["behaviors"]
+
+
+def test_demonstrations_must_travel_with_the_job(tmp_path):
+    config = read(tmp_path, ball("behavioral_cloning: {demo_path: a.demo}"))
+    for code, message in ((None, "no CodeDir"), (tmp_path, "has no such file")):
+        with pytest.raises(FarmError, match=message):
+            check_named_files(config, code)
+    (tmp_path / "a.demo").touch()
+    check_named_files(config, tmp_path)
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_threads_are_turned_off_only_on_a_gpu(tmp_path, device):
+    config = read(tmp_path, ball("threaded: true"))
+    fit_to_device(config, device)
+    assert config["behaviors"]["Ball"]["threaded"] == (device == "cpu")
 
 
 def test_trials_get_ports_that_are_free_and_their_own(tmp_path, monkeypatch):

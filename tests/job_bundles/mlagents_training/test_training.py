@@ -11,8 +11,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from cuda_farm.jobs.bundle import find_bundle, load_bundle
+from cuda_farm.jobs.planning.bundle import find_bundle, load_bundle
 from tests.job_bundles.mlagents_training.builds import write_build
+from tests.job_bundles.mlagents_training.trainer_files import FILES
 from tests.rehearsal.offline import namespace_prefix
 from tests.rehearsal.workstation import read_until
 
@@ -59,6 +60,10 @@ def summary(laptop):
     return json.loads((laptop.project / "out/summary.json").read_text())
 
 
+def details(laptop, trial="main"):
+    return json.loads((laptop.project / "out/trials" / trial / "details.json").read_text())
+
+
 def players(laptop, trial="main"):
     logs = (laptop.project / "out/trials" / trial / "run_logs").glob("Player-*.log")
     return [json.loads(path.read_text()) for path in logs]
@@ -70,6 +75,9 @@ def test_it_learns_and_delivers_the_model(laptop, command):
     assert summary(laptop)["metrics"]["timesteps"] >= 6000
     assert b"discrete_actions" in (laptop.project / "out/Signs.onnx").read_bytes()
     assert "Return while training" in (laptop.project / "out/report.html").read_text()
+    lines = (laptop.project / "out/trials/main/curves.jsonl").read_text().splitlines()
+    assert json.loads(lines[0])["step"] < 1000, "before ML-Agents' own first summary"
+    assert json.loads(lines[-1])["mean_reward"] > 8
     seen = [(each["graphics"], each["CUDA_VISIBLE_DEVICES"]) for each in players(laptop)]
     assert seen == [(False, "")] * len(os.sched_getaffinity(0))
 
@@ -89,6 +97,11 @@ def test_it_saves_on_sigterm_and_resumes(laptop, command):
     output = laptop.run(*command, "--resume", "out", "-p", "MaxSteps=8000")
     assert int(output.partition("Resuming training from step ")[2].partition(".")[0]) >= 2000
     assert 8000 <= summary(laptop)["metrics"]["timesteps"] < 8200
+    # The speed is over both starts, and the parts of the time are of the second alone.
+    speed = summary(laptop)["metrics"]["steps_per_second"]
+    assert sum(details(laptop)["seconds"].values()) <= summary(laptop)["trials"][0]["seconds"]
+    training = sum(details(laptop)["seconds"][n] for n in ("environment", "inference", "learning"))
+    assert training < 0.98 * summary(laptop)["metrics"]["timesteps"] / speed
 
     path = laptop.project / "trainer.yaml"
     path.write_bytes(path.read_bytes().replace(b"hidden_units: 16", b"hidden_units: 32"))
@@ -102,6 +115,7 @@ def test_concurrent_trials_have_their_own_ports(laptop, command):
     assert all(ports)
     assert not ports[0] & ports[1]
     assert summary(laptop)["best"] == "trial-002"
+    assert "learning_rate=0.003 from" in details(laptop, "trial-002")["facts"]["Hyperparameters"]
 
 
 def test_a_player_that_quits_early_fails_the_job(laptop, command):
@@ -123,3 +137,24 @@ def test_cameras_get_a_display(laptop, command):
     [player] = players(laptop)
     assert player["graphics"]
     assert player["DISPLAY"].startswith(":")
+
+
+ASK_ML_AGENTS = """
+import json, sys
+from mlagents.trainers import learn, settings
+for text in json.load(sys.stdin):
+    open("t.yaml", "w").write(text)
+    settings.TrainerSettings.default_override = None
+    try:
+        learn.parse_command_line(["t.yaml"]); print("verdict", True)
+    except Exception:
+        print("verdict", False)
+"""
+
+
+def test_our_check_of_a_trainer_file_agrees_with_ml_agents(offline, tmp_path):
+    [python] = Path(CACHE["XDG_CACHE_HOME"]).glob("cuda-farm/mlagents/*/bin/python")
+    command, files = [*offline, python, "-s", "-c", ASK_ML_AGENTS], json.dumps(list(FILES))
+    output = subprocess.check_output(command, input=files, text=True, cwd=tmp_path)
+    verdicts = [line.endswith("True") for line in output.splitlines() if line.startswith("verdict")]
+    assert dict(zip(FILES, verdicts, strict=True)) == {text: not why for text, why in FILES.items()}

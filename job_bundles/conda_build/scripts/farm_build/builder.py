@@ -6,13 +6,14 @@ from typing import Any
 
 import rattler
 
-from cuda_farm.worker.cache import cache_root
-from cuda_farm.worker.conda import conda_forge
-from cuda_farm.worker.console import say
-from cuda_farm.worker.errors import FarmError
-from cuda_farm.worker.files import empty
-from cuda_farm.worker.inputs.code import WorkFolder
-from cuda_farm.worker.recipe_rules import VARIANT_KEY, architectures_in, naming_fault
+from cuda_farm.core.cache import cache_root
+from cuda_farm.core.code_files import copy_code
+from cuda_farm.core.conda import conda_forge
+from cuda_farm.core.console import say
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.feedstock import find_pins, variants_in
+from cuda_farm.core.files import empty
+from cuda_farm.core.recipe_rules import VARIANT_KEY, architectures_in, naming_fault
 from farm_build.channels import Channel
 from farm_build.rattler_build import RattlerBuild
 
@@ -25,11 +26,17 @@ class Builder:
         if not (path.is_file() and path.is_relative_to(folder)):
             raise FarmError(f"RecipeDir has no {name}. Give the folder that holds the recipe.")
         scratch = Path(tempfile.mkdtemp(prefix="b", dir=scratch))
-        recipe = WorkFolder(folder, scratch / "in").cwd / path.relative_to(folder)
+        copy = scratch / "in" / "code"  # one level down, in case a recipe writes to `..`
+        copy_code(folder, copy)
+        recipe = copy / path.relative_to(folder)
         _undo_windows(recipe.parent)
         self._output = scratch / "out"
         options = ["--variant", f"{VARIANT_KEY}={architectures_in(architectures)}"]
         options += ["--output-dir", str(self._output)]
+        if pins := find_pins(recipe, str(rattler.Platform.current())):
+            say(f"Using the feedstock's pins in {pins.name}.")
+            (variants := scratch / "pins.yaml").write_text(variants_in(pins))
+            options += ["--ignore-recipe-variants", "--variant-config", str(variants)]
         self._tool = RattlerBuild(recipe, options=options, scratch=scratch)
         self._as_written = self._tool.render()
         if not self._as_written:

@@ -14,7 +14,7 @@ from typing import Any
 import rattler
 from rattler.index import index_fs
 
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.errors import FarmError
 
 INDEX = "repodata.json"
 

@@ -9,19 +9,28 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from cuda_farm.worker.cache import CacheEntry
-from cuda_farm.worker.conda import install_conda_packages
-from cuda_farm.worker.console import say
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.cache import CacheEntry
+from cuda_farm.core.conda import install_conda_packages
+from cuda_farm.core.console import say
+from cuda_farm.core.errors import FarmError
 
 PACKAGES = ("rattler-build ==0.63.0", "patchelf ==0.17.2")
 # What the oldest driver of a GPU fleet supports. It lets CUDA packages solve with no GPU.
 DRIVER_CUDA = "13.0"
+LINES_KEPT = 30
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 # The paragraph on how to debug a script names folders that end with the job.
 _DEBUGGING = re.compile(r"[\s│]*Script execution failed")
 _CONTINUED = re.compile(r"\s|$|To run ")
 _SAID_AGAIN = re.compile(r"\S+Z ERROR |[\s│]*$")
+
+
+class BuildFailed(FarmError):
+    """By the recipe's fault, and not because it was stopped."""
+
+    def __init__(self, reason: str, last_lines: list[str]) -> None:
+        super().__init__(reason)
+        self.last_lines = last_lines
 
 
 def install() -> Path:
@@ -40,6 +49,7 @@ class RattlerBuild:
         commands, self._folder = install(), recipe.parent
         self._command = [str(commands / "rattler-build"), "build", "--recipe", str(recipe)]
         self._command += ["--log-style", "plain", "--color", "never", *options]
+        self._last_lines: deque[str] = deque(maxlen=LINES_KEPT)
         self._env = (
             {"CONDA_OVERRIDE_CUDA": DRIVER_CUDA}
             | dict(os.environ)
@@ -65,6 +75,8 @@ class RattlerBuild:
             stderr=subprocess.STDOUT,
         ) as process:
             reason = self._relay(process.stdout or ())
+        if process.returncode > 0:
+            raise BuildFailed(f"Nothing was published. {reason}", list(self._last_lines))
         if process.returncode:
             raise FarmError(f"Nothing was published. {reason}")
 
@@ -78,7 +90,8 @@ class RattlerBuild:
             is_skipping = _DEBUGGING.match(line) or (is_skipping and _CONTINUED.match(line))
             if is_skipping or _SAID_AGAIN.match(line):
                 continue
-            say(f" {line}" if line.startswith("openjd_") else line)
+            self._last_lines.append(f" {line}" if line.startswith("openjd_") else line)
+            say(self._last_lines[-1])
             if line.startswith("Error: "):
                 error = deque([line.removeprefix("Error: ")], maxlen=1000)
             else:

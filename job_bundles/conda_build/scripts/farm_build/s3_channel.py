@@ -11,8 +11,8 @@ from botocore.config import Config
 from botocore.exceptions import ClientError
 from rattler.index import S3Credentials, index_s3
 
-from cuda_farm.worker.aws import DENIED, MISSING, error_code, reaching, split_address
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.aws import DENIED, error_code, reaching, read_object, split_address
+from cuda_farm.core.errors import FarmError
 from farm_build.channels import INDEX, Channel, Taken
 
 EMPTY_INDEX = b'{"info": {"subdir": "noarch"}, "packages": {}, "packages.conda": {}}'
@@ -31,13 +31,7 @@ class S3Channel(Channel):
             self._put(f"noarch/{INDEX}", EMPTY_INDEX)
 
     def _read(self, name: str) -> bytes | None:
-        with reaching():
-            try:
-                return bytes(self._s3.get_object(**self._place(name))["Body"].read())
-            except ClientError as error:
-                if error_code(error) in MISSING:
-                    return None
-                raise
+        return read_object(self._s3, self._bucket, self._place(name)["Key"])
 
     def _add(self, package: Path, name: str) -> None:
         if package.stat().st_size > MAX_PACKAGE_BYTES:

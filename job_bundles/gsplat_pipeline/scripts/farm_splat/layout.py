@@ -5,6 +5,7 @@ DATASET = "dataset"
 PROBLEM = "problem.txt"
 SPLAT = "splat.ply"
 VIEWER = "viewer.html"
+CURVES = "curves.jsonl"
 
 LEAST_IMAGES = 6
 MOST_IMAGES = 2000

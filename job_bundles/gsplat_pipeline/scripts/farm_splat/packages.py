@@ -4,11 +4,9 @@ import json
 import os
 import subprocess
 
-from botocore.exceptions import ClientError
-
-from cuda_farm.worker.aws import DENIED, MISSING, client, error_code, reaching
-from cuda_farm.worker.errors import FarmError
-from cuda_farm.worker.layout import CHANNEL_PREFIX
+from cuda_farm.core.aws import DENIED, client, error_code, read_object
+from cuda_farm.core.errors import FarmError, Unreachable
+from cuda_farm.core.layout import CHANNEL_PREFIX
 
 _COMMON = "pip numpy pillow scipy jaxtyping packaging rich"
 FOR_CPU = f"python=3.12 pytorch=2.13 {_COMMON}"
@@ -50,10 +48,9 @@ def check_channel(parameters: dict[str, str]) -> None:
 
 def _index(subdir: str) -> bytes | None:
     bucket, key = os.environ["DEADLINE_JA_S3_BUCKET"], f"{CHANNEL_PREFIX}/{subdir}/repodata.json"
-    with reaching():
-        try:
-            return bytes(client("s3").get_object(Bucket=bucket, Key=key)["Body"].read())
-        except ClientError as error:
-            if error_code(error) in (*MISSING, *DENIED):
-                return None
-            raise
+    try:
+        return read_object(client("s3"), bucket, key)
+    except Unreachable as error:
+        if error_code(error.__cause__) in DENIED:  # a queue that has no channel of ours
+            return None
+        raise

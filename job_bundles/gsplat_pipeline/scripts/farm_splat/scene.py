@@ -36,6 +36,12 @@ class Scene:
     def trained_on(self) -> list[int]:
         return sorted(set(range(len(self.names))) - set(self.held_out))
 
+    @property
+    def extent(self) -> float:
+        """As gsplat's reference trainer takes it. Steps and size limits are in proportion."""
+        centres = camera_centres(self.poses)
+        return 1.1 * float(np.linalg.norm(centres - centres.mean(axis=0), axis=1).max())
+
     def save(self, folder: Path) -> None:
         np.savez(folder / FILE, format=FORMAT, **vars(self))
 

@@ -6,9 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cuda_farm.worker.cache import CacheEntry
-from cuda_farm.worker.conda import install_conda_packages
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.cache import CacheEntry
+from cuda_farm.core.conda import CUDA_BUILD, install_conda_packages
+from cuda_farm.core.errors import FarmError
 
 REQUIREMENTS = Path(__file__).parents[1] / "requirements.txt"
 _MOVED = "CUDA_FARM_IN_TRAINER_ENVIRONMENT"
@@ -27,6 +27,7 @@ def enter_trainer_environment(packages: list[str]) -> None:
 
 def trainer_environment(packages: list[str]) -> Path:
     """The same packages as on a worker, from conda-forge and pip."""
+    packages = [spec.removesuffix(CUDA_BUILD) for spec in packages]  # this host may have no GPU
     with CacheEntry("mlagents", " ".join(packages).encode() + REQUIREMENTS.read_bytes()) as entry:
         if not entry.is_complete:
             print("Installing ML-Agents in an environment of its own. That takes minutes, once.")

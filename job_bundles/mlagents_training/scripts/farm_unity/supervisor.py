@@ -18,12 +18,13 @@ from mlagents.trainers.stats import StatsReporter, StatsWriter
 from mlagents.trainers.subprocess_env_manager import SubprocessEnvManager
 from mlagents.trainers.trainer_controller import TrainerController
 
+from cuda_farm.core.errors import FarmError
 from cuda_farm.worker import program
-from cuda_farm.worker.errors import FarmError
 
 RETURN = "Environment/Cumulative Reward"
 RECENT_EPISODES = 100
 CURVE_POINTS = 200
+CURVES = "curves.jsonl"
 
 
 class Supervisor(StatsWriter):  # type: ignore[misc]
@@ -38,10 +39,13 @@ class Supervisor(StatsWriter):  # type: ignore[misc]
                 "those back, or start a new run."
             )
         self.curve: list[tuple[int, float]] = history.get("curve", [])
-        self._spent: dict[str, float] = defaultdict(float, history.get("spent", {}))
+        # Seconds by method: in the program's earlier starts, and in this one.
+        self._earlier: dict[str, float] = history.get("spent", {})
+        self._spent: dict[str, float] = defaultdict(float)
         self._returns: deque[float] = deque(history.get("returns", []), RECENT_EPISODES)
         self._trainers: dict[str, Any] = {}
         self._save_at = time.monotonic() + program.checkpoint_seconds()
+        self._reports = program.ReturnReports()
         self.is_asked_to_stop = False
 
     def install(self) -> None:
@@ -72,12 +76,13 @@ class Supervisor(StatsWriter):  # type: ignore[misc]
                 learn.write_training_status(str(self._run_folder / "run_logs"))
                 history = {
                     "curve": self.curve,
-                    "spent": self._spent,
+                    "spent": self._spent_in_all,
                     "returns": list(self._returns),
                 }
                 self._history_file.write_text(json.dumps(history | {"networks": self._networks}))
 
-        TrainerController.advance, TrainerController._save_models = supervised, save
+        TrainerController.advance = supervised
+        TrainerController._save_models = self._timed(save, "save")
         TrainerController._reset_env = reset
 
     @property
@@ -99,13 +104,24 @@ class Supervisor(StatsWriter):  # type: ignore[misc]
         return fmean(self._returns) if self._returns else None
 
     @property
+    def steps_a_second(self) -> float:
+        return self.steps / (self._spent_in_all.get("advance") or 1)
+
+    @property
     def seconds(self) -> dict[str, float]:
+        """Of this start of the program alone."""
         spent = self._spent
         return {
             "environment": spent["get_steps"] - spent["_take_step"],
             "inference": spent["_take_step"],
             "learning": spent["advance"] - spent["get_steps"],
+            "checkpoints": spent["save"],
         }
+
+    @property
+    def _spent_in_all(self) -> dict[str, float]:
+        own = {name: s + self._earlier.get(name, 0) for name, s in self._spent.items()}
+        return self._earlier | own
 
     def on_add_stat(self, category: str, key: str, value: float, aggregation: Any = None) -> None:
         if key == RETURN:
@@ -118,11 +134,21 @@ class Supervisor(StatsWriter):  # type: ignore[misc]
         if self.is_asked_to_stop:
             raise KeyboardInterrupt  # the one thing that makes it save. Here it breaks no update.
         last = self.curve[-1][0] if self.curve else 0
-        if self._returns and self.steps >= last + self.max_steps / CURVE_POINTS:
+        is_point_due = self.steps >= last + self.max_steps / CURVE_POINTS
+        is_save_due = time.monotonic() >= self._save_at and self.steps > 0
+        if self._returns and is_point_due:
             self.curve.append((self.steps, fmean(self._returns)))
-        if time.monotonic() >= self._save_at and self.steps:
+            self._reports.update(self.steps, self.max_steps, self.recent_return)
+        if self._returns and (is_point_due or is_save_due):
+            self._write_point()
+        if is_save_due:
             controller._save_models()
             self._save_at = time.monotonic() + program.checkpoint_seconds()
+
+    def _write_point(self) -> None:
+        """ML-Agents writes to TensorBoard only every `summary_freq` steps, which may take long."""
+        with (program.output_dir() / CURVES).open("a") as file:
+            print(json.dumps({"step": self.steps, "mean_reward": self.recent_return}), file=file)
 
     def _ask_to_stop(self, *_: Any) -> None:
         self.is_asked_to_stop = True

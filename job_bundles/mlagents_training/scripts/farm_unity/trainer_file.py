@@ -1,12 +1,15 @@
 """Reads the user's trainer file, under the parameters' and the sweep's values."""
 
+import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from cuda_farm.worker.errors import FarmError, suggestion
-from cuda_farm.worker.yaml_file import read_yaml
+from cuda_farm.core.errors import FarmError, suggestion
+from cuda_farm.core.yaml_file import read_yaml
+from farm_unity.accepted import problems_in
 
 Config = dict[str, Any]
 
@@ -24,7 +27,6 @@ _UNSEEDED = -1
 
 
 def read_trainer_file(parameters: dict[str, str], values: dict[str, Any]) -> Config:
-    """ML-Agents checks the settings inside the sections itself."""
     file = read_yaml(Path(parameters["TrainerFile"]))  # refuses what is malformed or huge
     if not isinstance(file.data, dict):
         raise FarmError(
@@ -48,12 +50,70 @@ def read_trainer_file(parameters: dict[str, str], values: dict[str, Any]) -> Con
         path = ["env_settings", "seed"] if name == "seed" else name.split(".")
         for target in [] if value is None else [config] if path[0] in SECTIONS else trainers:
             _set(target, path, value)
+    for key, problem in problems_in(config):
+        raise FarmError(f"{file.locate(key)}: {'.'.join(key)}: {problem}")
     return config
+
+
+def check_named_files(config: Config, code: Path | None) -> None:
+    """ML-Agents opens them only once the players run."""
+    for trainer in trainers_in(config):
+        for name, path in _flat(trainer):
+            is_there = (
+                (code or Path("/")) / str(path)
+            ).exists()  # an absolute one may be the host's
+            if name.endswith("demo_path") and not is_there:
+                where = f"{code} has no such file" if code else "no CodeDir was given"
+                raise FarmError(
+                    f"{name} = {path}: {where}. Give the folder with the demonstrations as "
+                    "CodeDir, and their path from there."
+                )
+
+
+def fit_to_device(config: Config, device: str) -> None:
+    """On a GPU the trainer's own thread dies, and ML-Agents then waits for it for ever."""
+    threaded = [each for each in trainers_in(config) if each.get("threaded") and device == "cuda"]
+    if threaded:
+        print("`threaded: true` is turned off, since ML-Agents hangs with it on a GPU.")
+    for trainer in threaded:
+        trainer["threaded"] = False
 
 
 def trainers_in(config: Config) -> list[Config]:
     found = [*config.get("behaviors", {}).values(), config.get("default_settings")]
     return [each for each in found if isinstance(each, dict)]
+
+
+def describe(config: Config, values: dict[str, Any]) -> str:
+    """What a trial trains with, the sweep's `values` first. Names are as a sweep writes them."""
+    sections = {
+        **config.get("behaviors", {}),
+        "default_settings": config.get("default_settings"),
+        "environment_parameters": config.get("environment_parameters"),
+    }
+    swept = dict(_flat(values))
+    parts = [f"{_listed(swept)} from the sweep"] if swept else []
+    for section, settings in sections.items():
+        rest = {
+            name: value
+            for name, value in _flat(settings if isinstance(settings, dict) else {})
+            if name not in swept and f"{section}.{name}" not in swept
+        }
+        parts += [f"{section}: {_listed(rest)}"] if rest else []
+    return "; ".join([*parts, "otherwise the defaults"])
+
+
+def _flat(settings: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, dict) and value:
+            yield from _flat(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield f"{prefix}{name}", value
+
+
+def _listed(values: dict[str, Any]) -> str:
+    texts = (v if isinstance(v, str) else json.dumps(v, default=str) for v in values.values())
+    return ", ".join(f"{name}={text}" for name, text in zip(values, texts, strict=True))
 
 
 def _set(target: Config, path: list[str], value: Any) -> None:

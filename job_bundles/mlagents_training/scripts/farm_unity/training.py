@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import tempfile
+import time
 import warnings
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,12 +12,12 @@ from typing import Any
 
 import yaml
 
+from cuda_farm.core.console import counted
+from cuda_farm.core.errors import FarmError
 from cuda_farm.worker import program
-from cuda_farm.worker.console import counted
-from cuda_farm.worker.errors import FarmError
 from farm_unity import host, players
 from farm_unity.build import runnable
-from farm_unity.trainer_file import Config, trainers_in
+from farm_unity.trainer_file import Config, describe, fit_to_device, trainers_in
 
 RUN_ID = "run"
 # It records the paths of its checkpoints, and a relative one is the same on every worker.
@@ -32,6 +33,7 @@ def train(built: Path, config: Config, parameters: dict[str, str]) -> None:
     players.adapt_connections()
     with ExitStack() as stack:
         port = stack.enter_context(host.own_ports(envs))
+        started = time.perf_counter()
         sensors = players.observations_of(player, port, env_settings, Path(tempfile.mkdtemp()))
         images = [name for name, dimensions in sensors.items() if dimensions == IMAGE_DIMENSIONS]
         cameras = [name for name in images if "grid" not in name.lower()]
@@ -39,7 +41,10 @@ def train(built: Path, config: Config, parameters: dict[str, str]) -> None:
         if has_graphics:
             stack.enter_context(host.display())
         device, why = _choose_device(parameters["Device"], has_images=bool(images))
+        fit_to_device(config, device)
+        seconds = {"choosing the device": time.perf_counter() - started}
         facts = {
+            "Hyperparameters": describe(config, program.trial_values()),
             "Player": f"{built.name}, {'with' if has_graphics else 'without'} graphics",
             "Observations": ", ".join(sensors),
             "Environments": f"{envs}, on {counted(program.cores(), 'core')}",
@@ -55,7 +60,8 @@ def train(built: Path, config: Config, parameters: dict[str, str]) -> None:
             "torch_settings": {"device": device},
         }
         is_by_choice = not images and parameters["Device"] == "auto"
-        _learn(config, facts, gpu_unneeded=f"It ran on {facts['Device']}." if is_by_choice else "")
+        gpu_unneeded = f"It ran on {facts['Device']}." if is_by_choice else ""
+        _learn(config, program.Details(facts=facts, seconds=seconds, gpu_unneeded=gpu_unneeded))
 
 
 def _choose_device(wanted: str, *, has_images: bool) -> tuple[str, str]:
@@ -74,7 +80,8 @@ def _choose_device(wanted: str, *, has_images: bool) -> tuple[str, str]:
     return "cpu", "PyTorch finds no GPU"
 
 
-def _learn(config: Config, facts: dict[str, str], *, gpu_unneeded: str) -> None:
+def _learn(config: Config, details: program.Details) -> None:
+    """Trains, and completes `details`."""
     warnings.filterwarnings("ignore", "pkg_resources is deprecated|You are using the legacy")
     import torch
     from mlagents.trainers import learn
@@ -97,16 +104,11 @@ def _learn(config: Config, facts: dict[str, str], *, gpu_unneeded: str) -> None:
     except UnityException as error:
         print(error)
 
-    models = _collect(folder)
+    started = time.perf_counter()
+    details.best_files, details.curve = _collect(folder), supervisor.curve
+    details.seconds |= supervisor.seconds | {"saving": time.perf_counter() - started}
     metrics = {"mean_reward": supervisor.recent_return, "timesteps": supervisor.steps}
-    metrics["steps_per_second"] = supervisor.steps / (sum(supervisor.seconds.values()) or 1)
-    details = program.Details(
-        facts=facts,
-        seconds=supervisor.seconds,
-        curve=supervisor.curve,
-        best_files=models,
-        gpu_unneeded=gpu_unneeded,
-    )
+    metrics["steps_per_second"] = supervisor.steps_a_second
     program.write_results(metrics, details)
     if not (supervisor.is_complete or supervisor.is_asked_to_stop):
         players.show_player_log(folder / "run_logs")

@@ -7,10 +7,10 @@ import numpy as np
 import pycolmap
 from PIL import Image
 
-from cuda_farm.worker.errors import FarmError
-from cuda_farm.worker.files import empty
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.files import empty
 from farm_splat.capture.frames import JPEG
-from farm_splat.capture.photos import in_eight_bits
+from farm_splat.capture.pixels import UNREADABLE, open_photo, white_of
 from farm_splat.layout import FULL_SIDE, MOST_IMAGES
 from farm_splat.scene import IMAGES, Floats, Scene, camera_centres, fitted
 
@@ -36,9 +36,10 @@ def write_dataset(
     empty(folder)
     (folder / IMAGES).mkdir()
     names = [f"{number:04}.jpg" for number in range(1, len(placed) + 1)]
+    white = white_of([_path_of(images, image) for image in placed])
 
     def undistort(image: pycolmap.Image, name: str) -> pycolmap.Camera:
-        photo, camera = _undistorted(images, image)
+        photo, camera = _undistorted(images, image, white)
         side = max(photo.size) * shrunk.get(image.name, 1) / downscale if downscale else FULL_SIDE
         size = fitted(photo.size, side)
         if min(size) < SMALLEST_SIDE:
@@ -89,12 +90,17 @@ def _levelling(poses: Floats, points: Floats) -> pycolmap.Sim3d:
     return pycolmap.Sim3d(scale, pycolmap.Rotation3d(rotation), -scale * rotation @ middle)
 
 
-def _undistorted(folder: Path, image: pycolmap.Image) -> tuple[Image.Image, pycolmap.Camera]:
+def _path_of(folder: Path, image: pycolmap.Image) -> Path:
+    return folder / image.name.replace("\\", "/")
+
+
+def _undistorted(
+    folder: Path, image: pycolmap.Image, white: float
+) -> tuple[Image.Image, pycolmap.Camera]:
     """COLMAP ignores EXIF orientation, so the pixels are taken as they are stored."""
     try:
-        with Image.open(folder / image.name.replace("\\", "/")) as file:
-            photo = in_eight_bits(file)
-    except OSError:
+        photo = open_photo(_path_of(folder, image), white)
+    except UNREADABLE:
         raise FarmError(
             f"The model names {image.name}, which is missing from {folder.name} or isn't an image. "
             "COLMAP's text files cut a name at its first space."

@@ -7,9 +7,9 @@ from statistics import median_low
 import numpy as np
 import pycolmap
 
-from cuda_farm.worker.console import say
-from cuda_farm.worker.errors import FarmError
-from cuda_farm.worker.host.limits import Limits
+from cuda_farm.core.console import say
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.limits import Limits
 from farm_splat.capture.frames import Frame
 from farm_splat.capture.pairs import choose_pairs
 from farm_splat.layout import FULL_SIDE, LEAST_IMAGES

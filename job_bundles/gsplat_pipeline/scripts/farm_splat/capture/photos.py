@@ -5,46 +5,42 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-import pillow_heif
 from PIL import ExifTags, Image, ImageOps
 
-from cuda_farm.worker.console import say
+from cuda_farm.core.console import say
 from farm_splat.capture.frames import SHARPNESS_SIDE, Chosen, sharpness
+from farm_splat.capture.not_photos import is_mask_or_blank, only_photos
+from farm_splat.capture.pixels import UNREADABLE, open_photo, white_of
 from farm_splat.scene import fitted
 
 SMALLEST_SIDE = 64
-pillow_heif.register_heif_opener()
-Image.MAX_IMAGE_PIXELS = 220_000_000  # phones take 200 megapixels
 
 
 def choose_photos(paths: list[Path], count: int) -> Iterator[Chosen]:
+    paths = only_photos(paths)
+    white = white_of(paths)
     count = min(count or len(paths), len(paths))
     for stretch, numbers in groupby(range(len(paths)), lambda n: n * count // len(paths)):
-        readable = filter(None, (_read(paths[number]) for number in numbers))
+        readable = filter(None, (_read(paths[number], white) for number in numbers))
         if best := max(readable, key=_sharpness, default=None):
             say(f"openjd_progress: {100 * stretch / count:.0f}")
             yield best
 
 
-def in_eight_bits(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # which Pillow would clip
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.has_transparency_data:  # over black, as the splat is rendered
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return image.convert("RGB")
-
-
-def _read(path: Path) -> Chosen | None:
+def _read(path: Path, white: float) -> Chosen | None:
     try:
-        with Image.open(path) as file:
-            exif = file.getexif()
-            tags = dict(exif) | exif.get_ifd(ExifTags.IFD.Exif)
-            image = in_eight_bits(ImageOps.exif_transpose(file))
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError):
+        image = open_photo(path, white)
+        exif = image.getexif()
+        tags = dict(exif) | exif.get_ifd(ExifTags.IFD.Exif)
+        ImageOps.exif_transpose(image, in_place=True)
+    except UNREADABLE:
         say(f"Left out {path.name}, which isn't a whole image.")
         return None
     if min(image.size) < SMALLEST_SIDE:
         say(f"Left out {path.name}, which is only {image.width} by {image.height} pixels.")
+        return None
+    if is_mask_or_blank(image):
+        say(f"Left out {path.name}, which is a mask or blank.")
         return None
     focal_35mm = tags.get(ExifTags.Base.FocalLengthIn35mmFilm)
     return Chosen(

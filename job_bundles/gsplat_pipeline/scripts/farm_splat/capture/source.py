@@ -1,5 +1,6 @@
 """What the parameters say to start from. It needs only the standard library."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -7,9 +8,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from cuda_farm.worker.console import counted
-from cuda_farm.worker.errors import FarmError
-from cuda_farm.worker.layout import holds_run
+from cuda_farm.core.console import counted
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.layout import holds_run
 from farm_splat.layout import DATASET, FRAMES, LEAST_IMAGES, MOST_IMAGES
 
 PHOTO_TYPES = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".tif", ".tiff", ".webp", ".bmp", ".avif")
@@ -61,6 +62,16 @@ def read_source(parameters: dict[str, str]) -> Source:
             f"ApproxImageCount, which chooses from up to {MOST_PHOTOS:,}."
         )
     return Source(name=path.name, count=count, downscale=factor, photos=photos)
+
+
+def fingerprint(capture: Path) -> str:
+    """Of the video's content or the photos', wherever they are and whatever they are called."""
+    files = [capture] if capture.is_file() else _photos_in(capture)
+    digests = []
+    for path in files:
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").digest())
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()
 
 
 def _check_room(output: Path, capture: Path) -> None:

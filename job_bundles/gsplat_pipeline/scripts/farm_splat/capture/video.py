@@ -13,8 +13,8 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 from PIL import Image, ImageOps
 
-from cuda_farm.worker.console import say
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.console import say
+from cuda_farm.core.errors import FarmError
 from farm_splat.capture.frames import SHARPNESS_SIDE, Chosen, sharpness
 from farm_splat.capture.source import check_count
 from farm_splat.scene import fitted

@@ -1,6 +1,7 @@
 """Writes a trained splat's files, and measures it on the photos that training never saw."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
 
 import torch
@@ -11,6 +12,7 @@ from farm_splat.layout import SPLAT, VIEWER
 from farm_splat.results.ply import sound_splats, write_ply
 from farm_splat.results.viewer import write_viewer
 from farm_splat.scene import fitted
+from farm_splat.timing import Stopwatch
 from farm_splat.training.loss import psnr, ssim
 from farm_splat.training.splats import Splats, render
 from farm_splat.training.views import Views
@@ -29,11 +31,39 @@ def deliver(
     facts: dict[str, str],
     steps: int,
     curve: Sequence[tuple[int, float]] = (),
+    stopwatch: Stopwatch | None = None,
+    earlier_steps: dict[str, float] | None = None,
 ) -> None:
-    folder, scene, splats = program.output_dir(), views.scene, sound_splats(splats)
-    write_ply(splats, folder / SPLAT)
-    write_viewer(splats, views, folder / VIEWER, title=title)
+    folder, scene, stopwatch = program.output_dir(), views.scene, stopwatch or Stopwatch()
+    with stopwatch.part("saving"):
+        splats = sound_splats(splats)
+        write_ply(splats, folder / SPLAT)
+        write_viewer(splats, views, folder / VIEWER, title=title)
+    with stopwatch.part("evaluation"):
+        metrics, pictures = _evaluate(splats, views, folder)
+    metrics |= {
+        "splats": len(splats["means"]),
+        "registered_images": len(scene.names),
+        "total_images": scene.total_images,
+        "iterations": steps,
+    }
+    details = program.Details(
+        facts=facts | {"Held out": f"{len(scene.held_out):,} of {len(scene.names):,} images"},
+        seconds=stopwatch.seconds,
+        earlier_steps=earlier_steps or {},
+        curve=curve,
+        curve_title="Held-out PSNR while training, dB",
+        pictures=pictures,
+        best_files=(VIEWER, SPLAT),
+    )
+    program.write_results(metrics, details)
 
+
+def _evaluate(
+    splats: Splats, views: Views, folder: Path
+) -> tuple[dict[str, float], dict[str, str]]:
+    """The scores, and the captions of the pictures that it writes."""
+    scene = views.scene
     sample = _spread(scene.trained_on, VIEWS_FOR_THE_MEAN)
     mean_colour = torch.stack([views[n].photo.mean(dim=(0, 1)) for n in sample]).mean(dim=0)
     scores, pictures = [], {}
@@ -47,21 +77,7 @@ def deliver(
             picture.resize(fitted(picture.size, PICTURE_SIDE)).save(folder / name, quality=92)
             pictures[name] = f"Held-out photo {view.name} and its render: {scores[-1][0]:.1f} dB"
     means = map(fmean, zip(*scores, strict=True))
-    metrics: dict[str, float] = dict(zip(("psnr", "ssim", "psnr_baseline"), means, strict=True))
-    metrics |= {
-        "splats": len(splats["means"]),
-        "registered_images": len(scene.names),
-        "total_images": scene.total_images,
-        "iterations": steps,
-    }
-    details = program.Details(
-        facts=facts | {"Held out": f"{len(scores):,} of {len(scene.names):,} images"},
-        curve=curve,
-        curve_title="Held-out PSNR while training, dB",
-        pictures=pictures,
-        best_files=(VIEWER, SPLAT),
-    )
-    program.write_results(metrics, details)
+    return dict(zip(("psnr", "ssim", "psnr_baseline"), means, strict=True)), pictures
 
 
 def _spread(numbers: list[int], most: int) -> list[int]:

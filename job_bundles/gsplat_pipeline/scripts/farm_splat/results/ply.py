@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.errors import FarmError
 from farm_splat.training.splats import Splats
 
 LEAST_OPACITY = 1 / 255  # no renderer draws a fainter one

@@ -29,14 +29,15 @@ def write_viewer(splats: Splats, views: Views, path: Path, *, title: str) -> Non
     weights = splats["opacities"].sigmoid() * splats["scales"].exp().sum(dim=1)
     shown = near.nonzero()[:, 0]
     shown = shown[weights[shown].argsort(descending=True)[:MOST_SPLATS]].sort().values
-    packed = spz({name: each[shown] for name, each in splats.items()})
+    packed = base64.b64encode(spz({name: each[shown] for name, each in splats.items()})).decode()
     count = f"{len(shown):,} of " * (len(shown) < len(near)) + f"{len(near):,}"
     camera = _camera(views[first_view(views)].to("cpu"), torch.tensor(views.scene.points).float())
     page = Template(PAGE.read_text("utf-8")).substitute(
         title=html.escape(title),
         count=count,
         camera=json.dumps(camera),
-        splats=base64.b64encode(packed).decode(),
+        splats=packed,
+        length=len(packed),
     )
     path.write_text(page, "utf-8", errors="replace")
 

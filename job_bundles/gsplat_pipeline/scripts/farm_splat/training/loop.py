@@ -1,5 +1,6 @@
 """The training loop, the same on a GPU and a CPU, and its checkpoint."""
 
+import json
 import signal
 import time
 from pathlib import Path
@@ -7,8 +8,10 @@ from typing import Any
 
 import torch
 
+from cuda_farm.core.errors import FarmError
 from cuda_farm.worker import program
-from cuda_farm.worker.errors import FarmError
+from farm_splat.layout import CURVES
+from farm_splat.timing import Stopwatch
 from farm_splat.training.loss import photo_loss, psnr
 from farm_splat.training.plan import Plan
 from farm_splat.training.splats import Splats, first_splats, render
@@ -31,11 +34,17 @@ VIEWS_A_REPORT = 8
 
 
 class Training:
-    def __init__(self, views: Views, plan: Plan, checkpoint: Path) -> None:
+    def __init__(
+        self, views: Views, plan: Plan, checkpoint: Path, *, stopwatch: Stopwatch | None = None
+    ) -> None:
+        self._stopwatch = stopwatch or Stopwatch()
         self._views, self._plan, self._file = views, plan, checkpoint / STATE
-        self._strategy = STRATEGIES[plan.strategy](plan)
+        self._extent = views.scene.extent
+        self._strategy = STRATEGIES[plan.strategy](plan, self._extent)
         self.step = 0
         self.curve: list[tuple[int, float]] = []  # the held-out PSNR
+        # Summed on the device, since reading a loss at each step would wait for the GPU.
+        self._loss_sum, self._loss_count = torch.zeros((), device=plan.device), 0
         torch.manual_seed(0)
         saved = torch.load(self._file, map_location=plan.device) if self._file.exists() else None
         values = saved["splats"] if saved else self._first_splats()
@@ -58,8 +67,10 @@ class Training:
             self._learn(view)
             self.step += 1
             if self.step * REPORTS % steps < REPORTS:
-                self._report()
+                with self._stopwatch.part("evaluation"):
+                    self._report()
             if time.monotonic() - saved_at > program.checkpoint_seconds():
+                self._write_point()
                 self._save()
                 saved_at = time.monotonic()
         self._save()
@@ -80,8 +91,10 @@ class Training:
         image, info = render(splats, view, degree=self.step // plan.scaled(1000))
         loss = photo_loss(image, view.photo) + self._strategy.penalty(splats, info)
         loss.backward()  # type: ignore[no-untyped-call]
+        self._loss_sum += loss.detach()
+        self._loss_count += 1
         for name, optimizer in self._optimizers.items():
-            decay = 0.01 ** (self.step / plan.steps) if name == "means" else 1
+            decay = self._extent * 0.01 ** (self.step / plan.steps) if name == "means" else 1
             haste = 1 if name == "opacities" else plan.haste
             optimizer.param_groups[0]["lr"] = RATES[name] * decay * haste
             optimizer.step()
@@ -94,9 +107,20 @@ class Training:
         views = [self._views[n] for n in numbers[:: -(-len(numbers) // VIEWS_A_REPORT)]]
         quality = sum(psnr(render(self.splats, v)[0], v.photo) for v in views) / len(views)
         self.curve.append((self.step, quality))
+        self._write_point(psnr=quality)
         count, steps = len(self.splats["means"]), self._plan.steps
         print(f"Step {self.step:,} of {steps:,}: {count:,} splats, {quality:.2f} dB held out")
         program.report_progress(self.step / steps)
+
+    def _write_point(self, **more: float) -> None:
+        """For the live curves, with the mean loss since the last point."""
+        if not self._loss_count:
+            return
+        point = {"step": self.step, "loss": float(self._loss_sum) / self._loss_count} | more
+        with (program.output_dir() / CURVES).open("a") as file:
+            print(json.dumps(point), file=file)
+        self._loss_sum.zero_()
+        self._loss_count = 0
 
     def _save(self) -> None:
         splats: Splats = {name: each.detach() for name, each in self.splats.items()}
@@ -109,7 +133,7 @@ class Training:
             "strategy": (self._plan.strategy, self._strategy.state),
             "generator": torch.get_rng_state(),
         }
-        with program.saving(self._file.parent):
+        with self._stopwatch.part("checkpoints"), program.saving(self._file.parent):
             torch.save(state, self._file)
 
     def _restore(self, saved: dict[str, Any]) -> None:

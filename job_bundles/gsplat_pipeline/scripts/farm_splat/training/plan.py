@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.errors import FarmError
 from farm_splat.training.splats import render
 from farm_splat.training.views import View
 

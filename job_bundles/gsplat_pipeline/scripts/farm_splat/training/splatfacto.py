@@ -1,11 +1,15 @@
 """Trains with nerfstudio's commands, on the same cameras and in the same coordinates."""
 
 import shutil
+import signal
 import subprocess
+import sys
 import tempfile
+import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
-from cuda_farm.worker.errors import FarmError
+from cuda_farm.core.errors import FarmError
 from farm_splat.layout import SPLAT
 
 RUN = Path("nerfstudio/splatfacto/run")  # under --output-dir
@@ -46,21 +50,55 @@ def train_command(dataset: Path, checkpoint: Path, *, steps: int, done: int) -> 
     return ["ns-train", "splatfacto", *own, "colmap", *parser]
 
 
-def train_splatfacto(dataset: Path, checkpoint: Path, *, steps: int) -> Path:
-    """Returns the exported file, in a temporary folder."""
+class Export(NamedTuple):
+    file: Path  # in a temporary folder
+    steps: int
+    is_finished: bool
+
+
+def train_splatfacto(dataset: Path, checkpoint: Path, *, steps: int) -> Export:
+    """SIGTERM stops the training, and its latest checkpoint is exported."""
     if not shutil.which("ns-train"):
         raise FarmError("ns-train isn't installed. `cuda-farm build nerfstudio` makes its package.")
-    saved = sorted((checkpoint / RUN).glob("nerfstudio_models/step-*.ckpt"))
-    done = int(saved[-1].stem.removeprefix("step-")) + 1 if saved else 0
-    config = checkpoint / RUN / "config.yml"
-    if done:
+    if done := _steps_saved(checkpoint):
         print(f"Continuing from step {done:,}.")
-    _run(train_command(dataset, checkpoint, steps=steps, done=done))
-    folder = Path(tempfile.mkdtemp(dir=checkpoint.parent))
-    _run(["ns-export", "gaussian-splat", f"--load-config={config}", f"--output-dir={folder}"])
-    return folder / SPLAT
+    is_finished = _run_until_stopped(train_command(dataset, checkpoint, steps=steps, done=done))
+    if not is_finished:
+        if not (steps := _steps_saved(checkpoint)):
+            print(f"Stopped before the first checkpoint, at step {STEPS_BETWEEN_SAVES:,}.")
+            sys.exit(128 + signal.SIGTERM)
+        print(f"Stopped. Exporting the checkpoint of step {steps:,}.")
+    config, folder = checkpoint / RUN / "config.yml", Path(tempfile.mkdtemp(dir=checkpoint.parent))
+    export = ["ns-export", "gaussian-splat", f"--load-config={config}", f"--output-dir={folder}"]
+    _check(export, subprocess.call(export, stdin=subprocess.DEVNULL))
+    return Export(folder / SPLAT, steps, is_finished)
 
 
-def _run(command: list[str]) -> None:
-    if code := subprocess.call(command, stdin=subprocess.DEVNULL):
+def _steps_saved(checkpoint: Path) -> int:
+    """Removes a save that was cut short. nerfstudio keeps the one before until it has ended."""
+    for file in sorted((checkpoint / RUN).glob("nerfstudio_models/step-*.ckpt"), reverse=True):
+        if zipfile.is_zipfile(file):
+            return int(file.stem.removeprefix("step-")) + 1
+        file.unlink()
+    return 0
+
+
+def _run_until_stopped(command: list[str]) -> bool:
+    """Says whether it finished. After one SIGTERM, we and the export ignore any other."""
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
+
+        def stop(*_: object) -> None:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            process.terminate()
+
+        signal.signal(signal.SIGTERM, stop)
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_IGN:
+        return False
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _check(command, process.returncode)
+    return True
+
+
+def _check(command: list[str], code: int) -> None:
+    if code:
         raise FarmError(f"{command[0]} exited with code {code}. Its reason is in the log.")

@@ -18,7 +18,7 @@ class Mcmc:
 
     first_opacity = 0.5
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, extent: float) -> None:
         # gsplat's own setting, which a preview has too few splats and steps to grow out of.
         self.first_width = 1 if plan.is_preview else 0.1
         if plan.device == "cpu":  # gsplat has these two only as kernels
@@ -48,14 +48,14 @@ class Default:
 
     first_opacity, first_width = 0.1, 1
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, extent: float) -> None:
         self._strategy = _Capped(
             refine_start_iter=plan.scaled(500),
             refine_stop_iter=plan.scaled(15_000),
             refine_every=max(plan.scaled(100), 25),
         )
         self._strategy.most = plan.most_splats
-        self.state: dict[str, Any] = self._strategy.initialize_state()
+        self.state: dict[str, Any] = self._strategy.initialize_state(scene_scale=extent)
 
     def penalty(self, splats: Parameters, info: dict[str, Any]) -> Tensor:
         info["means2d"].retain_grad()
@@ -73,6 +73,16 @@ class Default:
 
 class _Capped(DefaultStrategy):  # type: ignore[misc]
     most: int
+
+    def _update_state(
+        self, splats: Parameters, state: dict[str, Any], info: dict[str, Any], packed: bool = False
+    ) -> None:
+        """The same sums as gsplat's, which waits for the GPU three times to pick the visible."""
+        across, down = info["means2d"].grad[0].unbind(-1)
+        pulls = torch.hypot(across * (info["width"] / 2), down * (info["height"] / 2))
+        is_visible = (info["radii"][0] > 0).all(dim=-1)
+        for name, more in (("grad2d", pulls.where(is_visible, 0)), ("count", is_visible.float())):
+            state[name] = more if state[name] is None else state[name] + more
 
     def _grow_gs(
         self, splats: Parameters, optimizers: Optimizers, state: dict[str, Any], step: int

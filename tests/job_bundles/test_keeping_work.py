@@ -1,0 +1,97 @@
+"""What a farm's job leaves when it is cancelled, runs out of retries or fails."""
+
+import json
+import textwrap
+
+import pytest
+
+from tests.cuda_farm.worker.jobs import PRELUDE
+from tests.farms import deploy, step, write_bundle
+from tests.rehearsal.processes import wait_for
+from tests.rehearsal.workstation import read_until
+
+
+@pytest.fixture(scope="module")
+def farm(cloud):
+    return deploy(cloud, "fleets: {cuda: {market: spot}}")
+
+
+def command(user, tmp_path, text):
+    (user.home / "code").mkdir(exist_ok=True)
+    (user.home / "code/train.py").write_text(PRELUDE + textwrap.dedent(text))
+    options = ("-p", "CondaPackages=", "-p", "CheckpointSeconds=0.3", "--env", f"SHARED={tmp_path}")
+    return ("cuda-farm", "run", user.home / "code/train.py", *options, "--output", "out")
+
+
+def retries_of(cloud, job):
+    return cloud.client("deadline").get_job(**job.ids)["maxRetriesPerTask"]
+
+
+def test_a_sweep_is_read_while_it_runs_and_delivered_when_cancelled(cloud, farm, user, tmp_path):
+    (user.project / "sweep.yaml").write_text("grid: {n: [1, 2, 3]}")
+    script = """
+    metrics(loss=int(ARGS["--n"])); print("trial", ARGS["--n"])
+    if ARGS["--n"] == "2":
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(not (CKPT / "state").write_text("last")))
+        (CKPT / "state").write_text("first"); time.sleep(600)
+    """
+    sweep = ("-p", "SweepFile=sweep.yaml", "-p", "CoresPerTrial=999", "--detach")
+    user.run(*command(user, tmp_path, script), *sweep)
+    job, out = farm.latest_job(), user.project / "out"
+    assert retries_of(cloud, job) == 20
+    job.wait_for_line("[trial-002] trial 2")
+    wait_for(
+        lambda: "checkpoint/state  (provisional)" in user.cuda_farm("ls", "out"), what="a sync"
+    )
+    assert "first save, which may not be complete" in user.cuda_farm("get", "out")
+    assert (out / "trials/trial-002/checkpoint/state").read_text() == "first"
+    assert user.cuda_farm("logs", "out", "--trial", "trial-001").endswith("\ntrial 1\n")
+
+    user.cuda_farm("cancel", "out")
+    output = user.cuda_farm("follow", "out", expect=1)
+    assert f"Report: {out / 'report.html'}" in output
+    assert [path.read_text() for path in out.glob("trials/trial-002/checkpoint/*")] == ["last"]
+    summary = json.loads((out / "summary.json").read_text())
+    assert [(trial["status"], trial["metrics"]) for trial in summary["trials"]] == [
+        *(("succeeded", {"loss": 1}), ("stopped", {"loss": 2}), ("stopped", {}))
+    ]
+
+
+def test_a_job_out_of_retries_delivers_its_outputs_with_no_checkpoint(cloud, farm, user, tmp_path):
+    script = "(OUT / 'sample.png').write_text('so far'); print('working'); time.sleep(600)"
+    with user.start(*command(user, tmp_path, script), "--retries", "0") as process:
+        read_until(process, "working")
+        job = farm.latest_job()
+        job.host.give_spot_notice()
+        output, _ = process.communicate(timeout=200)
+    assert (process.returncode, retries_of(cloud, job)) == (1, 0)
+    assert output.endswith("its worker was interrupted, and it had no retries left.\n")
+    assert (user.project / "out/trials/main/sample.png").read_text() == "so far"
+    assert (user.project / "out/trials/main/output.log").read_text() == "working\n"
+    assert json.loads((user.project / "out/summary.json").read_text())["status"] == "stopped"
+
+
+@pytest.mark.slow
+def test_a_failing_program_runs_once_and_its_last_step_is_not_retried_for_long(
+    farm, user, tmp_path
+):
+    script = """
+    (OUT / "model").write_text("early"); (OUT / "gone").write_text("soon"); await_file("fetched")
+    (OUT / "model").write_text("final"); (OUT / "gone").unlink(); sys.exit("it broke")
+    """
+    user.run(*command(user, tmp_path, script), "--detach")
+    wait_for(lambda: "main/gone" in user.cuda_farm("ls", "out"), what="a sync")
+    user.cuda_farm("get", "out")
+    (tmp_path / "fetched").touch()
+    assert user.cuda_farm("follow", "out", expect=1).endswith("exited with code 1: it broke\n")
+    job, trial = farm.latest_job(), user.project / "out/trials/main"
+    assert (job.status, job.attempts[:3]) == ("FAILED", ["SUCCEEDED", "SUCCEEDED", "FAILED"])
+    assert len(job.attempts) < 10  # of 23
+    assert sorted(path.name for path in trial.iterdir()) == ["model", "output.log"]
+    assert (trial / "model").read_text() == "final"
+
+
+def test_another_bundle_keeps_its_retries(cloud, farm, user):
+    write_bundle(user.home / "plain", step("Say", "true"), retries=2)
+    user.cuda_farm("run", user.home / "plain", "--detach")
+    assert retries_of(cloud, farm.latest_job()) == 2
