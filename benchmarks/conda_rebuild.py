@@ -1,20 +1,20 @@
 """Times a rebuild of cuda-hello with warm caches, against rattler-build alone."""
 
+import importlib
 import sys
 from pathlib import Path
 
 from benchmarks.timing import median_seconds
-from cuda_farm.jobs.bundle import find_bundle
-from cuda_farm.project import shipped_project
+from cuda_farm.jobs.planning.bundle import find_bundle
+from cuda_farm.project.locations import shipped_project
 
 TARGET = 1.2
 
 
 def main() -> None:
     sys.path.append(str(find_bundle("conda_build") / "scripts"))
-    from farm_build.rattler_build import install
-
-    tools, recipe = install(), str(shipped_project() / "conda_recipes/cuda-hello")
+    tools = importlib.import_module("farm_build.rattler_build").install()
+    recipe = str(shipped_project() / "conda_recipes/cuda-hello")
     bare = [str(tools / "rattler-build"), "build", "--recipe", recipe, "--output-dir", "out"]
     command = str(Path(sys.executable).with_name("cuda-farm"))
     bundle = find_bundle("conda_build")

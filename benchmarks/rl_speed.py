@@ -1,4 +1,4 @@
-"""rl_training against stock Stable-Baselines3, at equal hyperparameters and interleaved.
+"""rl_training against stock Stable-Baselines3 and SBX, at equal hyperparameters and interleaved.
 
 Usage: python -m benchmarks.rl_speed [WORD...], to run only the cases whose names hold a word.
 """
@@ -17,11 +17,11 @@ from typing import Any
 
 import psutil
 
-from cuda_farm.project import shipped_project
-
 ROUNDS = 3
-TRAIN = shipped_project() / "job_bundles/rl_training/scripts/train_rl.py"
+CORES = len(os.sched_getaffinity(0))
+TRAIN = Path(__file__).parents[1] / "job_bundles/rl_training/scripts/train_rl.py"
 STOCK = Path(__file__).with_name("stock_sb3.py")
+PEERS = Path(sys.prefix, "peers/rl")
 ATARI = "SpaceInvadersNoFrameskip-v4"
 
 
@@ -40,13 +40,34 @@ CNN = zoo(
     "policy=CnnPolicy n_envs=8 n_steps=128 n_epochs=4 batch_size=256 learning_rate=lin_2.5e-4 "
     "clip_range=lin_0.1 ent_coef=0.01"
 )
+AT_ONCE = {"learning_starts": 1}  # or the steps with no update would flatter a short run
+# SBX's own defaults differ in these.
+DQN = zoo("learning_rate=1e-4 target_update_interval=10000") | {
+    "policy_kwargs": {"net_arch": [64, 64]}
+}
+TD3 = AT_ONCE | zoo("learning_rate=1e-3") | {"policy_kwargs": {"net_arch": [400, 300]}}
+
+
+@dataclass(frozen=True)
+class Task:
+    algorithm: str
+    env: str
+    steps: int
+    settings: dict[str, Any]
+
+
 CASES = {
-    "CartPole, defaults": ("CartPole-v1", 10_240, {}, 10),
-    "CartPole, Zoo": ("CartPole-v1", 20_480, CARTPOLE, 10),
-    "Pendulum, defaults": ("Pendulum-v1", 10_240, {}, 6),
-    "Pendulum, Zoo": ("Pendulum-v1", 12_288, PENDULUM, 6),
-    "HalfCheetah, normalized": ("HalfCheetah-v5", 8192, {"normalize": True}, 3),
-    "SpaceInvaders, Zoo": (ATARI, 2048, CNN, 1),
+    "PPO, CartPole, defaults": Task("ppo", "CartPole-v1", 8192, {}),
+    "PPO, CartPole, Zoo": Task("ppo", "CartPole-v1", 20_480, CARTPOLE),
+    "PPO, Pendulum, Zoo": Task("ppo", "Pendulum-v1", 12_288, PENDULUM),
+    "PPO, HalfCheetah, normalized": Task("ppo", "HalfCheetah-v5", 6144, {"normalize": True}),
+    "PPO, SpaceInvaders, Zoo": Task("ppo", ATARI, 2048, CNN),
+    "A2C, CartPole, defaults": Task("a2c", "CartPole-v1", 8000, {}),
+    "DQN, CartPole, defaults": Task("dqn", "CartPole-v1", 16_000, DQN),
+    "SAC, Pendulum": Task("sac", "Pendulum-v1", 600, AT_ONCE),
+    "SAC, Hopper": Task("sac", "Hopper-v5", 600, AT_ONCE),
+    "TD3, Pendulum": Task("td3", "Pendulum-v1", 600, TD3),
+    "TD3, Hopper": Task("td3", "Hopper-v5", 600, TD3),
 }
 
 
@@ -58,49 +79,69 @@ class Measured:
 
 def measure(command: list[object], folder: Path, variables: dict[str, str]) -> Measured:
     env = dict(os.environ) | variables | {"OUTPUT_DIR": str(folder)}
-    process = psutil.Popen(
-        [sys.executable, *map(str, command)], env=env, cwd=folder, stdout=subprocess.DEVNULL
-    )
+    log = folder / "output.txt"
+    with log.open("wb") as output:
+        arguments = [sys.executable, *map(str, command)]
+        process = psutil.Popen(arguments, env=env, cwd=folder, stdout=output)
     peak = 0
     while process.poll() is None:
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
             peak = max(peak, sum(each.memory_full_info().pss for each in family))
             process.wait(timeout=0.5)
+    if not (folder / "metrics.json").exists():
+        raise RuntimeError(f"{command[0]} measured nothing. It printed:\n{log.read_text()}")
     speed = json.loads((folder / "metrics.json").read_text())["steps_per_second"]
     return Measured(speed, peak / 2**20)
 
 
-def stock(env: str, steps: int, settings: dict[str, Any], seed: int) -> Measured:
-    # Small networks are quickest on one thread, so stock gets that too.
-    threads = {} if env == ATARI else {"OMP_NUM_THREADS": "1"}
+def stock(task: Task, seed: int, device: str = "cpu", *, threads: int = 1) -> Measured:
+    return _peer("stable_baselines3", task, seed, device, {"OMP_NUM_THREADS": str(threads)})
+
+
+def sbx(task: Task, seed: int) -> Measured:
+    return _peer("sbx", task, seed, "cpu", {"PYTHONPATH": str(PEERS)})
+
+
+def _peer(library: str, task: Task, seed: int, device: str, variables: dict[str, str]) -> Measured:
+    words = [library, task.algorithm, task.env, task.steps, seed, json.dumps(task.settings), device]
     with tempfile.TemporaryDirectory() as folder:
-        return measure([STOCK, env, steps, seed, json.dumps(settings)], Path(folder), threads)
+        return measure([STOCK, *words], Path(folder), variables)
 
 
-def ours(env: str, steps: int, settings: dict[str, Any], seed: int) -> Measured:
+def ours(task: Task, seed: int, device: str = "cpu") -> Measured:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as checkpoint:
         variables = {
             "CHECKPOINT_DIR": checkpoint,
             "CUDA_FARM_CHECKPOINT_SECONDS": "60",
-            "CUDA_FARM_CORES": str(len(os.sched_getaffinity(0))),
-            "CUDA_FARM_VALUES": json.dumps(settings),
+            "CUDA_FARM_CORES": str(CORES),
+            "CUDA_FARM_VALUES": json.dumps(task.settings),
             "SDL_VIDEODRIVER": "dummy",
         }
-        words = f"Algorithm=ppo Env={env} Timesteps={steps} Seed={seed} Device=cpu"
-        return measure([TRAIN, *words.split(), "EvaluationEpisodes=1"], Path(folder), variables)
+        words = f"Algorithm={task.algorithm} Env={task.env} Timesteps={task.steps} Seed={seed}"
+        words += f" Device={device} EvaluationEpisodes=1"
+        return measure([TRAIN, *words.split()], Path(folder), variables)
 
 
-def compare(name: str, env: str, steps: int, settings: dict[str, Any], target: float) -> None:
-    rounds = [[run(env, steps, settings, seed) for run in (stock, ours)] for seed in range(ROUNDS)]
+def compare(name: str, task: Task) -> None:
+    """Stock's first round tries one thread and all, and the others use the faster."""
+    first = {threads: stock(task, 0, threads=threads) for threads in {1, CORES}}
+    threads = max(first, key=lambda each: first[each].steps_a_second)
+    # SBX has no A2C, and its PPO has no gSDE or CnnPolicy.
+    has_sbx = task.algorithm != "a2c" and not task.settings.keys() & {"use_sde", "policy"}
+    runs: dict[str, list[Measured]] = {"stock": [first[threads]], "ours": [], "SBX": []}
+    for seed in range(ROUNDS):
+        runs["stock"] += [stock(task, seed, threads=threads)] if seed else []
+        runs["ours"] += [ours(task, seed)]
+        runs["SBX"] += [sbx(task, seed)] if has_sbx else []
     speeds, peaks = (
-        [statistics.median(getattr(row[side], what) for row in rounds) for side in (0, 1)]
+        {who: statistics.median(getattr(m, what) for m in own) for who, own in runs.items() if own}
         for what in ("steps_a_second", "peak_mib")
     )
+    listed = ", ".join(f"{who} {speed:,.0f}" for who, speed in speeds.items())
     print(
-        f"{name}: {speeds[0]:,.0f} and {speeds[1]:,.0f} steps/s, {speeds[1] / speeds[0]:.2f}x "
-        f"(target {target}x); {peaks[0]:.0f} and {peaks[1]:.0f} MiB, {peaks[1] / peaks[0]:.2f}x "
-        "(target 1.2x)",
+        f"{name}: {listed} steps/s, {speeds['ours'] / speeds['stock']:.2f}x; {peaks['stock']:.0f} "
+        f"and {peaks['ours']:.0f} MiB, {peaks['ours'] / peaks['stock']:.2f}x",
         flush=True,
     )
 
@@ -122,23 +163,23 @@ def compare_sweep(steps: int = 6144) -> None:
         command += [part for word in words.split() for part in ("-p", word)]
         started = time.perf_counter()
         for seed in (0, 1):
-            stock(ATARI, steps, CNN, seed)
+            stock(Task("ppo", ATARI, steps, CNN), seed, threads=CORES)
         before = time.perf_counter()
         subprocess.run(command, cwd=folder, capture_output=True, check=True)
         packed = time.perf_counter() - before
         for seed in (2, 3):
-            stock(ATARI, steps, CNN, seed)
+            stock(Task("ppo", ATARI, steps, CNN), seed, threads=CORES)
         in_turn = time.perf_counter() - started - packed
     print(
         f"SpaceInvaders, sweep of four: {in_turn:.0f} s in turn and {packed:.0f} s packed, "
-        f"{in_turn / packed:.2f}x (target 1.4x)"
+        f"{in_turn / packed:.2f}x"
     )
 
 
 if __name__ == "__main__":
     words = sys.argv[1:] or [""]
-    for case, details in CASES.items():
+    for case, task in CASES.items():
         if any(word in case for word in words):
-            compare(case, *details)
+            compare(case, task)
     if any(word in "sweep" for word in words):
         compare_sweep()

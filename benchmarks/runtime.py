@@ -100,18 +100,22 @@ def measure(code: Path, s3: dict[str, str]) -> None:
     print(f"{large[1] / small[1]:.2f}x; the second job took {large[0]:.0f} s")
 
 
+def s3_variables(cloud: Cloud) -> dict[str, str]:
+    """Makes a bucket, and returns what the worker agent would export for it."""
+    where = {"LocationConstraint": cloud.environment["AWS_DEFAULT_REGION"]}
+    cloud.client("s3").create_bucket(Bucket="benchmark", CreateBucketConfiguration=where)
+    return dict(cloud.environment) | {
+        "AWS_ACCESS_KEY_ID": ADMIN["accessKeyId"],
+        "AWS_SECRET_ACCESS_KEY": ADMIN["secretAccessKey"],
+        "DEADLINE_JA_S3_BUCKET": "benchmark",
+        "DEADLINE_JA_ROOT_PREFIX": "Root",
+    }
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Cloud(Path(folder)) as cloud:
-        where = {"LocationConstraint": cloud.environment["AWS_DEFAULT_REGION"]}
-        cloud.client("s3").create_bucket(Bucket="benchmark", CreateBucketConfiguration=where)
-        s3 = cloud.environment | {
-            "AWS_ACCESS_KEY_ID": ADMIN["accessKeyId"],
-            "AWS_SECRET_ACCESS_KEY": ADMIN["secretAccessKey"],
-            "DEADLINE_JA_S3_BUCKET": "benchmark",
-            "DEADLINE_JA_ROOT_PREFIX": "Root",
-        }
         Path(folder, "code").mkdir()
-        measure(Path(folder, "code"), s3)
+        measure(Path(folder, "code"), s3_variables(cloud))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The splat pipeline on a real video, and the memory of Frames on a short and a long one.
+"""The splat pipeline on 200 generated frames and a real video, and the memory of Frames.
 
 Usage: python -m benchmarks.splat [VIDEO]
 """
@@ -12,10 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cuda_farm.jobs.bundle import find_bundle
+from cuda_farm.jobs.planning.bundle import find_bundle
 from tests.job_bundles.gsplat_pipeline.captures import trace, true_poses, write_video
 
-MEMORY_TARGET = 1.2
 # A child's ru_maxrss starts from its parent's size, so it reads the kernel's own high-water mark.
 FRAMES_STEP = """\
 import sys, extract_frames
@@ -37,21 +36,32 @@ def frames_peak_mib(folder: Path, seconds: int) -> float:
     return int(output.split()[-1]) / 1024
 
 
-def whole_pipeline(video: str, folder: Path) -> str:
+def whole_pipeline(video: str, folder: Path, *options: str) -> str:
     command = [
         str(Path(sys.executable).with_name("cuda-farm")),
         "run",
         "gsplat_pipeline",
         "--local",
     ]
-    command += ["-p", f"InputVideoFile={video}", "-p", "Device=cpu", "--output", str(folder)]
+    command += [
+        "-p",
+        f"InputVideoFile={video}",
+        "-p",
+        "Device=cpu",
+        "--output",
+        str(folder),
+        *options,
+    ]
     start = time.perf_counter()
     subprocess.run(command, capture_output=True, check=True)
     metrics = json.loads((folder / "summary.json").read_text())["metrics"]
+    details = json.loads((folder / "trials/main/details.json").read_text())
+    seconds = details["earlier_steps"] | {"Train": sum(details["seconds"].values())}
+    parts = ", ".join(f"{step} {spent:.0f} s" for step, spent in seconds.items())
     return (
         f"{Path(video).name}: {metrics['registered_images']} of {metrics['total_images']} placed, "
         f"{metrics['psnr']:.1f} dB against {metrics['psnr_baseline']:.1f} for the mean colour, "
-        f"in {time.perf_counter() - start:.0f} s (targets for the banana: 14, 27 dB, 240 s)"
+        f"in {time.perf_counter() - start:.0f} s ({parts})"
     )
 
 
@@ -59,9 +69,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         short, long = (frames_peak_mib(Path(folder), seconds) for seconds in (12, 120))
         print(
-            f"Frames: 12 s of video {short:.0f} MiB, 120 s {long:.0f} MiB, "
-            f"ratio {long / short:.2f} (target {MEMORY_TARGET})"
+            f"Frames: 12 s of video {short:.0f} MiB, 120 s {long:.0f} MiB, ratio {long / short:.2f}"
         )
+        walk = write_video(Path(folder, "walk.mp4"), (trace(pose)[0] for pose in true_poses(200)))
+        print(whole_pipeline(walk, Path(folder, "walk"), "-p", "ApproxImageCount=200"))
         for video in sys.argv[1:2]:
             print(whole_pipeline(video, Path(folder, "run")))
 

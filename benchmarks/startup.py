@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.timing import median_seconds
 
-TARGET = 1.0
+TARGET = 0.3
 
 
 def main() -> None:

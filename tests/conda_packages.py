@@ -5,7 +5,7 @@ import io
 import json
 import tarfile
 
-from stacks.channel import INDEX_KEY
+from cuda_farm.constructs.channel import INDEX_KEY
 
 
 def publish(s3, bucket, name, version):

@@ -3,9 +3,23 @@ import os
 import pytest
 from hypothesis import settings
 
+from cuda_farm.core.start_up import collect_garbage_rarely
 from tests.rehearsal.cloud import Cloud
 from tests.rehearsal.processes import QUIET
 from tests.rehearsal.workstation import JSII_CACHE, Workstation
+from tests.time_limits import set_limits
+
+pytest_plugins = [
+    "tests.bundle_scripts",
+    "tests.default_signals",
+    "tests.longest_first",
+    "tests.time_limits",
+]
+
+# With its fixtures. The longest test takes about two minutes on a busy two-core machine.
+LIMIT_SECONDS = 6 * 60
+# A slow test's fixture may compile gsplat and nerfstudio.
+LIMIT_SECONDS_BY_MARKER = {"gpu": 60 * 60, "slow": 3 * 60 * 60}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -13,6 +27,7 @@ settings.load_profile("seeded")
 
 def pytest_configure():
     """Puts the developer's own AWS account out of reach."""
+    collect_garbage_rarely()
     for name in [name for name in os.environ if name.startswith(("AWS_", "CDK_"))]:
         del os.environ[name]
     os.environ.update(
@@ -21,6 +36,10 @@ def pytest_configure():
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION="20",
     )
+
+
+def pytest_collection_modifyitems(config, items):
+    set_limits(config, items, seconds=LIMIT_SECONDS, by_marker=LIMIT_SECONDS_BY_MARKER)
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from tests.rehearsal.cloud import Cloud
 from tests.rehearsal.processes import wait_for
@@ -136,13 +137,17 @@ class Job:
     cloud: Cloud
     ids: dict
 
+    @cached_property
+    def _deadline(self):
+        return self.cloud.client("deadline")  # making one takes longer than a call
+
     def listing(self, operation, key, **request):
-        pages = self.cloud.client("deadline").get_paginator(operation)
+        pages = self._deadline.get_paginator(operation)
         return pages.paginate(**self.ids, **request).build_full_result()[key]
 
     @property
     def status(self):
-        return self.cloud.client("deadline").get_job(**self.ids)["taskRunStatus"]
+        return self._deadline.get_job(**self.ids)["taskRunStatus"]
 
     @property
     def sessions(self):
@@ -169,14 +174,7 @@ class Job:
         return self.cloud.autoscaler.host_of(self.sessions[-1]["workerId"])
 
     def log(self):
-        group = f"/aws/deadline/{self.ids['farmId']}/{self.ids['queueId']}"
-        return [
-            event["message"]
-            for session in self.sessions
-            for event in self.cloud.aws.logs.get_log_events(
-                logGroupName=group, logStreamName=session["sessionId"], startFromHead=True
-            )["events"]
-        ]
+        return [line for session in self.sessions for line in self._log_of(session)]
 
     def wait_for_line(self, line):
         wait_for(lambda: line in self.log(), what=f"{line!r} in the log")
@@ -190,8 +188,17 @@ class Job:
         # The agent sends a session's last lines after the service has ended it, unless it was lost.
         with suppress(TimeoutError):
             wait_for(
-                lambda: self.log().count("--------- Session Cleanup") >= len(self.sessions),
-                what="the log",
-                seconds=6,
+                lambda: all(map(self._has_whole_log, self.sessions)), what="the log", seconds=6
             )
         return self.status
+
+    def _has_whole_log(self, session):
+        is_lost = session["workerId"] not in self.cloud.state.records["worker"]
+        return is_lost or "--------- Session Cleanup" in self._log_of(session)
+
+    def _log_of(self, session):
+        group = f"/aws/deadline/{self.ids['farmId']}/{self.ids['queueId']}"
+        reply = self.cloud.aws.logs.get_log_events(
+            logGroupName=group, logStreamName=session["sessionId"], startFromHead=True
+        )
+        return [event["message"] for event in reply["events"]]

@@ -2,10 +2,14 @@
 
 import functools
 import json
+import os
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 from cuda_farm.config import load_config
+from cuda_farm.config.names import AUTHORITY_CONTEXT
+from cuda_farm.farm.machines.authority import Authority
 
 EVERYTHING = """
 name: Équipe vision
@@ -24,10 +28,18 @@ fleets:
 budget: {usd: 200, from: 2024-06-01, until: 2090-03-31}
 data: [s3://my-datasets/scans, s3://public-data]
 secrets: [wandb-key]
+images: [my-team/trainer]
 monitor:
   subdomain: vision
   identity_center_arn: arn:aws:sso:::instance/ssoins-0123456789abcdef
 tags: {team: vision, cost-centre: 4711}
+"""
+LAB = """
+fleets:
+  small: {market: on-premises, gpu_memory_gib: 12, max_workers: 7}
+  large: {market: on-premises, gpu_memory_gib: 48, gpus_per_worker: 2}
+  cloud: {gpus: [rtx-pro-server-6000], market: spot}
+budget: {usd: 200}
 """
 
 
@@ -45,7 +57,8 @@ def build(text, *, console, folder):
     from stacks.console_stack import ConsoleStack
     from stacks.farm_stack import FarmStack
 
-    app = App(outdir=str(folder), builtin_cloud_formation_validation=False)
+    context = {AUTHORITY_CONTEXT: authority()}
+    app = App(outdir=str(folder), context=context, builtin_cloud_formation_validation=False)
     return app, (ConsoleStack if console else FarmStack)(app, config=config_from(text))
 
 
@@ -61,3 +74,10 @@ def resources(template, type_name):
     """The properties of each resource of a type, by logical ID."""
     found = template["Resources"].items()
     return {key: value["Properties"] for key, value in found if value["Type"].endswith(type_name)}
+
+
+@functools.cache
+def authority():
+    """The certificate that `up` would give, from an authority that is then thrown away."""
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, XDG_CONFIG_HOME=folder):
+        return Authority("CudaFarm").ensure()

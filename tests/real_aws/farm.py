@@ -11,10 +11,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from cuda_farm import teardown
-from cuda_farm.aws import AWS_ERRORS, is_transient, paged
-from cuda_farm.deployment import Deployment, describe_stack, stack_outputs
-from cuda_farm.jobs.queue import has_ended, queues_of
+from cuda_farm.farm import teardown
+from cuda_farm.farm.account import AWS_ERRORS, is_transient, paged
+from cuda_farm.farm.deployment import Deployment, describe_stack, stack_outputs
+from cuda_farm.farm.queue import has_ended, queues_of
 
 RETRY_PAUSES = (2, 10, 30, 60)
 CONFIG = """\
@@ -41,14 +41,17 @@ class TemporaryFarm:
         config = CONFIG.format(stack=self.stack_name, region=self.account.region)
         (self.folder / "farm.yaml").write_text(config)
 
-    def command(self, *arguments, minutes):
+    def command(self, *arguments, minutes, on_line=lambda line: None):
         """Shows its output. Returns why it failed, or nothing."""
+        settings = {  # or `up` would make this farm the user's default
+            "DEADLINE_CONFIG_FILE_PATH": str(self.folder / "deadline.ini"),
+            "XDG_CONFIG_HOME": str(self.folder / "settings"),
+        }
         options = ["--profile", self.account.profile] if self.account.profile else []
         with subprocess.Popen(
             [Path(sys.executable).with_name("cuda-farm"), *arguments, *options],
             cwd=self.folder,
-            # Or `up` would make this farm the user's default.
-            env=os.environ | {"DEADLINE_CONFIG_FILE_PATH": str(self.folder / "deadline.ini")},
+            env=os.environ | settings,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -62,6 +65,7 @@ class TemporaryFarm:
                 for line in process.stdout:
                     print(f"  {line}", end="", flush=True)
                     last = line.strip() or last
+                    on_line(line.strip())
             except BaseException:
                 end()
                 raise

@@ -2,15 +2,16 @@
 
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import click
 
-from cuda_farm.aws import AWS_ERRORS, Account, explain
 from cuda_farm.cli.options import confirmed
-from cuda_farm.errors import FarmError
-from cuda_farm.shell import shell_line
-from cuda_farm.worker.console import duration
+from cuda_farm.core.console import duration
+from cuda_farm.core.errors import FarmError
+from cuda_farm.core.shell import shell_line
+from cuda_farm.farm.account import AWS_ERRORS, Account, explain
 from tests.real_aws.checks import CHECKS, write_inputs
 from tests.real_aws.farm import TemporaryFarm
 
@@ -21,6 +22,7 @@ NAMES = [check.name for check in CHECKS]
 class Table:
     def __init__(self, names):
         self.rows = dict.fromkeys(names, ("not run", "", ""))
+        self.notes = {}
 
     def attempt(self, name, action):
         """`action` returns why it failed, or nothing."""
@@ -40,7 +42,8 @@ class Table:
     def show(self):
         click.echo()
         for name, (result, took, problem) in self.rows.items():
-            click.echo(f"{name:<18}{result:<9}{took:<13}{problem}".rstrip())
+            remark = problem or self.notes.get(name, "")
+            click.echo(f"{name:<19}{result:<9}{took:<13}{remark}".rstrip())
 
 
 @click.command()
@@ -74,17 +77,13 @@ def main(profile, region, only, minutes, yes):
         _on_stop(signal.default_int_handler)
         if table.attempt("Deployment", lambda: farm.command("up", minutes=30)):
             for check in checks:
-                table.attempt(check.name, lambda check=check: _run(check, farm, minutes))
+                note = partial(table.notes.__setitem__, check.name)
+                table.attempt(check.name, partial(check.run, farm, minutes=minutes, note=note))
     finally:
         _on_stop(signal.SIG_IGN)  # a second Ctrl-C mustn't leave a GPU running
         _remove(farm, table)
     click.echo(f"The outputs are in {folder}")
     raise SystemExit(any(result != "passed" for result, _, _ in table.rows.values()))
-
-
-def _run(check, farm, minutes):
-    output = farm.folder / check.name.lower().replace(" ", "-")
-    return farm.command(*check.arguments(output), minutes=minutes) or check.shortfall(output)
 
 
 def _remove(farm, table):

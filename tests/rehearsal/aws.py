@@ -12,6 +12,7 @@ from tests.rehearsal.processes import HERE, QUIET, REGION
 from tests.rehearsal.shapes import ServiceError
 
 ADMIN = {"accessKeyId": "test", "secretAccessKey": "test"}
+DEADLINE = "credentials.deadline.amazonaws.com"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -76,10 +77,16 @@ class Aws:
             "authorize", access_key=access_key, action=action, resource=resource, context=context
         )
 
-    def assume(self, role_arn, *, source_arn, seconds=3600):
-        service = "credentials.deadline.amazonaws.com"
+    def assume(self, role_arn, *, source_arn, seconds=3600, service=DEADLINE, also=(), tags=None):
+        """`also` has further actions that the role's trust policy must allow."""
         return self._hook(
-            "assume", role_arn=role_arn, service=service, source_arn=source_arn, seconds=seconds
+            "assume",
+            role_arn=role_arn,
+            service=service,
+            source_arn=source_arn,
+            seconds=seconds,
+            actions=["sts:AssumeRole", *also],
+            tags=tags or {},
         )
 
     def _hook(self, name, **arguments):

@@ -4,6 +4,7 @@ Usage: aws_server.py LISTENING_FD RESOURCES_URL REPLACING_PROPERTIES_JSON
 """
 
 import asyncio
+import gc
 import json
 import os
 import secrets
@@ -20,6 +21,8 @@ from ministack.app import app as ministack_app
 from ministack.core import iam_evaluator
 from ministack.services import iam, s3, sts
 from ministack.services.cloudformation import provisioners, stacks
+
+gc.set_threshold(50_000)  # its services, which load when first used, make little garbage
 
 ACCOUNT = "000000000000"
 REGION = os.environ["MINISTACK_REGION"]
@@ -90,21 +93,24 @@ def authorize(*, access_key, action, resource, context):
     }
 
 
-def assume(*, role_arn, service, source_arn, seconds):
+def assume(*, role_arn, service, source_arn, seconds, actions, tags):
     """Gives a service the role's credentials, if the role's own trust policy allows it."""
     name = role_arn.rpartition("/")[2]
-    context = iam_evaluator.EvalContext(
-        principal_arn=service,
-        principal_type="Service",
-        principal_account=ACCOUNT,
-        action="sts:AssumeRole",
-        resource_arn=role_arn,
-        region=REGION,
-        service_context={"aws:sourceaccount": ACCOUNT, "aws:sourcearn": source_arn},
-    )
     trust = (iam._roles.get(name) or {}).get("AssumeRolePolicyDocument")
-    if iam_evaluator.evaluate_resource_policy(trust, context, service).decision != "Allow":
-        return {"code": "AccessDeniedException", "message": f"{service} can't assume {role_arn}"}
+    keys = {f"aws:principaltag/{tag.lower()}": value for tag, value in tags.items()}
+    for action in actions:
+        context = iam_evaluator.EvalContext(
+            principal_arn=service,
+            principal_type="Service",
+            principal_account=ACCOUNT,
+            action=action,
+            resource_arn=role_arn,
+            region=REGION,
+            service_context={"aws:sourceaccount": ACCOUNT, "aws:sourcearn": source_arn} | keys,
+        )
+        if iam_evaluator.evaluate_resource_policy(trust, context, service).decision != "Allow":
+            message = f"{service} can't assume {role_arn}"
+            return {"code": "AccessDeniedException", "message": message}
     credentials = {
         "accessKeyId": f"ASIA{secrets.token_hex(8).upper()}",
         "secretAccessKey": secrets.token_hex(20),

@@ -1,6 +1,7 @@
 """Starts the parts of the rehearsal cloud, connects them and stops them."""
 
 from contextlib import ExitStack, closing
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -8,6 +9,7 @@ from tests.rehearsal.aws import ADMIN, Aws
 from tests.rehearsal.loopback import LoopbackServer
 from tests.rehearsal.model_api import ModelApi
 from tests.rehearsal.processes import QUIET, REGION
+from tests.rehearsal.service import roles_anywhere
 from tests.rehearsal.service.directory import Directory
 from tests.rehearsal.service.farm_api import FarmApi
 from tests.rehearsal.service.job_api import JobApi
@@ -15,8 +17,10 @@ from tests.rehearsal.service.quota_api import QuotaApi
 from tests.rehearsal.service.resource_types import REPLACING_PROPERTIES, ResourceTypes
 from tests.rehearsal.service.scheduler import Scheduler
 from tests.rehearsal.service.state import State, arn
+from tests.rehearsal.service.statistics_api import StatisticsApi
 from tests.rehearsal.service.worker_api import WorkerApi
 from tests.rehearsal.worker.autoscaler import Autoscaler
+from tests.rehearsal.worker.own_machine import own_hosts
 
 HOST_ACTIONS = ["deadline:CreateWorker", "deadline:AssumeFleetRoleForWorker"]
 
@@ -28,6 +32,7 @@ class Cloud:
         self.folder, self._real_gpu = folder, real_gpu
         self.state = State()
         self.scheduler = Scheduler(self.state)
+        self.statistics = StatisticsApi(self.state)
 
     def __enter__(self):
         with ExitStack() as stack:
@@ -35,23 +40,28 @@ class Cloud:
             self.aws = Aws(
                 self.folder / "aws",
                 resources_url=resources.url,
-                replacing_properties=REPLACING_PROPERTIES,
+                replacing_properties=REPLACING_PROPERTIES | roles_anywhere.TYPES,
             )
             stack.callback(self.aws.close)
-            self.directory = Directory()
+            self.directory, self.roles_anywhere = (
+                Directory(),
+                roles_anywhere.RolesAnywhere(self.aws),
+            )
             handlers = {
                 "deadline": [
                     FarmApi(self.state, self.aws),
                     JobApi(self.state, self.scheduler),
                     WorkerApi(self.state, self.scheduler, self.aws),
+                    self.statistics,
                 ],
                 "service-quotas": [QuotaApi(self.state)],
+                "rolesanywhere": [self.roles_anywhere],
                 "sso-admin": [self.directory],
                 "identitystore": [self.directory],
             }
             self.apis = {name: self._api(name, parts) for name, parts in handlers.items()}
             self.api = self.apis["deadline"]
-            types = ResourceTypes(self.api)
+            types = ResourceTypes(self.api, self.roles_anywhere)
             self._urls = {
                 name: stack.enter_context(LoopbackServer(api.respond)).url
                 for name, api in self.apis.items()
@@ -84,6 +94,26 @@ class Cloud:
             for service, url in self._urls.items()
         }
         return QUIET | endpoints | {"AWS_ENDPOINT_URL": self.aws.url, "AWS_DEFAULT_REGION": REGION}
+
+    @cached_property
+    def machine_environment(self):
+        """The same for an own machine, whose library for Roles Anywhere speaks only TLS."""
+        tls, trusted = roles_anywhere.serve_over_tls(self.folder)
+
+        def respond(http):
+            is_session = http.target == "/sessions"
+            api = self.apis["rolesanywhere"]
+            return (self.roles_anywhere.create_session if is_session else api.respond)(http)
+
+        server = self._stack.enter_context(LoopbackServer(respond, tls=tls))
+        own = {"AWS_ENDPOINT_URL_ROLESANYWHERE": server.url, "AWS_CA_BUNDLE": str(trusted)}
+        return self.environment | own
+
+    def switch_on(self, credential_file, *cards, split=False):
+        """A machine that has joined with that file, and has those cards. Returns its hosts."""
+        return self.autoscaler.adopt(
+            own_hosts(credential_file, cards, split, self.machine_environment)
+        )
 
     def client(self, service, *, credentials=ADMIN, **config):
         return self.aws.client(

@@ -123,7 +123,7 @@ class ModelApi:
         if not re.fullmatch(r"from-\d+", token):
             raise invalid("The next token is not valid.")
         start = int(token.removeprefix("from-"))
-        end = start + min(request.get(paging["limit_key"], self.page_size), self.page_size)
+        end = start + min(request.get(paging.get("limit_key"), self.page_size), self.page_size)
         return reply | {
             paging["result_key"]: items[start:end],
             paging["output_token"]: f"from-{end}" if end < len(items) else None,

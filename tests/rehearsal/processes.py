@@ -12,6 +12,8 @@ import psutil
 HERE = Path(__file__).parent
 REGION = "us-west-2"
 ACCOUNT = "000000000000"
+# A variable that tells which test started a process, even after its parent has gone.
+TEST_MARKER = "STARTED_BY_TEST"
 
 # Nothing here may look for credentials, send telemetry or check for updates.
 QUIET = {

@@ -11,6 +11,7 @@ _TYPES = {
     "map": dict,
     "list": list,
     "string": str,
+    "blob": str,  # in base64
     "boolean": bool,
     "integer": int,
     "long": int,

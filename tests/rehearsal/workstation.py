@@ -6,10 +6,11 @@ import shutil
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.rehearsal.aws import ADMIN
-from tests.rehearsal.processes import QUIET
+from tests.rehearsal.processes import QUIET, TEST_MARKER
 
 REPOSITORY = Path(__file__).parents[2]
 # In a user namespace, root's folders seem to be a stranger's, and jsii refuses its usual place.
@@ -43,7 +44,8 @@ class Workstation:
 
     def start(self, *command, env=None, **options):
         """Variables in `env` are added, or removed if they are None."""
-        variables = {k: v for k, v in (self.environment | (env or {})).items() if v is not None}
+        given = self.environment | {TEST_MARKER: os.environ.get(TEST_MARKER)} | (env or {})
+        variables = {name: value for name, value in given.items() if value is not None}
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
         defaults = streams | {"stderr": subprocess.STDOUT, "cwd": self.project, "text": True}
         return subprocess.Popen(list(map(str, command)), env=variables, **defaults | options)
@@ -59,6 +61,19 @@ class Workstation:
         if process.returncode != expect:
             raise AssertionError(f"{command} exited with {process.returncode}:\n{output}")
         return output
+
+    @contextmanager
+    def running(self, *command, **options):
+        """Like `start`, but a test that fails doesn't wait for the command."""
+        with self.start(*command, **options) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def json_of(self, *arguments):
+        with self.running("cuda-farm", *arguments, "--json", stderr=None) as process:
+            return json.load(process.stdout)
 
     def cuda_farm(self, *arguments, **options):
         return self.run("cuda-farm", *arguments, **options)

@@ -59,6 +59,7 @@ def test_the_namespace_has_nothing_but_loopback():
     assert subprocess.check_output(command, cwd=REPOSITORY, text=True) == "lo\n"
 
 
+@pytest.mark.slow
 def test_the_demo_runs_and_says_what_is_not_real(tmp_path):
     command = [sys.executable, "-m", "tests.rehearsal.demo"]
     output = subprocess.check_output(

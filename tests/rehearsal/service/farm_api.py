@@ -149,11 +149,13 @@ class FarmApi:
         fleet.update(request)
 
     def delete_fleet(self, request):
-        self._delete("fleet", request, blocked_by=("association",))
+        own_workers = () if fleets.ec2(self.state.get("fleet", request)) else ("worker",)
+        self._delete("fleet", request, blocked_by=("association", *own_workers))
 
     def create_queue_fleet_association(self, request):
-        self.state.get("queue", request)
-        self.state.get("fleet", request)
+        queue, fleet = self.state.get("queue", request), self.state.get("fleet", request)
+        if not (fleets.ec2(fleet) or "jobRunAsUser" in queue):
+            raise invalid("A queue needs a jobRunAsUser to have a customer-managed fleet.")
         if self.state.find("association", **request):
             raise invalid("The queue and the fleet are already associated.")
         return self.state.add("association", request | {"status": "ACTIVE"})

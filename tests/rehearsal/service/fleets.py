@@ -1,4 +1,4 @@
-"""What a service-managed fleet declares, which ones the service refuses, and which steps fit."""
+"""What a fleet declares, which ones the service refuses, and which steps fit."""
 
 import math
 
@@ -6,15 +6,29 @@ from tests.rehearsal.shapes import invalid
 
 
 def ec2(fleet):
-    return fleet["configuration"]["serviceManagedEc2"]
+    """Empty for a customer-managed fleet."""
+    return fleet["configuration"].get("serviceManagedEc2", {})
+
+
+def host(fleet):
+    own = fleet["configuration"].get("customerManaged")
+    return own["workerCapabilities"] if own else ec2(fleet)["instanceCapabilities"]
 
 
 def accelerators(fleet):
-    return ec2(fleet)["instanceCapabilities"].get("acceleratorCapabilities")
+    return host(fleet).get("acceleratorCapabilities")
 
 
 def market(fleet):
-    return ec2(fleet)["instanceMarketOptions"]["type"]
+    return ec2(fleet).get("instanceMarketOptions", {}).get("type")
+
+
+def may_get_part_of_a_gpu(fleet):
+    """`l4` includes g6f and gr6f, unless they are excluded."""
+    chips = accelerators(fleet) or {"selections": []}
+    has_l4 = any(chip["name"] == "l4" for chip in chips["selections"])
+    excluded = host(fleet).get("excludedInstanceTypes", [])
+    return has_l4 and chips["count"]["min"] == 1 and "g6f.2xlarge" not in excluded
 
 
 def gpu_quota_use(fleet):
@@ -23,9 +37,7 @@ def gpu_quota_use(fleet):
 
 
 def check(fleet):
-    if "serviceManagedEc2" not in fleet["configuration"]:
-        raise invalid("The rehearsal has only service-managed fleets.")
-    instance = ec2(fleet)["instanceCapabilities"]
+    instance = host(fleet)
     workers = {"min": fleet["minWorkerCount"], "max": fleet["maxWorkerCount"]}
     for name, bounds in {"workerCount": workers, **instance}.items():
         if isinstance(bounds, dict) and bounds.get("min", 0) > bounds.get("max", math.inf):
@@ -51,11 +63,13 @@ def _check_accelerators(chips, market):
 
 
 def capabilities(fleet):
-    """Note what is absent: the GPU's memory and its name."""
-    instance = ec2(fleet)["instanceCapabilities"]
+    """Note what a service-managed fleet leaves out: the GPU's memory and its name."""
+    instance = host(fleet)
     amounts = {"vcpu": instance["vCpuCount"], "memory": instance["memoryMiB"]}
     if chips := accelerators(fleet):
         amounts["gpu"] = chips["count"]
+    for name, key in (("gpu", "acceleratorCount"), ("gpu.memory", "acceleratorTotalMemoryMiB")):
+        amounts |= {name: instance[key]} if key in instance else {}
     return {
         "amounts": [{"name": f"amount.worker.{name}"} | span for name, span in amounts.items()]
         + instance.get("customAmounts", []),
@@ -86,4 +100,15 @@ def fits(requirements, fleet):
 
     return all(map(amount_fits, requirements["amounts"])) and all(
         map(attribute_fits, requirements["attributes"])
+    )
+
+
+def is_met_by(fleet, worker):
+    """Whether a customer's worker has all that its fleet declares."""
+    has, declared = worker["capabilities"], capabilities(fleet)
+    amounts = {each["name"]: each["value"] for each in has["amounts"]}
+    values = {each["name"]: set(each["values"]) for each in has["attributes"]}
+    return bool(ec2(fleet)) or (
+        all(amounts.get(each["name"], -1) >= each["min"] for each in declared["amounts"])
+        and all(values.get(e["name"], set()) >= set(e["values"]) for e in declared["attributes"])
     )

@@ -50,6 +50,11 @@ class JobApi:
         if target := request.get("targetTaskRunStatus"):
             self.scheduler.set_target(job, target)
 
+    def update_step(self, request):
+        job, step_id = self.state.job(request), self.get_step(request)["stepId"]
+        step = next(step for step in job.steps if step.id == step_id)
+        self.scheduler.set_target(job, request["targetTaskRunStatus"], step)
+
     def get_step(self, request):
         return _pick("step", self.list_steps(request)["steps"], request)
 

@@ -3,7 +3,6 @@
 import json
 
 from tests.rehearsal.processes import wait_for
-from tests.rehearsal.service.scheduler import CANCEL_TASKS
 from tests.rehearsal.service.state import arn
 from tests.rehearsal.shapes import ServiceError, invalid
 
@@ -26,16 +25,21 @@ _DEFAULTS = {
 
 
 class ResourceTypes:
-    def __init__(self, api):
-        self.api = api
+    def __init__(self, api, roles_anywhere):
+        self.api, self._roles_anywhere = api, roles_anywhere
         self._ids = {}
 
     def respond(self, http):
         event = json.loads(http.body)
         kind = event["type"].removeprefix(PREFIX)
         try:
-            physical_id = getattr(self, event["action"])(kind, event["id"], event["properties"])
-            reply = {"id": physical_id, "attributes": self._attributes(kind, physical_id)}
+            if event["type"].startswith(PREFIX):
+                physical_id = getattr(self, event["action"])(kind, event["id"], event["properties"])
+                attributes = self._attributes(kind, physical_id)
+            else:
+                change = (event[key] for key in ("type", "action", "id", "properties"))
+                physical_id, attributes = self._roles_anywhere.change(*change)
+            reply = {"id": physical_id, "attributes": attributes}
         except ServiceError as error:
             reply = {"error": f'Resource handler returned message: "{error} ({error.code})"'}
         return 200, {}, json.dumps(reply).encode()
@@ -62,7 +66,8 @@ class ResourceTypes:
     def delete(self, kind, physical_id, properties):
         ids = self._ids[physical_id]
         if kind == "QueueFleetAssociation":
-            self.api.call(f"Update{kind}", ids | {"status": CANCEL_TASKS})
+            # Whether CloudFormation cancels running tasks isn't documented, so this waits for them.
+            self.api.call(f"Update{kind}", ids | {"status": "STOP_SCHEDULING_AND_COMPLETE_TASKS"})
             wait_for(
                 lambda: self.api.call(f"Get{kind}", ids)["status"] == "STOPPED",
                 what="the association to stop",

@@ -26,8 +26,8 @@ class Scheduler:
                 _set(task, "NOT_COMPATIBLE" if step in unfit else "CANCELED")
         self._release_steps(job)
 
-    def set_target(self, job, target):
-        for task in job.tasks:
+    def set_target(self, job, target, step=None):
+        for task in step.tasks if step else job.tasks:
             if target in ("READY", "PENDING"):
                 if task.status in (*ENDED, "SUSPENDED"):
                     task.failures = 0
@@ -36,7 +36,8 @@ class Scheduler:
                 _set(task, target)
         if target not in ("READY", "PENDING"):
             for session in job.sessions:
-                session.cancel(target)
+                if step in (None, session.step):
+                    session.cancel(target)
         self._release_steps(job)
 
     def open_sessions(self):

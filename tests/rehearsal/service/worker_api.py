@@ -1,6 +1,7 @@
 """What the worker agent calls."""
 
 from tests.rehearsal.processes import ACCOUNT, REGION
+from tests.rehearsal.service import fleets
 from tests.rehearsal.service.farm_api import log_group
 from tests.rehearsal.service.state import arn, conflict, now
 from tests.rehearsal.shapes import ServiceError
@@ -13,8 +14,38 @@ class WorkerApi:
         self.state, self.scheduler, self.aws = state, scheduler, aws
 
     def create_worker(self, request):
-        self.state.get("fleet", request)
+        fleet = self.state.get("fleet", request)
+        # Stopped workers count too, until they are deleted.
+        count = len(self.state.find("worker", fleetId=fleet["fleetId"]))
+        if not fleets.ec2(fleet) and count >= fleet["maxWorkerCount"]:
+            message = "The fleet has reached its maximum worker count."
+            raise conflict("fleet", fleet["fleetId"], message, reason="CONFLICT_EXCEPTION")
         return self.state.add("worker", request | {"status": "CREATED"})
+
+    def delete_worker(self, request):
+        worker = self.state.get("worker", request)
+        if worker["status"] not in ("CREATED", "STOPPED"):
+            raise conflict("worker", worker["workerId"], "Only a stopped worker can be deleted.")
+        self.state.remove("worker", worker)
+
+    def list_sessions_for_worker(self, request):
+        worker = self.state.get("worker", request)
+        sessions = (
+            s for job in self.state.jobs.values() for s in job.sessions if s.worker is worker
+        )
+        return {
+            "sessions": [
+                {
+                    "sessionId": each.id,
+                    "queueId": each.job.queue["queueId"],
+                    "jobId": each.job.id,
+                    "startedAt": each.started_at,
+                    "endedAt": each.ended_at,
+                    "lifecycleStatus": "ENDED" if each.ended_at else "STARTED",
+                }
+                for each in sessions
+            ]
+        }
 
     def get_worker(self, request):
         worker = self.state.get("worker", request)
@@ -30,6 +61,10 @@ class WorkerApi:
         """Hands out no host script: the agent would run it as root on this machine."""
         worker = self.state.get("worker", request)
         worker.update(request, updatedAt=now())
+        if "capabilities" in request and not fleets.is_met_by(
+            self.state.get("fleet", request), worker
+        ):
+            worker["status"] = "NOT_COMPATIBLE"
         if worker["status"] == "STOPPED":
             self.scheduler.take_back(worker)
         elif "log" not in worker:
@@ -112,6 +147,7 @@ def _entity(job, kind, ids):
             "logGroupName": log_group(job.queue, "queueId"),
             "queueRoleArn": job.queue.get("roleArn"),
             "parameters": job.fields["parameters"],
+            "jobRunAsUser": job.queue.get("jobRunAsUser"),
         }
     if kind == "jobAttachmentDetails":
         return {"attachments": job.fields["attachments"]}

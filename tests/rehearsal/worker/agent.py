@@ -1,9 +1,13 @@
-"""Starts the unmodified worker agent, once it is safe to. Runs in the agent's own environment."""
+"""Starts the real worker agent, once it is safe to. Runs in the agent's own environment."""
 
+import gc
 import os
+import runpy
 import sys
 import threading
 from contextlib import suppress
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -18,6 +22,24 @@ def require_loopback_proxy():
         sys.exit("Not starting the agent: its metadata request wouldn't go to a loopback proxy.")
 
 
+def use_the_hosts_sudo(host):
+    """The Rust runtime finds sudo on the PATH. The Python one has a list of folders instead."""
+    from openjd.sessions import _system_commands
+
+    _system_commands.TRUSTED_SYSTEM_DIRECTORIES = (
+        str(host / "bin"),
+        *_system_commands.TRUSTED_SYSTEM_DIRECTORIES,
+    )
+
+
+def use_warm_python(host):
+    """The agent starts its attachment scripts with `sys.executable`."""
+    spec = spec_from_file_location("warm_python", Path(__file__).with_name("warm_python.py"))
+    spec.loader.exec_module(warm_python := module_from_spec(spec))
+    warm_python.fork_server(str(host / "python.sock"))
+    sys.executable = str(host / "bin/warm-python")
+
+
 def exit_with_parent():
     os.read(0, 1)
     for child in psutil.Process().children(recursive=True):
@@ -29,7 +51,15 @@ def exit_with_parent():
 if __name__ == "__main__":
     require_loopback_proxy()
     if sys.argv[1:] != ["--check-only"]:
+        gc.disable()  # imports make little garbage, and looking for it slows them
         from deadline_worker_agent.startup.entrypoint import entrypoint
 
+        gc.set_threshold(50_000)
+        gc.enable()
+        host = Path(os.environ["REHEARSAL_HOST"])
+        use_the_hosts_sudo(host)
+        use_warm_python(host)
+        if entry := os.environ.get("REHEARSAL_ENTRY"):  # on an own machine
+            runpy.run_path(entry)["name_the_worker"](os.environ["REHEARSAL_WORKER"])
         threading.Thread(target=exit_with_parent, daemon=True).start()
         entrypoint(sys.argv[1:])

@@ -18,6 +18,7 @@ class Autoscaler:
         self.hosts = []
         self.paused = False  # while set, EC2 has no capacity
         self.failed_starts = []
+        self.next_chips = []  # which of a fleet's GPUs EC2 gives the next hosts; else its first
         self._folders = (folder / str(number) for number in itertools.count(1))
         self._host_options = host_options
         self._closing = threading.Event()
@@ -29,6 +30,13 @@ class Autoscaler:
         self._thread.join()
         for host in self.hosts:
             host.close()
+
+    def adopt(self, starters):
+        """Each takes a folder, and starts a host that the service doesn't scale."""
+        with self.state.lock:
+            hosts = [start(next(self._folders)) for start in starters]
+            self.hosts += hosts
+        return hosts
 
     def host_of(self, worker_id):
         return next(host for host in self.hosts if host.worker_id == worker_id)
@@ -45,7 +53,8 @@ class Autoscaler:
                     elif host.fleet_id not in self.state.records["fleet"]:
                         self._retire(host)
                 for fleet in self.state.find("fleet"):
-                    self._scale(fleet)
+                    if fleets.ec2(fleet):  # the service starts no customer's machines
+                        self._scale(fleet)
 
     def _scale(self, fleet):
         hosts = [host for host in self.hosts if host.fleet_id == fleet["fleetId"]]
@@ -60,7 +69,8 @@ class Autoscaler:
 
         can_start = not self.paused and len(self.failed_starts) < MAX_FAILED_STARTS
         if can_start and len(hosts) < min(wanted, MAX_HOSTS_PER_FLEET):
-            self.hosts.append(Host(next(self._folders), fleet, **self._host_options))
+            chip = self.next_chips.pop(0) if self.next_chips else None
+            self.hosts.append(Host(next(self._folders), fleet, chip=chip, **self._host_options))
         cutoff = time.monotonic() - settings.get("workerIdleDurationSeconds", 300)
         idle = [host for host in hosts if host not in busy and host.busy_at < cutoff]
         if idle and len(hosts) > wanted:
@@ -74,4 +84,7 @@ class Autoscaler:
         host.close()
         if worker := self._worker(host):
             self.scheduler.take_back(worker)
-            self.state.remove("worker", worker)
+            if not host.is_own:
+                self.state.remove("worker", worker)
+            elif worker["status"] != "STOPPED":  # a customer's worker stays until it is deleted
+                worker["status"] = "NOT_RESPONDING"

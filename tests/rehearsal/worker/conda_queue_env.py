@@ -4,10 +4,12 @@ Like those, this is built on rattler and reads S3 channels with the job's creden
 them even for a job with no packages, so that every job proves the channel. `deadline-cloud` is
 empty here, and so is conda-forge unless REHEARSAL_CONDA_FORGE is set. Without it, a job that
 asks only for packages in BORROWED gets the project's own Python environment in their place.
+
+Nothing says which options the real commands take together. REHEARSAL_CONDA_REFUSES=undocumented
+refuses what AWS neither shows nor describes, and =persistence refuses --persist-envs-hashed too.
 """
 
 import argparse
-import asyncio
 import hashlib
 import json
 import os
@@ -18,10 +20,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-
-import rattler
-from rattler.networking.middleware import S3Middleware
-from rattler.shell import ActivationVariables, Shell, activate
 
 STAMP = ".updated"
 BORROWED = {"python", "pip", "numpy", "pytorch", "mpi4py", "mpich"}
@@ -39,7 +37,25 @@ def parse(arguments):
     on_exit.add_argument("--cleanup-after-hours", type=int, default=96)
     for command in (on_enter, on_exit):
         command.add_argument("--persist-envs-hashed", type=Path)
-    return parser.parse_args(arguments)
+    options = parser.parse_args(arguments)
+    if reason := refusal(options):
+        parser.error(reason)
+    if options.command == "enter" and not (options.env_dir or options.persist_envs_hashed):
+        parser.error("ENV_DIR or --persist-envs-hashed is required")
+    return options
+
+
+def refusal(options):
+    refuses, root = os.environ.get("REHEARSAL_CONDA_REFUSES"), options.persist_envs_hashed
+    if not (refuses and root):
+        return None
+    if refuses == "persistence":
+        return "unexpected argument --persist-envs-hashed"
+    if options.command == "enter" and options.env_dir:
+        return "ENV_DIR can't be used with --persist-envs-hashed"
+    if options.command == "enter" and not options.packages.split():
+        return "--persist-envs-hashed needs packages"
+    return None if root.is_dir() else f"{root} doesn't exist"
 
 
 def age_in_minutes(prefix):
@@ -53,6 +69,9 @@ def is_reachable(channel):
 
 
 async def build(prefix, options):
+    import rattler  # here, as leaving and borrowing are several times quicker without it
+    from rattler.networking.middleware import S3Middleware
+
     channels = list(filter(is_reachable, options.channels.split()))
     client = rattler.Client([S3Middleware()])
     with tempfile.TemporaryDirectory() as index_cache:
@@ -77,6 +96,8 @@ async def build(prefix, options):
 
 
 def export_activation(prefix):
+    from rattler.shell import ActivationVariables, Shell, activate
+
     script = activate(prefix, ActivationVariables(None, os.get_exec_path()), Shell.bash).script
     shell = subprocess.run(["bash", "-c", f"{script}\nenv -0"], capture_output=True, check=True)
     for entry in filter(None, shell.stdout.decode().split("\0")):
@@ -86,22 +107,34 @@ def export_activation(prefix):
 
 
 def can_borrow(options):
-    names = {re.split("[=<>]", spec)[0] for spec in options.packages.split()}
+    names = {re.split(r"[=<>[]", spec)[0] for spec in options.packages.split()}
     return names and names <= BORROWED and not is_reachable("conda-forge")
 
 
+def borrow(prefix, options):
+    commands = Path(sys.executable).parent
+    if not prefix.exists():
+        prefix.mkdir(parents=True)
+        (prefix / "bin").symlink_to(commands)
+        (prefix / STAMP).touch()
+    print(f"The rehearsal has no conda-forge, and lends {sys.prefix} for {options.packages}")
+    print(f"openjd_env: CONDA_PREFIX={prefix}")
+    print(f"openjd_env: PATH={commands}{os.pathsep}{os.environ['PATH']}")
+
+
 def enter(options):
-    if can_borrow(options):
-        print(f"The rehearsal has no conda-forge, and lends {sys.prefix} for {options.packages}")
-        print(f"openjd_env: PATH={Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-        return
     prefix = options.env_dir
     if options.persist_envs_hashed:
         key = hashlib.sha256(f"{options.channels}\n{options.packages}".encode()).hexdigest()
         prefix = options.persist_envs_hashed / key[:16]
+    if can_borrow(options):
+        borrow(prefix, options)
+        return
     if age_in_minutes(prefix) < options.update_after_minutes:
         print(f"Reusing {prefix}")
     else:
+        import asyncio
+
         asyncio.run(build(prefix, options))
     if options.packages.split():
         export_activation(prefix)

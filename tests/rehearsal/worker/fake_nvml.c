@@ -2,7 +2,7 @@
  *
  * $FAKE_NVML is a folder. Each line of its `cards` is "MIB FAULT NAME", where FAULT is `ok`, `mute`
  * (no readings) or `lost`. A file `INDEX-PID` holds "MIB PERCENT", and counts while PID lives.
- * With no `cards`, the driver isn't loaded.
+ * With no `cards`, the driver isn't loaded. Once there is a file `lost`, so is every card.
  */
 #include <dirent.h>
 #include <signal.h>
@@ -25,6 +25,8 @@ static FILE *open_in_folder(const char *name) {
 }
 
 static int fault(Card *card) {
+  FILE *lost = open_in_folder("lost");
+  if (lost) return fclose(lost), LOST;
   return !strcmp(card->fault, "lost") ? LOST : !strcmp(card->fault, "mute") ? NOT_SUPPORTED : OK;
 }
 
@@ -96,3 +98,4 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Card *card, unsigned *room, Process 
   if (fits && n) memcpy(out, found, n * sizeof *out);
   return *room = n, fits ? OK : INSUFFICIENT_SIZE;
 }
+int nvmlSystemGetCudaDriverVersion(int *version) { return *version = 13000, OK; }

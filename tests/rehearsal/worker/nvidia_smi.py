@@ -9,10 +9,18 @@ CARDS = {
     "t4": ("Tesla T4", 15360, "7.5"),
     "a10g": ("NVIDIA A10G", 23028, "8.6"),
     "l4": ("NVIDIA L4", 23034, "8.9"),
+    "quarter-l4": ("NVIDIA L4-6Q", 5722, "8.9"),  # of a g6f.2xlarge
     "l40s": ("NVIDIA L40S", 46068, "8.9"),
     "rtx-pro-4500": ("NVIDIA RTX PRO 4500", 32623, "12.0"),
     "rtx-pro-server-6000": ("NVIDIA RTX PRO 6000", 97887, "12.0"),
+    "rtx-3060": ("NVIDIA GeForce RTX 3060", 12288, "8.6"),
+    "rtx-a6000": ("NVIDIA RTX A6000", 49140, "8.6"),
 }
+
+
+def uuid_of(index):
+    """As fake_nvml.c has it."""
+    return f"GPU-{index:08x}-0000-4000-8000-000000000000"
 
 
 def main(arguments):
@@ -25,6 +33,7 @@ def main(arguments):
     gpus = [
         {
             "index": index,
+            "uuid": uuid_of(index),
             "count": len(cards),
             "name": f"{name} (simulated)",
             "driver_version": DRIVER,

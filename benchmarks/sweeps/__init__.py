@@ -1,0 +1,1 @@
+"""Sweeps that stop early and search adaptively, against Ray Tune and Optuna."""

@@ -1,0 +1,41 @@
+"""A pytest plugin: under xdist the long files start first, so that none is left to run alone."""
+
+import pytest
+
+# A stale entry costs only time. `pytest --durations=30` shows the candidates.
+LONGEST = (
+    "cuda_farm/cli/test_machines.py",
+    "job_bundles/gsplat_pipeline/test_bundle.py",
+    "cuda_farm/worker/test_nodes.py",
+    "job_bundles/test_run_script.py",
+    "job_bundles/test_keeping_work.py",
+    "job_bundles/test_projects.py",
+    "cuda_farm/cli/test_show.py",
+    "cuda_farm/worker/test_environments.py",
+    "cuda_farm/cli/test_up_and_down.py",
+    "cuda_farm/cli/test_run.py",
+    "cuda_farm/cli/test_follow.py",
+    "job_bundles/conda_build/test_on_farm.py",
+    "job_bundles/test_sweeps.py",
+    "release/test_project.py",
+    "stacks/test_deployment.py",
+    "cuda_farm/worker/test_whole_saves.py",
+    "rehearsal/checks/test_containment.py",
+    "job_bundles/rl_training/test_bundle.py",
+    "job_bundles/rl_training/test_training.py",
+    "cuda_farm/test_installed.py",
+)
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist's own order is by the number of tests
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """After the listed files come those that start a cloud or a workstation's programs."""
+    if not hasattr(config, "workerinput"):
+        return
+    places = {config.rootpath / "tests" / name: place for place, name in enumerate(LONGEST)}
+    slower = {item.path for item in items if {"cloud", "laptop"} & set(item.fixturenames)}
+    items.sort(key=lambda item: (places.get(item.path, len(places)), item.path not in slower))

@@ -1,0 +1,2 @@
+parameterValues:
+- {name: "deadline:maxRetriesPerTask", value: 0}
