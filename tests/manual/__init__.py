@@ -1,0 +1,1 @@
+"""Keeps the manual true: its commands, its links and its generated reference."""
