@@ -128,7 +128,16 @@ def test_a_player_that_quits_early_fails_the_job(laptop, command):
 def test_a_misspelt_setting_is_refused(laptop, command):
     path = laptop.project / "trainer.yaml"
     path.write_bytes(path.read_bytes().replace(b"batch_size", b"batchsize"))
-    assert "batchsize was specified" in laptop.run(*command, expect=1).splitlines()[-1]
+    error = laptop.run(*command, expect=1).splitlines()[-1]
+    assert "batchsize: no such setting. Did you mean batch_size?" in error
+
+
+def test_a_mistake_that_only_ml_agents_finds_is_the_reason_given(laptop, command):
+    sampler = "{sampler_type: uniform, sampler_parameters: {min_value: 2, max_value: 1}}"
+    with (laptop.project / "trainer.yaml").open("a") as file:
+        print(f"environment_parameters: {{mass: {sampler}}}", file=file)
+    error = laptop.run(*command, expect=1).splitlines()[-1]
+    assert "ML-Agents refuses the trainer file: Minimum value is greater" in error
 
 
 @pytest.mark.skipif(not shutil.which("Xvfb"), reason="Xvfb isn't installed")
