@@ -1,19 +1,16 @@
-"""Records what a release stored and offered, for later ones to be tested against.
+"""Records what a release stored and deployed, for later ones to be tested against.
 
 Run it with that release's own Python, from its checkout:
-    .venv/bin/python PATH/TO/record.py DESTINATION
+    .venv/bin/python -m tests.rehearsal.offline .venv/bin/python PATH/TO/record.py DESTINATION
 """
 
-import ast
-import importlib
-import inspect
-import io
 import json
 import os
 import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 from pathlib import Path
 
 # Stored runs name their own folder, so the tests need to know where they were made.
@@ -29,32 +26,68 @@ if lr == 0.1 and not (state / "step").exists():
     time.sleep(600)
 pathlib.Path(os.environ["OUTPUT_DIR"], "metrics.json").write_text(json.dumps({"loss": lr}))
 """
+# It saves in its own folder, and with --wait it is still running when MaxHours passes.
+OWN_FOLDER = """\
+import pathlib, sys, time
+save, epochs = pathlib.Path("out/ckpt.pt"), int(sys.argv[sys.argv.index("--epochs") + 1])
+save.parent.mkdir(exist_ok=True)
+done = int(save.read_text()) if save.exists() else 0
+print("starting at epoch", done)
+with open("metrics.csv", "a") as log:
+    log.write("" if done else "epoch,val_loss\\n")
+    for epoch in range(done + 1, epochs + 1):
+        save.write_text(str(epoch))
+        log.write(f"{epoch},{1 / epoch}\\n")
+time.sleep(600 * ("--wait=yes" in sys.argv))
+"""
+SEARCH = """\
+method: bayes
+metric: {name: loss, goal: minimize}
+parameters: {x: {min: 0.0, max: 1.0}}
+early_terminate: {type: hyperband, min_iter: 1}
+run_cap: 4
+"""
+SEARCHED = """\
+import json, sys, time
+x = float(sys.argv[-1].rpartition("=")[2])
+for step in range(1, 5):
+    with open("log.jsonl", "a") as log:
+        print(json.dumps({"step": step, "loss": x + 1 / step}), file=log)
+    time.sleep(0.2)
+"""
+JOB_FILE = "run: own.py\nargs: --epochs 2\nname: own\nenv: {NOTE: kept}\n"
+CODE = {
+    "train.py": TRAIN,
+    "sweep.yaml": SWEEP,
+    "own.py": OWN_FOLDER,
+    "job.yaml": JOB_FILE,
+    "search.yaml": SEARCH,
+    "searched.py": SEARCHED,
+    "small.yml": "default: {n_steps: 64, policy_kwargs: 'dict(net_arch=[8])'}",
+}
+STOPPED_SWEEP = (
+    "run code/train.py -p SweepFile=code/sweep.yaml --env NOTE=kept --max-hours 0.002 {} "
+    "-- --epochs 3"
+)
 
 
-def cuda_farm(line):
+def cuda_farm(line, env=os.environ):
     command = [Path(sys.executable).with_name("cuda-farm"), *line.split()]
-    settings = {"XDG_CONFIG_HOME": str(RECORDED_IN / "settings")}
-    subprocess.run(command, cwd=RECORDED_IN, env=os.environ | settings, check=True)
+    env = {name: value for name, value in env.items() if value is not None}
+    env["XDG_CONFIG_HOME"] = str(RECORDED_IN / "settings")
+    subprocess.run(command, cwd=RECORDED_IN, env=env, check=True)
 
 
-def record_runs():
+def record_local_runs():
     from tests.job_bundles.gsplat_pipeline.captures import write_solved
 
-    shutil.rmtree(RECORDED_IN, ignore_errors=True)
-    (RECORDED_IN / "code").mkdir(parents=True)
-    (RECORDED_IN / "code/train.py").write_text(TRAIN)
-    (RECORDED_IN / "code/sweep.yaml").write_text(SWEEP)
-    (RECORDED_IN / "code/small.yml").write_text(
-        "default: {n_steps: 64, policy_kwargs: 'dict(net_arch=[8])'}"
-    )
-    cuda_farm("init project")
-    cuda_farm(
-        "run code/train.py --local --output sweep -p SweepFile=code/sweep.yaml --env NOTE=kept "
-        "--max-hours 0.002 -- --epochs 3"
-    )
+    cuda_farm(STOPPED_SWEEP.format("--local --output sweep"))
+    cuda_farm("run --local --resume sweep --output sweep-again --max-hours 0.00001")
+    cuda_farm("run code/job.yaml --local --output own")
+    cuda_farm("run code/searched.py --local --output search -p SweepFile=code/search.yaml")
     cuda_farm(
         "run rl_training --local --output rl -p Timesteps=128 -p EvaluationEpisodes=1 "
-        "-p Hyperparameters=code/small.yml"
+        "-p Hyperparameters=code/small.yml -p EvaluateEvery=64"
     )
     solved = write_solved(RECORDED_IN / "solved")
     cuda_farm(
@@ -64,81 +97,53 @@ def record_runs():
     shutil.rmtree(solved)
 
 
+def record_farm_runs():
+    """Their stores go under bucket/, by their keys."""
+    from tests.farms import deploy
+    from tests.rehearsal.cloud import Cloud
+    from tests.rehearsal.workstation import Workstation
+
+    with tempfile.TemporaryDirectory() as folder, Cloud(Path(folder)) as cloud:
+        farm, env = deploy(cloud), Workstation(Path(folder, "user"), cloud).environment
+        cuda_farm(STOPPED_SWEEP.format("-p CondaPackages= --output farm-sweep"), env)
+        cuda_farm("run --resume farm-sweep --output farm-sweep-again", env)
+        cuda_farm(
+            "run code/job.yaml -p CondaPackages= --output farm-own --max-hours 0.002 -- --wait=yes",
+            env,
+        )
+        s3 = cloud.client("s3")
+        listing = s3.list_objects_v2(Bucket=farm.bucket, Prefix="DeadlineCloud/Checkpoints/")
+        for key in (item["Key"] for item in listing["Contents"]):
+            (path := RECORDED_IN / "bucket" / key).parent.mkdir(parents=True, exist_ok=True)
+            s3.download_file(farm.bucket, key, str(path))
+
+
 def pack(destination):
     def without_owner(entry):
         return entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
-    content = io.BytesIO()
-    with tarfile.open(fileobj=content, mode="w:xz") as archive:
+    for log in RECORDED_IN.glob("settings/**/events.jsonl"):
+        log.write_text(log.read_text().replace(str(Path.cwd()), "/checkout"))
+    with tarfile.open(destination, mode="w:xz") as archive:
         archive.add(RECORDED_IN, ".", filter=without_owner)
-    destination.write_bytes(content.getvalue())
-
-
-def public_names(path):
-    """Those that the module defines, or re-exports on purpose."""
-    for node in ast.parse(path.read_text()).body:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            yield node.name
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
-            for target in getattr(node, "targets", None) or [node.target]:
-                yield from (each.id for each in ast.walk(target) if isinstance(each, ast.Name))
-        elif isinstance(node, ast.ImportFrom):
-            yield from (each.name for each in node.names if each.asname == each.name)
-
-
-def parameters(function):
-    """As in `path, *, seconds=`, where `=` marks a default."""
-    try:
-        signature = inspect.signature(function)
-    except ValueError:  # an exception with no constructor of its own
-        return ""
-    words = []
-    for each in signature.parameters.values():
-        if each.kind is each.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
-            words.append("*")
-        stars = {each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}.get(each.kind, "")
-        words.append(stars + each.name + ("" if each.default is each.empty else "="))
-    return ", ".join(words)
-
-
-def is_ours(value):
-    return str(getattr(value, "__module__", "")).startswith(("cuda_farm", "stacks"))
-
-
-def describe(name, value):
-    is_function = callable(value) and is_ours(value) and hasattr(value, "__qualname__")
-    yield f"{name}({parameters(value)})" if is_function else name
-    if is_function and inspect.isclass(value):
-        for member, content in vars(value).items():
-            if not member.startswith(("_", "model_")):
-                is_method = inspect.isroutine(content) and not hasattr(content, "attrname")
-                call = f"({parameters(getattr(value, member))})" if is_method else ""
-                yield f"{name}.{member}{call}"
-
-
-def interface():
-    for path in sorted([*Path("cuda_farm").rglob("*.py"), *Path("stacks").glob("*.py")]):
-        name = ".".join(path.with_suffix("").parts).removesuffix(".__init__")
-        module = importlib.import_module(name)
-        yield name
-        for member in dict.fromkeys([*public_names(path), *getattr(module, "__all__", ())]):
-            if not member.startswith("_"):
-                yield from describe(f"{name}:{member}", getattr(module, member))
 
 
 def main(destination):
     sys.path.insert(0, "")
-    from tests.templates import synthesize
+    from tests.templates import EVERYTHING, synthesize
 
     destination.mkdir(parents=True, exist_ok=True)
-    (destination / "names.txt").write_text("".join(f"{line}\n" for line in interface()))
-    template = synthesize()
-    stack = {
-        "resources": {key: value["Type"] for key, value in template["Resources"].items()},
-        "outputs": list(template["Outputs"]),
-    }
-    (destination / "default_stack.json").write_text(json.dumps(stack, indent=1) + "\n")
-    record_runs()
+    shutil.rmtree(RECORDED_IN, ignore_errors=True)
+    (RECORDED_IN / "code").mkdir(parents=True)
+    for name, text in CODE.items():
+        (RECORDED_IN / "code" / name).write_text(text)
+    (RECORDED_IN / "templates").mkdir()
+    for name, text in (("default", ""), ("everything", EVERYTHING)):
+        (RECORDED_IN / f"templates/{name}.yaml").write_text(text)
+        (RECORDED_IN / f"templates/{name}.json").write_text(json.dumps(synthesize(text)))
+    cuda_farm("init project")
+    record_local_runs()
+    record_farm_runs()
     pack(destination / "stored.tar.xz")
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from tests.release.record import RECORDED_IN
 
-RELEASE = Path(__file__).with_name("d348f9a")
+RELEASES = ("d348f9a", "76af267")
 
 
-def unpack(folder):
-    with tarfile.open(RELEASE / "stored.tar.xz") as archive:
+def unpack(folder, release="d348f9a"):
+    with tarfile.open(Path(__file__).with_name(release) / "stored.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4
         archive.extractall(folder)
     return folder
