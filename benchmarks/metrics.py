@@ -19,10 +19,10 @@ from benchmarks.runtime import ARCHIVE, s3_variables, sweep_of
 from benchmarks.stored_runs import store_run
 from cuda_farm.core.files import Version
 from cuda_farm.jobs.history.delivery import bare_plan
-from cuda_farm.worker.results.closing import report
-from cuda_farm.worker.results.metrics import MetricReader
-from cuda_farm.worker.results.stored import StoredTrials
-from cuda_farm.worker.storage.s3_store import S3Store
+from cuda_farm.report.closing import report
+from cuda_farm.report.metrics import MetricReader
+from cuda_farm.report.stored import StoredTrials
+from cuda_farm.store.s3_store import S3Store
 from tests.large_runs import write_sweep
 from tests.rehearsal.cloud import Cloud
 

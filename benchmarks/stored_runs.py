@@ -19,8 +19,8 @@ from benchmarks.runtime import ARCHIVE, SAVE, s3_variables, sweep_of
 from cuda_farm.jobs.events import ignore
 from cuda_farm.jobs.history.delivery import Delivery, bare_plan
 from cuda_farm.jobs.history.fetched import FetchedFiles
-from cuda_farm.worker.results.stored import StoredTrials
-from cuda_farm.worker.storage.s3_store import S3Store
+from cuda_farm.report.stored import StoredTrials
+from cuda_farm.store.s3_store import S3Store
 from tests.rehearsal.cloud import Cloud
 
 ROUNDS = 3

@@ -7,15 +7,12 @@ result = cuda_farm.Farm().run("train.py", args=["--lr", "3e-4"]).wait()
 
 from typing import TYPE_CHECKING, Any
 
-from cuda_farm.compat.imports import serve_old_paths
 from cuda_farm.core.errors import FarmError
 
 if TYPE_CHECKING:
     from cuda_farm.api import Comparison, Farm, Job, JobFile, Local, Overview, Result
 
 __all__ = ["Comparison", "Farm", "FarmError", "Job", "JobFile", "Local", "Overview", "Result"]
-
-serve_old_paths()
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
 

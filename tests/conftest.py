@@ -4,9 +4,10 @@ import pytest
 from hypothesis import settings
 
 from cuda_farm.core.start_up import collect_garbage_rarely
+from cuda_farm.project.worker_archive import write_archives
 from tests.rehearsal.cloud import Cloud
 from tests.rehearsal.processes import QUIET
-from tests.rehearsal.workstation import JSII_CACHE, Workstation
+from tests.rehearsal.workstation import JSII_CACHE, REPOSITORY, Workstation
 from tests.time_limits import set_limits
 
 pytest_plugins = [
@@ -28,6 +29,8 @@ settings.load_profile("seeded")
 def pytest_configure():
     """Puts the developer's own AWS account out of reach."""
     collect_garbage_rarely()
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        write_archives(REPOSITORY)
     for name in [name for name in os.environ if name.startswith(("AWS_", "CDK_"))]:
         del os.environ[name]
     os.environ.update(

@@ -6,7 +6,7 @@ import random
 
 from cuda_farm.core import layout
 from cuda_farm.core.curves import Curve
-from cuda_farm.worker.results.curve_records import curves_record, write_curves
+from cuda_farm.report.curve_records import curves_record, write_curves
 
 
 def write_sweep(folder, *, trials, points, metric="val_loss"):

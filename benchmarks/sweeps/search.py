@@ -10,11 +10,11 @@ from statistics import median
 import optuna
 
 from cuda_farm.core.records import TrialRecord
-from cuda_farm.core.sweep import Trial, read_sweep
+from cuda_farm.spec.sweep import Trial, read_sweep
+from cuda_farm.store.ledger import Ledger
+from cuda_farm.store.store import FolderStore
 from cuda_farm.worker.scheduling.adaptive_trials import AdaptiveTrials
 from cuda_farm.worker.scheduling.trial_source import ListedTrials
-from cuda_farm.worker.storage.ledger import Ledger
-from cuda_farm.worker.storage.store import FolderStore
 
 TRIALS, SEEDS = 60, range(10)
 Function = Callable[[Sequence[float]], float]

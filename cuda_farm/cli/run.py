@@ -109,8 +109,8 @@ def run(
       gpu_test          a bundled job, or a folder with an OpenJD template
     """
     from cuda_farm.cli.watch import start_and_watch
-    from cuda_farm.core.metric_patterns import named_pattern
-    from cuda_farm.core.settings import assignment
+    from cuda_farm.spec.metric_patterns import named_pattern
+    from cuda_farm.spec.settings import assignment
 
     options |= _what_to_run(words, options) | {
         "parameters": typed_parameters(assignments),

@@ -135,9 +135,9 @@ def _write_files(
 
 
 def _print_run(run: "Overview", cost: float | None, screen: "Screen", *, everything: bool) -> None:
-    from cuda_farm.worker.results.objective import in_order_of_interest, metrics_seen
-    from cuda_farm.worker.results.page import metric_text, parameters_of, status_text, value_text
-    from cuda_farm.worker.results.rung_counts import early_stopping_text
+    from cuda_farm.report.objective import in_order_of_interest, metrics_seen
+    from cuda_farm.report.page import metric_text, parameters_of, status_text, value_text
+    from cuda_farm.report.rung_counts import early_stopping_text
 
     say, trials = screen.display.say, run.trials
     say(f"{run.name} ({run.id}): {run.status}", style="bold")

@@ -39,7 +39,7 @@ def error_code(error: BaseException | None) -> str:
 
 
 @contextmanager
-def reaching() -> Iterator[None]:
+def translating_errors() -> Iterator[None]:
     try:
         yield
     except (Boto3Error, BotoCoreError, ClientError) as error:
@@ -53,6 +53,6 @@ def split_address(address: str) -> tuple[str, str]:
 
 def read_object(s3: Any, bucket: str, key: str) -> bytes | None:
     """None if there is no such object."""
-    with reaching(), suppress(s3.exceptions.NoSuchKey):
+    with translating_errors(), suppress(s3.exceptions.NoSuchKey):
         return bytes(s3.get_object(Bucket=bucket, Key=key)["Body"].read())
     return None

@@ -96,9 +96,9 @@ def _ecr_login(
 ) -> dict[str, str]:
     from botocore.exceptions import ClientError, NoCredentialsError  # boto3 is slow to import
 
-    from cuda_farm.core.aws import DENIED, error_code, reaching
+    from cuda_farm.core.aws import DENIED, error_code, translating_errors
 
-    with reaching():
+    with translating_errors():
         try:
             reply = ecr_client(region).get_authorization_token()
         except NoCredentialsError:

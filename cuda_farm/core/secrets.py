@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from botocore.exceptions import ClientError, NoCredentialsError, NoRegionError
 
-from cuda_farm.core.aws import DENIED, client, error_code, reaching
+from cuda_farm.core.aws import DENIED, client, error_code, translating_errors
 from cuda_farm.core.errors import FarmError
 
 # A shorter part of a secret, such as a port or a user's name, would blot out ordinary text.
@@ -14,7 +14,7 @@ MIN_PART_CHARACTERS = 8
 
 
 def fetch_secrets(names: dict[str, str]) -> dict[str, str]:
-    with reaching():
+    with translating_errors():
         return {variable: _fetch(variable, name) for variable, name in names.items()}
 
 

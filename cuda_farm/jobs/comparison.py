@@ -10,15 +10,15 @@ from typing import Any
 
 from cuda_farm.core.console import duration
 from cuda_farm.core.curves import thinned
-from cuda_farm.core.sweep import typed
 from cuda_farm.jobs.history.overview import Overview
 from cuda_farm.jobs.history.tables import write_csv, write_text
 from cuda_farm.jobs.planning.merging import named_arguments
-from cuda_farm.worker.results.charts import Series, curve_chart
-from cuda_farm.worker.results.curve_records import points_of
-from cuda_farm.worker.results.objective import in_order_of_interest
-from cuda_farm.worker.results.page import number_text, render_page, value_text
-from cuda_farm.worker.results.run_charts import POINTS_A_CURVE
+from cuda_farm.report.charts import Series, curve_chart
+from cuda_farm.report.curve_records import points_of
+from cuda_farm.report.objective import in_order_of_interest
+from cuda_farm.report.page import number_text, render_page, value_text
+from cuda_farm.report.run_charts import POINTS_A_CURVE
+from cuda_farm.spec.sweep import typed
 
 METRICS_IN_VIEW = 8
 

@@ -16,7 +16,7 @@ from cuda_farm.jobs.history.delivery import trial_log
 from cuda_farm.jobs.history.job_files import JobFile
 from cuda_farm.jobs.history.overview import Overview, overview_from_store
 from cuda_farm.jobs.result import Result, Status
-from cuda_farm.worker.results.stored import StoredTrials
+from cuda_farm.report.stored import StoredTrials
 
 Pause = Callable[[float], object]
 

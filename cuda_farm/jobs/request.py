@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.settings import assignment
 from cuda_farm.jobs.planning.code_folder import Upload
+from cuda_farm.spec.settings import assignment
 
 MAX_RETRIES = 10_000
 

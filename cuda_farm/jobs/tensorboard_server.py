@@ -20,7 +20,7 @@ from cuda_farm.core.records import StoredCurves
 from cuda_farm.jobs.comparison import labels_of
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.history.overview import Overview
-from cuda_farm.worker.results.curve_records import points_of
+from cuda_farm.report.curve_records import points_of
 
 MAX_TRIALS = 50  # of one run: TensorBoard's own page slows down with many more
 REFRESH_SECONDS, FARM_REFRESH_SECONDS = 2, 10

@@ -11,18 +11,8 @@ from cuda_farm.project.locations import PACKAGE, find_project
 
 ARCHIVE = "worker.pyz"
 NOTICE = b"Generated from cuda_farm/worker/ by `make generate`. Don't edit."
-# With the old names, since a script that a user has edited outlives its bundle's archive.
-_PARTS = (
-    "__init__.py",
-    "core/**/*",
-    "worker/**/*",
-    "compat/__init__.py",
-    "compat/checkpoints.py",
-    "compat/imports.py",
-    "compat/moved.py",
-    "compat/renamed.py",
-    "compat/worker.py",
-)
+_FOLDERS = ("core", "spec", "store", "report", "worker")
+_PARTS = ("__init__.py", *(f"{folder}/**/*" for folder in _FOLDERS))
 _ENTRY = b"from cuda_farm.worker.bootstrap import main\n\nmain()\n"
 
 

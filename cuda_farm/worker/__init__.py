@@ -1,1 +1,1 @@
-"""The runtime that the training bundles share. It imports only from cuda_farm.core."""
+"""The runtime that the training bundles share. It runs on a worker, never in the client."""

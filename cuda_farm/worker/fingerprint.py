@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cuda_farm.core.files import scan
-from cuda_farm.core.settings import Settings
+from cuda_farm.spec.settings import Settings
 
 SMALL_FILE_BYTES = 2**20
 # Of larger inputs, each file's name and size count, and the two ends of this many files.

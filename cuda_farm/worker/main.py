@@ -24,11 +24,11 @@ def main(arguments: list[str]) -> int:
 
                 return run_task(rest)
             case "report", [output_dir]:
-                from cuda_farm.worker.results.closing import report
+                from cuda_farm.report.closing import report
 
                 return report(Path(output_dir))
             case "check", [output_dir]:
-                from cuda_farm.worker.results.check import check
+                from cuda_farm.report.check import check
 
                 return check(Path(output_dir))
             case "tool", [_, script, *words]:

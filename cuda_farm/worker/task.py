@@ -21,12 +21,16 @@ from cuda_farm.core import layout
 from cuda_farm.core.console import say, size_text
 from cuda_farm.core.errors import FarmError, Unreachable
 from cuda_farm.core.limits import Limits
-from cuda_farm.core.notebooks import check_notebook_job
 from cuda_farm.core.parameters import parameters_in
 from cuda_farm.core.records import TaskRecord
-from cuda_farm.core.settings import DATA_FILES, MORE_PARAMETERS, Settings
-from cuda_farm.core.sweep import Sweep, Trial, read_sweep
-from cuda_farm.core.sweep_checks import check_sweep
+from cuda_farm.report.origin import origin_of
+from cuda_farm.spec.notebooks import check_notebook_job
+from cuda_farm.spec.settings import DATA_FILES, MORE_PARAMETERS, Settings
+from cuda_farm.spec.sweep import Sweep, Trial, read_sweep
+from cuda_farm.spec.sweep_checks import check_sweep
+from cuda_farm.store.ledger import Ledger, open_run
+from cuda_farm.store.retry import with_retries
+from cuda_farm.store.store import open_store
 from cuda_farm.worker import fingerprint, ownership
 from cuda_farm.worker.environments.preparation import PreparedEnvironment, Surroundings, prepare
 from cuda_farm.worker.execution.gpus import Gpus
@@ -41,7 +45,6 @@ from cuda_farm.worker.nodes.leader import JointRun
 from cuda_farm.worker.nodes.meeting import Meeting
 from cuda_farm.worker.nodes.member import Member
 from cuda_farm.worker.nodes.roles import take_part
-from cuda_farm.worker.results.origin import origin_of
 from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.handover import Handover
 from cuda_farm.worker.scheduling.needs import fit
@@ -52,9 +55,6 @@ from cuda_farm.worker.scheduling.strategy import pruner_for, source_for
 from cuda_farm.worker.scheduling.tally import Tally
 from cuda_farm.worker.scheduling.trial_run import TrialRun
 from cuda_farm.worker.scheduling.trial_source import ListedTrials
-from cuda_farm.worker.storage.ledger import Ledger, open_run
-from cuda_farm.worker.storage.retry import with_retries
-from cuda_farm.worker.storage.store import open_store
 
 # The service ends a task after 120 hours.
 TASK_HOURS = 119.0

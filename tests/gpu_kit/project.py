@@ -12,7 +12,7 @@ REPOSITORY = Path(__file__).parents[2]
 TRAVELS = [
     "benchmarks/*.py",
     "cuda_farm/__init__.py",
-    *(f"cuda_farm/{part}/**/*" for part in ("compat", "core", "worker")),
+    *(f"cuda_farm/{part}/**/*" for part in ("core", "spec", "store", "report", "worker")),
     "job_bundles/*/scripts/**/*",
     "job_bundles/*/template.yaml",
     "job_bundles/*/worker.pyz",

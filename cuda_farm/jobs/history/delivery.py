@@ -22,8 +22,8 @@ from cuda_farm.jobs.history.job_files import (
     matches,
     trial_of,
 )
-from cuda_farm.worker.results.stored import StoredTrial, StoredTrials
-from cuda_farm.worker.storage.blobs import Damaged
+from cuda_farm.report.stored import StoredTrial, StoredTrials
+from cuda_farm.store.blobs import Damaged
 
 Value = TypeVar("Value")
 # A running job deletes the content of its old saves and logs, perhaps while they are read.

@@ -14,8 +14,8 @@ from cuda_farm.core import layout
 from cuda_farm.core.errors import FarmError, suggestion
 from cuda_farm.core.files import Version, scan
 from cuda_farm.core.records import FileEntry
-from cuda_farm.worker.results.stored import StoredTrial
-from cuda_farm.worker.storage.blobs import Blobs, sha256_of
+from cuda_farm.report.stored import StoredTrial
+from cuda_farm.store.blobs import Blobs, sha256_of
 
 
 @dataclass(frozen=True)

@@ -13,18 +13,18 @@ from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.history.delivery import OpenStore, bare_plan, from_store
 from cuda_farm.jobs.history.references import job_in
 from cuda_farm.jobs.history.tables import write_csv, write_text
-from cuda_farm.worker.results.collection import Collected, read_task_records
-from cuda_farm.worker.results.curve_records import points_of
-from cuda_farm.worker.results.details import details_by_trial
-from cuda_farm.worker.results.objective import (
+from cuda_farm.report.collection import Collected, read_task_records
+from cuda_farm.report.curve_records import points_of
+from cuda_farm.report.details import details_by_trial
+from cuda_farm.report.objective import (
     in_order_of_interest,
     metrics_seen,
     ranked,
     ranking_text,
     same_metric,
 )
-from cuda_farm.worker.results.page import parameters_of, render_report, status_text
-from cuda_farm.worker.results.trial_files import InFolder, TrialFiles
+from cuda_farm.report.page import parameters_of, render_report, status_text
+from cuda_farm.report.trial_files import InFolder, TrialFiles
 
 _JSON_KEYS = ("reason", "metrics", "best", "objective", "trials")
 

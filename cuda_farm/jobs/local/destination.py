@@ -8,7 +8,6 @@ from openjd import model as openjd
 
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.records import DataFile
-from cuda_farm.core.settings import Settings
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.history import resume
@@ -25,6 +24,7 @@ from cuda_farm.jobs.planning.placement import Placement
 from cuda_farm.jobs.planning.plan import Plan
 from cuda_farm.jobs.planning.values import Given
 from cuda_farm.jobs.start import Confirm
+from cuda_farm.spec.settings import Settings
 
 _CONDA_PARAMETERS = ("CondaPackages", "CondaChannels", "CondaRefreshMinutes")
 

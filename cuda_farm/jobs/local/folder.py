@@ -10,8 +10,8 @@ from cuda_farm.jobs.events import Emit
 from cuda_farm.jobs.history.delivery import Delivery, bare_plan
 from cuda_farm.jobs.history.fetched import FetchedFiles
 from cuda_farm.jobs.history.job_files import Content, JobFile, files_in, trial_of
-from cuda_farm.worker.results.stored import StoredTrials
-from cuda_farm.worker.storage.store import open_store
+from cuda_farm.report.stored import StoredTrials
+from cuda_farm.store.store import open_store
 
 
 class RunFolder:

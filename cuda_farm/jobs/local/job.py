@@ -20,7 +20,7 @@ from cuda_farm.jobs.log_filter import SessionLog
 from cuda_farm.jobs.planning.bundle import BUILD_BUNDLE
 from cuda_farm.jobs.result import Result, Status, final_status, how_it_ended
 from cuda_farm.jobs.trial_progress import TrialProgress
-from cuda_farm.worker.results.stored import StoredTrials
+from cuda_farm.report.stored import StoredTrials
 
 POLL_SECONDS = 0.05
 

@@ -12,7 +12,7 @@ from cuda_farm.jobs.history.output_folders import outputs_in
 from cuda_farm.jobs.job import Job, Pause
 from cuda_farm.jobs.local.folder import RunFolder
 from cuda_farm.jobs.result import Result, Status, final_status
-from cuda_farm.worker.results.stored import StoredTrials
+from cuda_farm.report.stored import StoredTrials
 
 
 class StoredRun(Job):

@@ -7,10 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from cuda_farm.core.notebooks import check_notebook_job
 from cuda_farm.core.records import DataFile
-from cuda_farm.core.settings import DATA_FILES, Settings
-from cuda_farm.core.sweep import read_sweep
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning.inputs import Inputs, take_long_values
 from cuda_farm.jobs.planning.packages import PACKAGES, check_packages, fitted_conda_packages
@@ -21,6 +18,9 @@ from cuda_farm.jobs.planning.script import files_out_of_reach
 from cuda_farm.jobs.planning.shell_lines import refuse_lost_arguments
 from cuda_farm.jobs.planning.values import Given
 from cuda_farm.jobs.request import Request
+from cuda_farm.spec.notebooks import check_notebook_job
+from cuda_farm.spec.settings import DATA_FILES, Settings
+from cuda_farm.spec.sweep import read_sweep
 
 
 class HasJobFiles(Protocol):

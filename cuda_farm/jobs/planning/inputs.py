@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cuda_farm.core.settings import MORE_PARAMETERS
 from cuda_farm.jobs.history.resume import IN_A_FILE
 from cuda_farm.jobs.planning.code_folder import Upload
 from cuda_farm.jobs.planning.parameters import MAX_VALUE_CHARACTERS, MAY_BE_LONG
+from cuda_farm.spec.settings import MORE_PARAMETERS
 
 
 @dataclass(frozen=True, kw_only=True)

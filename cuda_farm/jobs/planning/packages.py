@@ -18,11 +18,11 @@ from cuda_farm.core.environment_files import (
     read_conda_file,
 )
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.settings import Settings
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning.pip_file import PipFile
 from cuda_farm.jobs.planning.project_checks import check_project, has_dependencies
 from cuda_farm.jobs.planning.project_files import projects_around, resolved
+from cuda_farm.spec.settings import Settings
 
 # In the order of preference.
 FILE_NAMES = (

@@ -13,9 +13,9 @@ from typing import Any
 from deadline.client.job_bundle.parameters import validate_job_parameter_value
 
 from cuda_farm.core.errors import FarmError, suggestion
-from cuda_farm.core.settings import MORE_PARAMETERS
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.planning.bundle import Bundle
+from cuda_farm.spec.settings import MORE_PARAMETERS
 
 MAX_VALUE_CHARACTERS = 1024  # the service's limit
 # A bundle that has MoreParameters takes these in a file, up to what one argument may hold.

@@ -11,7 +11,6 @@ from openjd import model as openjd
 
 from cuda_farm.core.console import counted
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.settings import Settings
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.history import receipts
 from cuda_farm.jobs.history.output_folders import (
@@ -40,6 +39,7 @@ from cuda_farm.jobs.planning.sweeps import checked_sweep, running_a_sweep_file
 from cuda_farm.jobs.planning.values import Given, assignments, given_values
 from cuda_farm.jobs.request import Request
 from cuda_farm.project.upgrade import outdated_notice
+from cuda_farm.spec.settings import Settings
 
 SPOT_RETRIES = 20
 MAX_WORKERS = 1000  # of the parameter Workers

@@ -13,12 +13,12 @@ from cuda_farm.core.errors import FarmError, Unreachable
 from cuda_farm.core.image_names import PASSWORD, USERNAME
 from cuda_farm.core.own_program import REFUSED
 from cuda_farm.core.secrets import not_allowed, region_of
-from cuda_farm.core.settings import Settings
 from cuda_farm.farm.account import is_denied
 from cuda_farm.farm.fleets import Fleet
 from cuda_farm.farm.queue import Queue
 from cuda_farm.jobs.planning.bundle import Bundle
 from cuda_farm.project.locations import find_project, shipped_project
+from cuda_farm.spec.settings import Settings
 
 # Of a card's nominal memory, what a program finds free.
 USABLE_SHARE = 0.915

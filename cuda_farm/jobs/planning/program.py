@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.notebooks import is_notebook
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.planning import script as scripts
 from cuda_farm.jobs.planning import shell_lines
 from cuda_farm.jobs.request import Request
+from cuda_farm.spec.notebooks import is_notebook
 
 _NOTHING_TO_RUN = (
     "Say what to run: a bundle, a script, a notebook, a job file, -m MODULE, or -- COMMAND."

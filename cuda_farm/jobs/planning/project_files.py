@@ -6,7 +6,6 @@ from pathlib import Path
 
 from cuda_farm.core.environment_files import PROJECT_FILE
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.settings import Settings
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning import code_folder
 from cuda_farm.jobs.planning.code_folder import CodeFolder, Selection, TooLarge, Upload, listed
@@ -14,6 +13,7 @@ from cuda_farm.jobs.planning.git import repository_of
 from cuda_farm.jobs.planning.git_history import History
 from cuda_farm.jobs.planning.travel_rules import Patterns, looks_like_credentials, names_itself
 from cuda_farm.jobs.request import Request
+from cuda_farm.spec.settings import Settings
 
 PROJECT_MARKS = (
     PROJECT_FILE,

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cuda_farm.core.errors import FarmError, nearest
-from cuda_farm.core.notebooks import is_notebook
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.planning.code_folder import CodeFolder
+from cuda_farm.spec.notebooks import is_notebook
 
 BUNDLE = "run_script"
 INTERPRETERS = {".py": "python", ".sh": "bash"}

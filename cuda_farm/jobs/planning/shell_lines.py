@@ -9,10 +9,10 @@ from pathlib import Path
 
 from cuda_farm.core.code_files import is_environment
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.settings import Settings
 from cuda_farm.core.shell import user_path
-from cuda_farm.core.sweep import Sweep
 from cuda_farm.jobs.request import Request
+from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.sweep import Sweep
 
 # Without these options, a crash early in a line or a pipe would pass for success.
 SHELL = ("bash", "-e", "-o", "pipefail", "-c")

@@ -4,15 +4,15 @@ import shlex
 from dataclasses import replace
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.settings import Settings
 from cuda_farm.core.shell import user_path
-from cuda_farm.core.sweep import Sweep, read_sweep
-from cuda_farm.core.sweep_checks import check_sweep
-from cuda_farm.core.wandb_file import VARIABLE_MACRO, is_wandb_sweep
 from cuda_farm.core.yaml_file import read_yaml
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning.job_file import is_job_file
 from cuda_farm.jobs.request import Request
+from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.sweep import Sweep, read_sweep
+from cuda_farm.spec.sweep_checks import check_sweep
+from cuda_farm.spec.wandb_file import VARIABLE_MACRO, is_wandb_sweep
 
 
 def running_a_sweep_file(request: Request) -> Request:

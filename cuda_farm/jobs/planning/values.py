@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.metric_patterns import patterns_in
-from cuda_farm.core.settings import DATA_SOURCES, variables_in
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.history.resume import IN_A_FILE, EarlierRun
 from cuda_farm.jobs.planning.bundle import Bundle
@@ -18,6 +16,8 @@ from cuda_farm.jobs.planning.parameters import Definition, by_declared_name
 from cuda_farm.jobs.planning.program import Program
 from cuda_farm.jobs.request import Request
 from cuda_farm.project.upgrade import outdated_notice
+from cuda_farm.spec.metric_patterns import patterns_in
+from cuda_farm.spec.settings import DATA_SOURCES, variables_in
 
 _MERGED = ("Variables", "Secrets")
 

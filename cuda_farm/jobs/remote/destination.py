@@ -11,7 +11,6 @@ from cuda_farm.config.names import OWN_QUEUE
 from cuda_farm.config.user_folder import writable_folder
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.records import DataFile
-from cuda_farm.core.settings import Settings
 from cuda_farm.core.shell import user_path
 from cuda_farm.farm.fleets import Fleet
 from cuda_farm.farm.queue import Queue, find_job, queues_of
@@ -37,6 +36,7 @@ from cuda_farm.jobs.remote.fleet_choice import (
 from cuda_farm.jobs.remote.job import RemoteJob
 from cuda_farm.jobs.remote.submit import submit
 from cuda_farm.jobs.start import Confirm
+from cuda_farm.spec.settings import Settings
 
 
 class OnFarm:

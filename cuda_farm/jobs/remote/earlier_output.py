@@ -13,7 +13,7 @@ from cuda_farm.jobs.history.job_files import InStore, files_of
 from cuda_farm.jobs.planning.data_source import place_in_output
 from cuda_farm.jobs.remote.download import Uploads
 from cuda_farm.jobs.remote.job import main_output, stored_trials
-from cuda_farm.worker.storage.blobs import blob_key
+from cuda_farm.store.blobs import blob_key
 
 
 def find_earlier_output(queue: Queue, source: str) -> tuple[str, dict[str, DataFile]]:

@@ -21,8 +21,8 @@ from cuda_farm.jobs.remote.download import Uploads, download_places
 from cuda_farm.jobs.remote.follow import Follower
 from cuda_farm.jobs.remote.retry import with_retries
 from cuda_farm.jobs.result import Result, Status, final_status, how_it_ended
-from cuda_farm.worker.results.stored import StoredTrials
-from cuda_farm.worker.storage.s3_store import S3Store
+from cuda_farm.report.stored import StoredTrials
+from cuda_farm.store.s3_store import S3Store
 
 POLL_SECONDS = 1
 

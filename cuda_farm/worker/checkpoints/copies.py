@@ -9,10 +9,10 @@ from pathlib import Path
 
 from cuda_farm.core.files import Version
 from cuda_farm.core.records import FileEntry, Manifest
+from cuda_farm.store.blobs import Blobs
+from cuda_farm.store.store import Store
 from cuda_farm.worker.checkpoints.save_detection import is_log
 from cuda_farm.worker.environments.trial_folders import TrialFolders
-from cuda_farm.worker.storage.blobs import Blobs
-from cuda_farm.worker.storage.store import Store
 
 
 class Copies:

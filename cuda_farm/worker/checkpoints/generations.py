@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from cuda_farm.core.layout import CHECKPOINT, CHECKPOINTS_KEY, FORMAT, OUTPUTS_KEY, area_of
 from cuda_farm.core.records import Manifest, SaveNote, StoredCheckpoint, StoredPattern
+from cuda_farm.store.store import Store
 from cuda_farm.worker.checkpoints.save_detection import state_of
-from cuda_farm.worker.storage.store import Store
 
 GENERATIONS = 2
 

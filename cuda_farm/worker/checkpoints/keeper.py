@@ -21,6 +21,8 @@ from cuda_farm.core.layout import (
     area_of,
 )
 from cuda_farm.core.records import FileEntry, Manifest, SaveNote, StoredPattern
+from cuda_farm.store.blobs import Blobs, Damaged
+from cuda_farm.store.store import Store
 from cuda_farm.worker.checkpoints import doubt
 from cuda_farm.worker.checkpoints.copies import Copies
 from cuda_farm.worker.checkpoints.generations import Generation, Generations, read_generations
@@ -36,8 +38,6 @@ from cuda_farm.worker.checkpoints.save_detection import (
 from cuda_farm.worker.checkpoints.watcher import SaveWatcher, Sight
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.processes import ProcessTree
-from cuda_farm.worker.storage.blobs import Blobs, Damaged
-from cuda_farm.worker.storage.store import Store
 
 ROUNDS, ROUND_PAUSE_SECONDS = 20, 0.013
 # A line such as "saved step 200" comes this soon after the save that it belongs with.

@@ -5,11 +5,11 @@ import time
 
 from cuda_farm.core.console import say
 from cuda_farm.core.errors import Unreachable
+from cuda_farm.store.blobs import Damaged
 from cuda_farm.worker.checkpoints.keeper import Checkpoints
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.halt import Halt
 from cuda_farm.worker.execution.processes import ProcessTree
-from cuda_farm.worker.storage.blobs import Damaged
 
 RETRY_SECONDS = 0.073  # no multiple of the round numbers that programs sleep for
 # Looking and copying each rest this many times as long as they took.

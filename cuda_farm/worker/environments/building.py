@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cuda_farm.core.console import say
 from cuda_farm.core.files import empty
-from cuda_farm.core.settings import Settings
+from cuda_farm.spec.settings import Settings
 from cuda_farm.worker.environments import supplements
 from cuda_farm.worker.environments.command import source_folder_for
 from cuda_farm.worker.environments.environment import BuildSite, Environment, EnvironmentKind

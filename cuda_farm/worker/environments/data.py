@@ -10,20 +10,20 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from cuda_farm.core.aws import TRANSFER, client, reaching, split_address
+from cuda_farm.core.aws import TRANSFER, client, split_address, translating_errors
 from cuda_farm.core.cache import CacheEntry
 from cuda_farm.core.console import counted, say, size_text
 from cuda_farm.core.data_listing import list_data, refusal
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.files import scan
 from cuda_farm.core.records import DataFile
-from cuda_farm.worker.storage.s3_store import SMALL_BYTES
+from cuda_farm.store.s3_store import SMALL_BYTES
 
 FILES_AT_ONCE = 16
 
 
 def fetch_data(uri: str) -> Path:
-    with reaching():
+    with translating_errors():
         return _mirror(uri, split_address(uri)[0], list_data(client("s3"), uri))
 
 
@@ -35,7 +35,7 @@ def fetch_earlier_output(source: str, files: Mapping[str, DataFile]) -> Path:
 
 
 def _mirror(uri: str, bucket: str, listing: Mapping[str, Mapping[str, Any]]) -> Path:
-    with reaching(), CacheEntry("data", uri.encode()) as entry:
+    with translating_errors(), CacheEntry("data", uri.encode()) as entry:
         s3 = client("s3")
         folder, journal = entry.folder / "data", entry.folder / "fetched.jsonl"
         fetched = _read_journal(journal)

@@ -15,9 +15,9 @@ from cuda_farm.core.console import duration, say
 from cuda_farm.core.errors import FarmError, Unreachable
 from cuda_farm.core.image_names import PASSWORD, is_on_loopback
 from cuda_farm.core.registry import Registry
+from cuda_farm.store.retry import with_retries
 from cuda_farm.worker.environments.environment import Environment
 from cuda_farm.worker.environments.installer import run_installer
-from cuda_farm.worker.storage.retry import with_retries
 
 Answer = TypeVar("Answer")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cuda_farm.core.environment_files import Kind, kind_of
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.settings import Settings
+from cuda_farm.spec.settings import Settings
 from cuda_farm.worker.environments.conda_file import CondaEnvironmentFile
 from cuda_farm.worker.environments.environment import BuildSite, Environment, EnvironmentKind
 from cuda_farm.worker.environments.project_file import ProjectFile

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cuda_farm.core.console import say
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.notebooks import notebook_parameters, text_parameters
+from cuda_farm.spec.notebooks import notebook_parameters, text_parameters
 from cuda_farm.worker.environments.environment import Environment
 from cuda_farm.worker.environments.installer import run_uv
 from cuda_farm.worker.execution.inspection import Facts

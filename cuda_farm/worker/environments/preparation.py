@@ -10,9 +10,10 @@ from pathlib import Path
 from cuda_farm.core.cache import cache_root
 from cuda_farm.core.console import say
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.notebooks import is_notebook
 from cuda_farm.core.records import DataFile
-from cuda_farm.core.settings import Settings
+from cuda_farm.spec.notebooks import is_notebook
+from cuda_farm.spec.settings import Settings
+from cuda_farm.store.retry import with_retries
 from cuda_farm.worker.environments import gpu_build
 from cuda_farm.worker.environments.building import build_environment
 from cuda_farm.worker.environments.command import runnable
@@ -27,7 +28,6 @@ from cuda_farm.worker.execution.gpus import Gpus
 from cuda_farm.worker.execution.inspection import Facts
 from cuda_farm.worker.execution.launch import MPI_VARIABLES, Launch, OneProcess, choose_launcher
 from cuda_farm.worker.execution.tuning import cache_variables
-from cuda_farm.worker.storage.retry import with_retries
 
 
 @dataclass(frozen=True, kw_only=True)

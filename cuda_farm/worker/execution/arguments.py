@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-from cuda_farm.core.sweep import typed
-from cuda_farm.core.sweep_design import STYLES, Passing
 from cuda_farm.core.yaml_file import TRUTHS
+from cuda_farm.spec.sweep import typed
+from cuda_farm.spec.sweep_design import STYLES, Passing
 
 # `${name}` is Hydra's or a shell's, and `{{name}}` stands for the text `{name}`.
 _PLACEHOLDER = re.compile(r"\$\{+[^{}]*\}|\{(?P<escaped>\{[^{}]+\})\}|\{(?P<name>[^{}]+)\}")

@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from cuda_farm.core.sweep import typed
-from cuda_farm.core.sweep_design import WandbRun
-from cuda_farm.core.wandb_file import MACRO, VARIABLE_MACRO
+from cuda_farm.spec.sweep import typed
+from cuda_farm.spec.sweep_design import WandbRun
+from cuda_farm.spec.wandb_file import MACRO, VARIABLE_MACRO
 from cuda_farm.worker.execution.arguments import as_own_word
 
 _PREFIXES = {

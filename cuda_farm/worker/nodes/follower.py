@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from cuda_farm.core.files import Version
 from cuda_farm.core.layout import CHECKPOINT, OUTPUT, area_of
-from cuda_farm.core.sweep import Trial
+from cuda_farm.spec.sweep import Trial
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.across_nodes import NodePlace
 from cuda_farm.worker.execution.processes import ProcessTree, send

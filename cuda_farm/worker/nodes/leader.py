@@ -10,7 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cuda_farm.core.sweep import Trial
+from cuda_farm.spec.sweep import Trial
+from cuda_farm.store.ledger import Ledger
 from cuda_farm.worker.checkpoints.keeper import Checkpoints
 from cuda_farm.worker.execution.across_nodes import PROXY_LINE, NodePlace, proxy_command
 from cuda_farm.worker.execution.halt import Reason
@@ -25,7 +26,6 @@ from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.ending import Ending
 from cuda_farm.worker.scheduling.packer import Lease
 from cuda_farm.worker.scheduling.trial_run import TrialRun
-from cuda_farm.worker.storage.ledger import Ledger
 
 # A node that is going down may lose its program a moment before its connection.
 LOSS_SHOWS_SECONDS = 1

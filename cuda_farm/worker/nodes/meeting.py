@@ -14,10 +14,10 @@ from typing import TypeVar
 
 from cuda_farm.core.console import duration, say
 from cuda_farm.core.errors import FarmError, Unreachable
+from cuda_farm.store.ledger import Ledger
+from cuda_farm.store.retry import with_retries
 from cuda_farm.worker.nodes.channel import Channel, interfaces
 from cuda_farm.worker.nodes.member import Member
-from cuda_farm.worker.storage.ledger import Ledger
-from cuda_farm.worker.storage.retry import with_retries
 
 Found = TypeVar("Found")
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 from cuda_farm.core.console import say
 from cuda_farm.core.layout import FORMAT
 from cuda_farm.core.records import StoredDraw, TrialRecord
-from cuda_farm.core.sweep import Sweep, Trial
-from cuda_farm.worker.results.objective import final_value
+from cuda_farm.report.objective import final_value
+from cuda_farm.spec.sweep import Sweep, Trial
+from cuda_farm.store.draws import Draws
+from cuda_farm.store.ledger import READS_AT_ONCE, Ledger
+from cuda_farm.store.rungs import SECONDS_AN_ENTRY
 from cuda_farm.worker.scheduling.tpe import Tpe
 from cuda_farm.worker.scheduling.trial_source import TrialSource
-from cuda_farm.worker.storage.draws import Draws
-from cuda_farm.worker.storage.ledger import READS_AT_ONCE, Ledger
-from cuda_farm.worker.storage.rungs import SECONDS_AN_ENTRY
 
 
 class AdaptiveTrials:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from cuda_farm.core.own_program import REFUSED
-from cuda_farm.core.sweep import Trial
+from cuda_farm.spec.sweep import Trial
 from cuda_farm.worker.checkpoints.doubt import Death
 from cuda_farm.worker.checkpoints.keeper import Checkpoints
 from cuda_farm.worker.checkpoints.save_detection import is_state, state_of

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cuda_farm.core.limits import Limits
-from cuda_farm.core.settings import Settings
-from cuda_farm.core.sweep_design import Passing
+from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.sweep_design import Passing
 from cuda_farm.worker.environments.preparation import PreparedEnvironment
 from cuda_farm.worker.execution.gpus import Gpus
 from cuda_farm.worker.execution.halt import Halt

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from cuda_farm.core.console import counted, duration, say
 from cuda_farm.core.curves import Curve
 from cuda_farm.core.errors import Unreachable
-from cuda_farm.core.sweep_design import EarlyStop
-from cuda_farm.worker.results.objective import same_metric
-from cuda_farm.worker.storage.rungs import Entry, Rungs
+from cuda_farm.report.objective import same_metric
+from cuda_farm.spec.sweep_design import EarlyStop
+from cuda_farm.store.rungs import Entry, Rungs
 
 SILENT_SECONDS = 60
 RETRY_SECONDS = 5

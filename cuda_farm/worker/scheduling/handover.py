@@ -7,8 +7,8 @@ result, so the trial has exactly one whether or not anyone does.
 import json
 from dataclasses import asdict
 
-from cuda_farm.core.sweep import Trial
-from cuda_farm.worker.storage.ledger import Ledger
+from cuda_farm.spec.sweep import Trial
+from cuda_farm.store.ledger import Ledger
 
 # Two cards of one model differ a little in what is free.
 BIGGER = 1.1

@@ -3,7 +3,7 @@
 import json
 
 from cuda_farm.core.own_program import STOPS_EARLY_VARIABLE
-from cuda_farm.core.sweep import Trial, typed
+from cuda_farm.spec.sweep import Trial, typed
 from cuda_farm.worker.checkpoints.resumption import latest_in
 from cuda_farm.worker.checkpoints.save_detection import state_of
 from cuda_farm.worker.environments.preparation import PreparedEnvironment

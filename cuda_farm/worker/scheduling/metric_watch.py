@@ -12,13 +12,13 @@ from cuda_farm.core.curves import Curve
 from cuda_farm.core.errors import Unreachable
 from cuda_farm.core.files import Version
 from cuda_farm.core.records import StoredCurves
+from cuda_farm.report.curve_records import curves_record
+from cuda_farm.report.metrics import SOURCES, MetricReader, read_stated
+from cuda_farm.report.rewrites import Rewrites
+from cuda_farm.store.ledger import Ledger
 from cuda_farm.worker.environments.trial_folders import TrialFolders
-from cuda_farm.worker.results.curve_records import curves_record
-from cuda_farm.worker.results.metrics import SOURCES, MetricReader, read_stated
-from cuda_farm.worker.results.rewrites import Rewrites
 from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.early_stopping import Referee
-from cuda_farm.worker.storage.ledger import Ledger
 
 POLL_SECONDS = 2
 # Where a trial may be stopped early, a report waits at most this share of its age to be seen.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cuda_farm.core.console import counted, size_text
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.limits import Limits
-from cuda_farm.core.settings import Settings
+from cuda_farm.spec.settings import Settings
 from cuda_farm.worker.execution.gpus import Gpus
 from cuda_farm.worker.scheduling.packer import Need, Packer
 

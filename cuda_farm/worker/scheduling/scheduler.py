@@ -13,7 +13,8 @@ from dataclasses import replace
 from cuda_farm.core.console import counted, duration, say, size_text
 from cuda_farm.core.errors import Unreachable
 from cuda_farm.core.records import TrialRecord
-from cuda_farm.core.sweep import Trial
+from cuda_farm.spec.sweep import Trial
+from cuda_farm.store import retry
 from cuda_farm.worker.execution.halt import Reason
 from cuda_farm.worker.execution.host_faults import HostFault
 from cuda_farm.worker.scheduling.context import TaskContext
@@ -23,7 +24,6 @@ from cuda_farm.worker.scheduling.packer import Lease, Need, Packer
 from cuda_farm.worker.scheduling.shared_cards import SharedCards
 from cuda_farm.worker.scheduling.trial_run import TrialRun
 from cuda_farm.worker.scheduling.trial_source import TrialSource
-from cuda_farm.worker.storage import retry
 
 TICK_SECONDS = 0.5
 CLAIM_RETRY_SECONDS = 3

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from cuda_farm.core.own_program import FINAL_RETURN, RUNNING_RETURN
-from cuda_farm.core.settings import Settings
-from cuda_farm.core.sweep import Sweep, Trial
+from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.sweep import Sweep, Trial
+from cuda_farm.store.ledger import Ledger
+from cuda_farm.store.rungs import Rungs
 from cuda_farm.worker.scheduling.adaptive_trials import AdaptiveTrials
 from cuda_farm.worker.scheduling.early_stopping import Pruner
 from cuda_farm.worker.scheduling.trial_source import ListedTrials, TrialSource
-from cuda_farm.worker.storage.ledger import Ledger
-from cuda_farm.worker.storage.rungs import Rungs
 
 
 def source_for(

@@ -9,7 +9,7 @@ from typing import Any
 
 from cuda_farm.core.cache import CacheEntry
 from cuda_farm.core.console import say
-from cuda_farm.core.search_space import Choice, Dimension
+from cuda_farm.spec.search_space import Choice, Dimension
 from cuda_farm.worker.environments.environment import Environment
 from cuda_farm.worker.environments.installer import run_uv
 

@@ -21,25 +21,25 @@ from cuda_farm.core.layout import (
     delivered_name,
 )
 from cuda_farm.core.records import StoredCurves, TrialOutcome, TrialRecord, TrialStatus
-from cuda_farm.core.sweep import SINGLE_RUN, Trial
+from cuda_farm.report.curve_records import curves_record, facts_of, write_curves
+from cuda_farm.report.making_room import make_room
+from cuda_farm.report.metrics import read_metrics
+from cuda_farm.spec.sweep import SINGLE_RUN, Trial
+from cuda_farm.store.blobs import Blobs, Damaged
+from cuda_farm.store.ledger import Ledger, read_curves
+from cuda_farm.store.retry import with_retries
 from cuda_farm.worker.checkpoints.keeper import Checkpoints
 from cuda_farm.worker.checkpoints.resumption import described
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.halt import Reason
 from cuda_farm.worker.execution.host_faults import full_disk
 from cuda_farm.worker.execution.usage import Footprint
-from cuda_farm.worker.results.curve_records import curves_record, facts_of, write_curves
-from cuda_farm.worker.results.making_room import make_room
-from cuda_farm.worker.results.metrics import read_metrics
 from cuda_farm.worker.scheduling.attempt import Attempt
 from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.early_stopping import Referee
 from cuda_farm.worker.scheduling.ending import Ending
 from cuda_farm.worker.scheduling.metric_watch import MetricWatch
 from cuda_farm.worker.scheduling.packer import Lease
-from cuda_farm.worker.storage.blobs import Blobs, Damaged
-from cuda_farm.worker.storage.ledger import Ledger, read_curves
-from cuda_farm.worker.storage.retry import with_retries
 
 # A program that fails sooner than this, having saved nothing, may have failed on its checkpoint.
 AT_ONCE_SECONDS = 120

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from cuda_farm.core.records import TrialRecord
-from cuda_farm.core.sweep import Trial
+from cuda_farm.spec.sweep import Trial
 
 
 class TrialSource(Protocol):

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from cuda_farm.core.sweep import read_sweep, typed
+from cuda_farm.spec.sweep import read_sweep, typed
 from cuda_farm.worker.program import run_program
 from farm_unity.build import find_player
 from farm_unity.trainer_file import check_named_files, read_trainer_file

@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from cuda_farm.core.sweep import read_sweep, typed
+from cuda_farm.spec.sweep import read_sweep, typed
 from cuda_farm.worker.program import run_program
 from farm_rl.request import read_request
 

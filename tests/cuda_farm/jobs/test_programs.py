@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from cuda_farm import api
 from cuda_farm.cli import main
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.notebooks import notebook_parameters
+from cuda_farm.spec.notebooks import notebook_parameters
 from cuda_farm.worker.execution.arguments import fill
 from tests.cuda_farm.worker.test_environments import notebook
 from tests.plans import plan

@@ -4,11 +4,11 @@ import statistics
 import pytest
 
 from cuda_farm.core.errors import Unreachable
-from cuda_farm.core.sweep import read_sweep
+from cuda_farm.spec.sweep import read_sweep
+from cuda_farm.store.ledger import Ledger
+from cuda_farm.store.store import FolderStore
 from cuda_farm.worker.scheduling.adaptive_trials import AdaptiveTrials
 from cuda_farm.worker.scheduling.trial_source import ListedTrials
-from cuda_farm.worker.storage.ledger import Ledger
-from cuda_farm.worker.storage.store import FolderStore
 from tests.cuda_farm.worker.jobs import Job
 
 SWEEP = """

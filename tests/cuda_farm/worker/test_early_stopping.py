@@ -7,12 +7,12 @@ import pytest
 
 from cuda_farm.core.curves import Curve
 from cuda_farm.core.errors import Unreachable
-from cuda_farm.core.sweep_design import EarlyStop
+from cuda_farm.spec.sweep_design import EarlyStop
+from cuda_farm.store.ledger import Ledger
+from cuda_farm.store.rungs import Rungs
+from cuda_farm.store.store import FolderStore
 from cuda_farm.worker.scheduling import early_stopping
 from cuda_farm.worker.scheduling.early_stopping import Pruner, Referee
-from cuda_farm.worker.storage.ledger import Ledger
-from cuda_farm.worker.storage.rungs import Rungs
-from cuda_farm.worker.storage.store import FolderStore
 from tests.cuda_farm.worker.jobs import Job
 
 KEYS = [f"k{n}" for n in range(100)]
@@ -48,7 +48,7 @@ class Reporting:
 
 @pytest.fixture(autouse=True)
 def _no_rest(monkeypatch):
-    monkeypatch.setattr("cuda_farm.worker.storage.rungs.SECONDS_AN_ENTRY", 0)
+    monkeypatch.setattr("cuda_farm.store.rungs.SECONDS_AN_ENTRY", 0)
     monkeypatch.setattr(early_stopping, "RETRY_SECONDS", 0)
 
 

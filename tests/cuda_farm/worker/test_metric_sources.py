@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from cuda_farm.core.curves import MAX_POINTS, Curve
 from cuda_farm.core.files import scan
-from cuda_farm.worker.results.metrics import MAX_METRICS, MetricReader
-from cuda_farm.worker.results.objective import goal_of
-from cuda_farm.worker.results.sources import printed
+from cuda_farm.report.metrics import MAX_METRICS, MetricReader
+from cuda_farm.report.objective import goal_of
+from cuda_farm.report.sources import printed
 from tests.projects import write_files
 
 

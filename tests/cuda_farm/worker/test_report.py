@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from cuda_farm.worker.results.closing import report
+from cuda_farm.report.closing import report
 from tests.cuda_farm.worker.jobs import Job
 from tests.job_bundles.gsplat_pipeline.browser import opened
 from tests.large_runs import write_sweep

@@ -3,7 +3,7 @@ import argparse
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from cuda_farm.core.sweep_design import Passing
+from cuda_farm.spec.sweep_design import Passing
 from cuda_farm.worker.execution.arguments import fill
 from tests.cuda_farm.worker.jobs import Job
 

@@ -1,7 +1,7 @@
 import pytest
 
 from cuda_farm.config.hardware import CHIPS
-from cuda_farm.worker.results.verdict import SMALLER_CHIPS, judge
+from cuda_farm.report.verdict import SMALLER_CHIPS, judge
 
 GIB = 2**30
 

@@ -11,7 +11,7 @@ import yaml
 
 import cuda_farm
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.sweep import read_sweep
+from cuda_farm.spec.sweep import read_sweep
 from cuda_farm.worker.execution.wandb_agent import wandb_arguments, wandb_variables
 from tests.cuda_farm.worker.jobs import Job
 from tests.rehearsal import offline

@@ -11,7 +11,7 @@ from botocore.config import Config
 from botocore.exceptions import ClientError
 from rattler.index import S3Credentials, index_s3
 
-from cuda_farm.core.aws import DENIED, error_code, reaching, read_object, split_address
+from cuda_farm.core.aws import DENIED, error_code, read_object, split_address, translating_errors
 from cuda_farm.core.errors import FarmError
 from farm_build.channels import INDEX, Channel, Taken
 
@@ -27,7 +27,7 @@ class S3Channel(Channel):
         self._s3 = self._session.client("s3", config=Config(retries={"mode": "standard"}))
 
     def prepare(self) -> None:
-        with reaching(), suppress(Taken):
+        with translating_errors(), suppress(Taken):
             self._put(f"noarch/{INDEX}", EMPTY_INDEX)
 
     def _read(self, name: str) -> bytes | None:
@@ -36,11 +36,11 @@ class S3Channel(Channel):
     def _add(self, package: Path, name: str) -> None:
         if package.stat().st_size > MAX_PACKAGE_BYTES:
             raise FarmError(f"{package.name} is above 5 GiB. Split the recipe into outputs.")
-        with reaching(), package.open("rb") as content:
+        with translating_errors(), package.open("rb") as content:
             self._put(name, content)
 
     def _remove(self, name: str) -> None:
-        with reaching():
+        with translating_errors():
             self._s3.delete_object(**self._place(name))
 
     def _index(self, subdir: rattler.Subdir) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from cuda_farm.core.errors import FarmError, nearest, suggestion
-from cuda_farm.core.sweep import typed
 from cuda_farm.core.yaml_file import YamlFile, read_yaml
+from cuda_farm.spec.sweep import typed
 from cuda_farm.worker.program import trial_values
 from farm_rl.hyperparameters import OF_ALGORITHM, number, read_hyperparameter
 

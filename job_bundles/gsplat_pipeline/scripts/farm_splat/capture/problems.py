@@ -13,7 +13,7 @@ from pathlib import Path
 from cuda_farm.core import layout
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.records import TaskRecord
-from cuda_farm.worker.results.closing import report
+from cuda_farm.report.closing import report
 from farm_splat.layout import PROBLEM
 
 

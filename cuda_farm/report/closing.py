@@ -1,0 +1,91 @@
+"""A job's `report` step: writes the summary and the report, and ends the log with the verdict."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from cuda_farm.core.console import counted, say
+from cuda_farm.core.errors import Unreachable
+from cuda_farm.core.layout import REPORT, SUMMARIES_KEY, SUMMARY
+from cuda_farm.core.records import Summary
+from cuda_farm.report.collection import Collected, collect
+from cuda_farm.report.details import details_by_trial, promote
+from cuda_farm.report.objective import in_order_of_interest, metrics_seen, ranking_text
+from cuda_farm.report.page import metric_text, render_report, value_text
+from cuda_farm.report.rung_counts import early_stopping_text
+from cuda_farm.report.summary import build_summary
+from cuda_farm.report.trial_files import TrialFiles
+from cuda_farm.store.store import open_store
+
+RANKED_IN_THE_LOG = 5
+METRICS_IN_THE_LOG = 12
+
+
+def report(output_dir: Path) -> int:
+    collected = collect(output_dir)
+    summary = write_report(collected, output_dir, into=output_dir)
+    with suppress(Unreachable, OSError):  # a client then makes it from the trials' records
+        for address in collected.plan.get("stores", [])[:1]:
+            key = f"{SUMMARIES_KEY}/{collected.plan['run']}"
+            open_store(address).write(key, json.dumps(summary).encode())
+    for line in (*_results(summary), *_verdict(summary)):
+        say(line.replace("\n", " "))
+    return 0
+
+
+def write_report(
+    collected: Collected, output_dir: Path, *, into: Path, files: TrialFiles | None = None
+) -> Summary:
+    """Only the summary must succeed: the trials' files may hold anything."""
+    details = details_by_trial(collected, output_dir)
+    summary = build_summary(collected, details)
+    try:
+        if (best := summary["best"]) and best in details and into == output_dir:
+            summary["files"] = promote(best, details[best], output_dir)
+        _write(into / REPORT, render_report(summary, collected, details, output_dir, files=files))
+    except Exception as error:
+        say(f"{REPORT} couldn't be made, and the results are unaffected: {error!r}")
+    _write(into / SUMMARY, json.dumps(summary, indent=1, ensure_ascii=False))
+    return summary
+
+
+def _write(path: Path, text: str) -> None:
+    # Half of a surrogate pair, which JSON allows in a program's metrics, isn't valid UTF-8.
+    path.write_text(text, "utf-8", errors="replace")
+
+
+def _results(summary: Summary) -> Iterator[str]:
+    rows = summary["trials"]
+    if len(rows) > 1:
+        counts = Counter(row["status"] for row in rows)
+        yield f"Trials: {', '.join(f'{n:,} {status}' for status, n in counts.items())}."
+        yield from filter(None, [early_stopping_text(summary), ranking_text(summary)])
+    objective = summary["objective"]
+    if len(rows) > 1 and objective:
+        for row in rows[:RANKED_IN_THE_LOG]:
+            if row["status"] not in ("failed", "pruned") and (
+                value := metric_text(row, objective["metric"])
+            ):
+                values = " ".join(f"{k}={value_text(v)}" for k, v in row["parameters"].items())
+                yield f"  {row['name']}  {value}  {values}"
+    elif len(rows) == 1 and (names := in_order_of_interest(metrics_seen(rows), objective)):
+        shown = [f"{name} {metric_text(rows[0], name)}" for name in names[:METRICS_IN_THE_LOG]]
+        more = f", and {len(names) - len(shown)} more in {SUMMARY}" if names[len(shown) :] else ""
+        yield f"Metrics: {', '.join(shown)}{more}"
+    if diverged := [row["name"] for row in rows if row.get("diverged")]:
+        yield "It diverged." if len(rows) == 1 else f"{counted(len(diverged), 'trial')} diverged."
+    if too_big := [row for row in rows if "outgrew_mib" in row]:
+        yield f"No running worker had a card big enough for {counted(len(too_big), 'trial')}."
+        yield f"  {too_big[0]['name']}: {too_big[0]['reason']}"
+    if summary["status"] == "stopped":
+        yield summary["reason"]
+
+
+def _verdict(summary: Summary) -> Iterator[str]:
+    has_several = len({finding["worker"] for finding in summary["verdict"]}) > 1
+    for finding in summary["verdict"]:
+        where = f" (worker {finding['worker']})" if has_several else ""
+        yield f"Verdict{where}: {finding['headline']}"
+        yield from (f"  {part}" for part in (finding["evidence"], finding["advice"]) if part)

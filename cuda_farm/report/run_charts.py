@@ -1,0 +1,75 @@
+"""Chooses what a report draws of a run: its learning curves, and its parameters' effects."""
+
+from dataclasses import dataclass
+
+from cuda_farm.core.curves import thinned
+from cuda_farm.core.own_program import Details
+from cuda_farm.core.records import StoredCurve, Summary
+from cuda_farm.report.charts import Chart, Series, curve_chart, parameter_chart
+from cuda_farm.report.curve_records import points_of
+from cuda_farm.report.objective import in_order_of_interest
+from cuda_farm.report.trial_files import TrialFiles
+
+MAX_CURVES = 6  # that have a name and a style of their own
+# A sweep's objective is drawn for every trial, and its other metrics for the best ones.
+MAX_SWEEP_CHARTS, TRIALS_A_SIDE_CHART = 24, 20
+POINTS_A_CURVE, POINTS_A_PAGE = 400, 100_000
+
+
+@dataclass(frozen=True)
+class LearningCurves:
+    charts: list[Chart]
+    left_out: list[str]  # metrics
+    interruptions: int
+
+
+def learning_curves(
+    summary: Summary, files: TrialFiles, details: dict[str, Details]
+) -> LearningCurves:
+    """One trial's curves are held at a time, and only what will be drawn of them is kept."""
+    rows, interruptions = summary["trials"], 0
+    by_metric: dict[str, list[Series]] = {}
+    lead, few = "", max(20, min(POINTS_A_CURVE, POINTS_A_PAGE // max(1, len(rows))))
+    for place, row in enumerate(rows):
+        record, own = files.curves(row["name"]), details.get(row["name"])
+        curves = dict(record["curves"]) if record else {}
+        interruptions += record["interruptions"] if record else 0
+        if own and own.curve:  # a bundle's own choice leads
+            steps, values = map(list, zip(*own.curve, strict=True))
+            marks = next((c["resumed_at"] for c in curves.values() if "resumed_at" in c), [])
+            curves[lead := own.curve_title] = StoredCurve(
+                steps=steps, values=values, resumed_at=marks
+            )
+        lead = lead or next(iter(in_order_of_interest(curves, summary["objective"])), "")
+        is_named = len(rows) <= MAX_CURVES or place < 3
+        for name in curves if place < TRIALS_A_SIDE_CHART else {lead} & curves.keys():
+            at_most = POINTS_A_CURVE if not place else few if name == lead else min(few, 120)
+            series = Series(
+                label=row["name"],
+                points=thinned(points_of(curves[name]), at_most),
+                style=place if is_named else None,
+                resumed_at=curves[name].get("resumed_at", []),
+                is_best=len(rows) > 1 and row["name"] == summary["best"],
+            )
+            by_metric.setdefault(name, []).append(series)
+    names = sorted(in_order_of_interest(by_metric, summary["objective"]), key=lambda n: n != lead)
+    drawn = names[:MAX_SWEEP_CHARTS] if len(rows) > 1 else names
+    note = f"The first {TRIALS_A_SIDE_CHART} trials." if len(rows) > TRIALS_A_SIDE_CHART else ""
+    charts = (curve_chart(n, by_metric[n], note="" if n == lead else note) for n in drawn)
+    return LearningCurves(list(filter(None, charts)), names[len(drawn) :], interruptions)
+
+
+def parameter_charts(summary: Summary, parameters: list[str]) -> list[Chart]:
+    metric = summary["objective"]["metric"] if summary["objective"] and summary["best"] else ""
+    rows = [r for r in summary["trials"] if metric in r["metrics"] and r["status"] != "failed"]
+    pruned = {row["name"] for row in rows if row["status"] == "pruned"}
+    charts = (
+        parameter_chart(
+            name,
+            metric,
+            [(r["parameters"][name], r["metrics"][metric], r["name"]) for r in rows],
+            pruned,
+        )
+        for name in parameters
+    )
+    return list(filter(None, charts))

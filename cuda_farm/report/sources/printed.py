@@ -1,0 +1,81 @@
+"""Metrics that a program only prints, found by the user's regular expressions."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from cuda_farm.report.sources.source import Report
+from cuda_farm.spec.metric_patterns import compiled
+
+MAX_LINE = 4000
+SEARCH_SECONDS = 0.25
+# A pattern is given up once it has cost this much, and this share of the time since the start.
+MAX_SECONDS, MAX_SHARE = 2, 0.25
+_SEGMENT = re.compile(r"([^\r\n]+)(\r(?!\n))?")
+_EXPONENT = re.compile(r"[eE][-+]?\d+")
+_RANK_LABEL = re.compile(r"(?<![^\r\n])\[rank\d+\]: ")
+_NOT_FINITE = re.compile(r"\b(nan|inf)\b", re.IGNORECASE)
+
+
+class PrintedMetrics:
+    """Unless a pattern has a group named `step`, its steps count its reports."""
+
+    def __init__(self, patterns: Mapping[str, str]) -> None:
+        self._patterns = {name: compiled(text) for name, text in patterns.items()}
+        self._counts, self._costs = dict.fromkeys(patterns, 0), dict.fromkeys(patterns, 0.0)
+        self._redrawn: dict[str, str] = {}
+        self._started = time.monotonic()
+        self.given_up: list[str] = []
+
+    def read(self, text: str, report: Report) -> None:
+        """`text` ends where a line, or one drawing of a progress bar, does."""
+        segments = _SEGMENT.findall(_RANK_LABEL.sub("", text))
+        for name, pattern in list(self._patterns.items()):
+            allowed = max(MAX_SECONDS, MAX_SHARE * (time.monotonic() - self._started))
+            give_up_at = time.thread_time() + allowed - self._costs[name]
+            for number, (line, is_redrawn) in enumerate(segments):
+                is_slow = False
+                try:
+                    found = _search(pattern, line)
+                except TimeoutError:
+                    found, is_slow = None, True
+                if found:
+                    self._take(name, found, line, bool(is_redrawn), report)
+                if (is_slow or not number % 16) and time.thread_time() > give_up_at:
+                    self.given_up.append(name)
+                    del self._patterns[name]
+                    break
+            self._costs[name] = time.thread_time() + allowed - give_up_at
+
+    def _take(self, name: str, found: Any, line: str, is_redrawn: bool, report: Report) -> None:
+        names = found.re.groupindex
+        groups = [n for n in range(1, found.re.groups + 1) if n != names.get("step") and found[n]]
+        group = names.get("value") or next(iter(groups), 0)
+        # `[0-9.]+` would take 3e-05 for 3, and a sentence's full stop for part of its number.
+        exponent = _EXPONENT.match(found.string, found.end(group))
+        text = line[slice(*found.span(group))].strip().rstrip(".,") + (
+            exponent[0] if exponent else ""
+        )
+        is_repeat = self._redrawn.pop(name, None) == text and "step" not in names
+        self._redrawn |= {name: text} if is_redrawn else {}
+        with suppress(ValueError, AttributeError):
+            value = float(text)
+            self._counts[name] += not is_repeat
+            step = (
+                float(line[slice(*found.span("step"))].replace(",", ""))
+                if "step" in names
+                else self._counts[name]
+            )
+            if math.isfinite(step):
+                report(name, step, value)
+
+
+def _search(pattern: Any, line: str) -> Any:
+    """A pattern that takes only digits would miss the `nan` of a run that has diverged."""
+    found = pattern.search(line, endpos=MAX_LINE, timeout=SEARCH_SECONDS)
+    if not found and (as_digits := _NOT_FINITE.sub("0.0", line[:MAX_LINE])) != line[:MAX_LINE]:
+        return pattern.search(as_digits, timeout=SEARCH_SECONDS)
+    return found

@@ -1,0 +1,123 @@
+"""Builds summary.json: the job's status, and its trials in their ranking."""
+
+from collections import Counter
+from typing import cast
+
+from cuda_farm.core.console import counted
+from cuda_farm.core.layout import FORMAT
+from cuda_farm.core.own_program import Details
+from cuda_farm.core.records import (
+    Origin,
+    PlannedSweep,
+    PlannedTrial,
+    RunStatus,
+    Stamp,
+    Summary,
+    TrialOutcome,
+    TrialSummary,
+    WorkerFinding,
+)
+from cuda_farm.report.collection import Collected
+from cuda_farm.report.objective import ranked
+from cuda_farm.report.rung_counts import early_stopping_of
+from cuda_farm.report.verdict import judge
+from cuda_farm.spec.sweep import typed
+
+# A job has the first of these that any of its trials has.
+_JOB_STATUS_ORDER: tuple[RunStatus, ...] = ("stopped", "succeeded", "failed")
+START_UP = "Start-up"
+
+
+def build_summary(collected: Collected, details: dict[str, Details]) -> Summary:
+    tasks, plan = collected.tasks.values(), collected.plan
+    problem = next((each["problem"] for each in tasks if "problem" in each), "")
+    out_of_time = any(each.get("out_of_time") for each in tasks)
+    sweep = plan.get("sweep") or PlannedSweep(trials=[], metric=None, goal=None)
+    unrun: TrialOutcome = {"status": "failed", "reason": problem or "no task ran it"}
+    if out_of_time:
+        unrun = {"status": "stopped", "reason": "MaxHours passed before it started"}
+    fault = next((each["host_fault"] for each in tasks if "host_fault" in each), "")
+    cut_short = plan.get("cut_short", "")
+    if fault or cut_short:
+        unrun = {"status": "stopped", "reason": f"the job {cut_short or 'ended'} before it started"}
+    if plan.get("is_live"):
+        unrun = {"status": "pending", "reason": ""}
+    rows = [
+        _row(trial, collected.records.get(trial["key"], unrun), details.get(trial["name"]), sweep)
+        for trial in sweep["trials"]
+    ]
+    counts = Counter(row["status"] for row in rows)
+    status = next((each for each in _JOB_STATUS_ORDER if counts[each]), _JOB_STATUS_ORDER[-1])
+    reason = _reason(status, rows, problem, cause=f"The job {cut_short}" if cut_short else "")
+    if plan.get("is_live"):
+        status, reason = "running", ""
+    if fault:
+        status, reason = "failed", fault
+    usages = {n: each["usage"] for n, each in collected.tasks.items() if "usage" in each}
+    reasons = [each.gpu_unneeded for each in details.values()]
+    gpu_unneeded = reasons[0] if reasons and all(reasons) else ""
+    summary: Summary = {
+        "format": FORMAT,
+        "status": status,
+        "reason": reason,
+        "job_id": plan["job_id"],
+        "name": plan["job_name"],
+        "command": plan.get("command", ""),
+        "metrics": {},
+        "best": None,
+        "objective": None,
+        "verdict": [
+            cast(WorkerFinding, {"worker": worker} | vars(finding))
+            for worker, usage in usages.items()
+            if collected.tasks[worker].get("records") or collected.tasks[worker].get("is_follower")
+            for finding in judge(usage, trials=len(rows), gpu_unneeded=gpu_unneeded)
+        ],
+        "trials": rows,
+        "files": [],
+    }
+    summary.update(cast(Summary, max((each.get("origin", Origin()) for each in tasks), key=len)))
+    summary = ranked(
+        summary, sweep["metric"], sweep["goal"], uses_best=sweep.get("uses_best", False)
+    )
+    if sweep.get("stops_early"):
+        summary["early_stop"] = early_stopping_of(summary["trials"])
+    if summary["best"] in details and (best := summary["trials"][0]).get("time"):
+        summary["time"] = details[best["name"]].earlier_steps | best["time"]
+    return summary
+
+
+def _row(
+    trial: PlannedTrial, record: TrialOutcome, details: Details | None, sweep: PlannedSweep
+) -> TrialSummary:
+    values = record.get("drawn", trial["values"])
+    own = {"name": trial["name"], "status": record["status"], "parameters": typed(values)}
+    unneeded = {"drawn", *Stamp.__annotations__, *(() if sweep.get("uses_best") else ["ranges"])}
+    rest = {name: value for name, value in record.items() if name not in unneeded}
+    row = cast(TrialSummary, own | {"metrics": {}} | rest)
+    parts = (
+        {part: round(seconds, 2) for part, seconds in details.seconds.items()} if details else {}
+    )
+    # An older bundle counts the time before a resume too, which isn't part of this run.
+    if parts and (rest_of_it := row.get("seconds", 0) - sum(parts.values())) >= 0:
+        row["time"] = {START_UP: round(rest_of_it, 2)} | parts
+    return row
+
+
+def _reason(status: str, rows: list[TrialSummary], problem: str, *, cause: str) -> str:
+    if status == "stopped":
+        left = sum(row["status"] == "stopped" for row in rows)
+        what = "the run" if len(rows) == 1 else counted(left, "trial")
+        is_lost = any(r["status"] == "stopped" and r.get("has_checkpoint") is False for r in rows)
+        warning = " With nothing in CHECKPOINT_DIR, a resumed trial starts over." if is_lost else ""
+        return f"{cause or 'MaxHours passed'} with {what} unfinished.{warning}"
+    if status == "succeeded":
+        return ""
+    if not rows or rows[0]["reason"] == problem:
+        return problem
+    if pruned := sum(row["status"] == "pruned" for row in rows):
+        last = next((row for row in rows if row["status"] == "failed"), rows[0])
+        counts = f"{pruned:,} were stopped early and {len(rows) - pruned:,} failed"
+        return f"No trial ran to its end: {counts}. {last['name']}: {last['reason']}"
+    if len(rows) == 1:
+        return f"The run failed: {rows[0]['reason']}"
+    return f"All {len(rows):,} trials failed. {rows[0]['name']}: {rows[0]['reason']}"
