@@ -86,6 +86,11 @@ class State:
             raise not_found("job", request["jobId"])
         return job
 
+    def forget_job(self, job_id):
+        """As the service does after 120 days. The job's files stay in the bucket."""
+        with self.lock:
+            del self.jobs[job_id]
+
     def fleets_of(self, queue):
         links = self.find("association", queueId=queue["queueId"], status="ACTIVE")
         return [self.records["fleet"][link["fleetId"]] for link in links]
