@@ -13,9 +13,13 @@ AGENT_PINS := cuda_farm/farm/machines/agent-requirements.txt
 CONDA_TOOLS := .venv/rehearsal/conda-forge/.downloaded
 OFFLINE := $(BIN)/python -m tests.rehearsal.offline
 
-.PHONY: setup demo lint test test-slow test-gpu gpu-kit test-aws generate benchmark
+.PHONY: setup archives demo lint test test-slow test-gpu gpu-kit test-aws generate benchmark
 
-setup: .venv/.installed $(BIN)/cdk $(SERVERS) $(WHEELS) $(CONDA_TOOLS)
+setup: .venv/.installed $(BIN)/cdk $(SERVERS) $(WHEELS) $(CONDA_TOOLS) archives
+
+# Each bundle's copy of the runtime, for `deadline bundle submit`, the tests and the benchmarks.
+archives: .venv/.installed
+	@$(BIN)/python -m cuda_farm.project.worker_archive
 
 demo: setup
 	@$(OFFLINE) $(BIN)/python -m tests.rehearsal.demo
@@ -38,7 +42,7 @@ test-slow: setup
 test-gpu: setup
 	$(OFFLINE) $(BIN)/python -m pytest -m gpu
 
-gpu-kit: .venv/.installed
+gpu-kit: archives
 	$(BIN)/python -m tests.gpu_kit.build
 
 # Spends money, after asking. For example: make test-aws ARGS="--profile work --region us-west-2"

@@ -15,7 +15,7 @@ from cuda_farm.farm.mistakes import as_farm_errors
 from cuda_farm.farm.target import Target, find_farm
 from cuda_farm.jobs.comparison import Comparison
 from cuda_farm.jobs.display import Display
-from cuda_farm.jobs.events import Emit, Notice, ignore
+from cuda_farm.jobs.events import Emit, ignore
 from cuda_farm.jobs.history.job_files import JobFile
 from cuda_farm.jobs.history.overview import Overview, downloaded_run
 from cuda_farm.jobs.history.references import is_local
@@ -25,7 +25,6 @@ from cuda_farm.jobs.remote.destination import OnFarm
 from cuda_farm.jobs.request import Request
 from cuda_farm.jobs.result import Result
 from cuda_farm.jobs.start import Destination, Yes, confirmation, start_job
-from cuda_farm.project.upgrade import outdated_notice
 
 __all__ = ["Comparison", "Farm", "Job", "JobFile", "Local", "Overview", "Result"]
 
@@ -144,8 +143,6 @@ class _Runs:
         if channel and not self._destination.is_local:
             raise FarmError("--channel is a folder on this machine. Add --local, or leave it out.")
         emit, path = _listener(on_event, show=show or verbose), find_recipe(os.fspath(recipe))
-        if notice := outdated_notice(path.parent):
-            emit(Notice(notice, is_warning=True))
         request = build_request(
             self._target,
             path,

@@ -30,7 +30,7 @@ def pytest_configure():
     """Puts the developer's own AWS account out of reach."""
     collect_garbage_rarely()
     if "PYTEST_XDIST_WORKER" not in os.environ:
-        write_archives(REPOSITORY)
+        write_archives(REPOSITORY)  # so that a test never runs the code from before an edit
     for name in [name for name in os.environ if name.startswith(("AWS_", "CDK_"))]:
         del os.environ[name]
     os.environ.update(

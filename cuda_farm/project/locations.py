@@ -1,15 +1,29 @@
 """Finds the CDK app and the job bundles: those in the current folder, or else the shipped ones."""
 
+import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
+ARCHIVE = "worker.pyz"
+SHIPPED_PARTS = ("app.py", "cdk.json", "farm.yaml", "stacks", "job_bundles", "conda_recipes")
+_LEFT_BY_TOOLS = re.compile(
+    rf"/(__pycache__/|\.DS_Store$)|^job_bundles/[^/]+/(output/|{re.escape(ARCHIVE)}$)"
+)
 
 
 def shipped_project() -> Path:
     """A wheel carries the project inside the package; in a checkout it surrounds the package."""
     packed = PACKAGE / "shipped"
     return packed if packed.is_dir() else PACKAGE.parent
+
+
+def source_files(project: Path, *parts: str) -> list[str]:
+    """The files in those parts of a project, without what tools and jobs leave among them."""
+    paths = (path for part in parts for path in [project / part, *(project / part).rglob("*")])
+    names = (path.relative_to(project).as_posix() for path in paths if not path.is_dir())
+    return sorted(n for n in names if os.path.lexists(project / n) and not _LEFT_BY_TOOLS.search(n))
 
 
 def is_project(folder: Path) -> bool:

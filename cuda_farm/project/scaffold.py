@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from cuda_farm.project.locations import is_project, shipped_project
+from cuda_farm.project.locations import SHIPPED_PARTS, is_project, shipped_project
 from cuda_farm.project.provenance import (
     RECORD,
     as_written,
@@ -14,8 +14,6 @@ from cuda_farm.project.provenance import (
     write_record,
 )
 
-# pyproject.toml packs the same ones into the wheel.
-PARTS = ("app.py", "cdk.json", "farm.yaml", "stacks", "job_bundles", "conda_recipes")
 IGNORED = b"__pycache__/\ncdk.out/\nruns/\n"
 
 
@@ -42,7 +40,7 @@ def write_project(folder: Path) -> tuple[list[Path], list[Path]]:
 def shipped_files(under: str = "") -> Iterator[tuple[str, bytes]]:
     """By their paths in a project. `under` is one folder of it."""
     source = shipped_project()
-    for part in [under] if under else PARTS:
+    for part in [under] if under else SHIPPED_PARTS:
         for path in [source / part, *sorted((source / part).rglob("*"))]:
             if path.is_file() and "__pycache__" not in path.parts:
                 content = path.read_bytes()

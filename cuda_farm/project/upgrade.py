@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.shell import shell_line
+from cuda_farm.project.locations import ARCHIVE
 from cuda_farm.project.provenance import (
     RECORD,
     as_written,
@@ -16,7 +17,6 @@ from cuda_farm.project.provenance import (
     write_record,
 )
 from cuda_farm.project.scaffold import shipped_files
-from cuda_farm.project.worker_archive import ARCHIVE
 
 _STACKS = "stacks/"
 # Folders of these work as a whole, and one that the user has deleted gets no new files.

@@ -1,16 +1,16 @@
-"""Packs the worker runtime into the bundles that use it.
+"""Packs the worker runtime as one file.
 
-The deadline client refuses paths outside a bundle, so each needs a copy.
+`cuda-farm run` packs it anew for each job. Plain `deadline bundle submit` takes a parameter's
+default only from inside the bundle, so for that each bundle needs a copy.
 """
 
 import io
 import zipfile
 from pathlib import Path
 
-from cuda_farm.project.locations import PACKAGE, find_project
+from cuda_farm.project.locations import ARCHIVE, PACKAGE, find_project
 
-ARCHIVE = "worker.pyz"
-NOTICE = b"Generated from cuda_farm/worker/ by `make generate`. Don't edit."
+NOTICE = b"The worker runtime of cuda-farm. Generated: don't edit."
 _FOLDERS = ("core", "spec", "store", "report", "worker")
 _PARTS = ("__init__.py", *(f"{folder}/**/*" for folder in _FOLDERS))
 _ENTRY = b"from cuda_farm.worker.bootstrap import main\n\nmain()\n"
@@ -35,13 +35,15 @@ def build_archive() -> bytes:
 
 def archive_paths(project: Path) -> list[Path]:
     templates = sorted(project.glob("job_bundles/*/template.yaml"))
-    return [path.with_name(ARCHIVE) for path in templates if ARCHIVE in path.read_text("utf-8")]
+    return [path.with_name(ARCHIVE) for path in templates if ARCHIVE.encode() in path.read_bytes()]
 
 
 def write_archives(project: Path) -> None:
     content = build_archive()
     for destination in archive_paths(project):
-        destination.write_bytes(content)
+        # A job may be running from the copy, so it is rewritten only if it differs.
+        if not (destination.is_file() and destination.read_bytes() == content):
+            destination.write_bytes(content)
 
 
 if __name__ == "__main__":

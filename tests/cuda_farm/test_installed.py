@@ -11,13 +11,15 @@ from pathlib import Path
 
 import pytest
 
-from cuda_farm.project.scaffold import PARTS
+from cuda_farm.project.locations import SHIPPED_PARTS
+from cuda_farm.project.worker_archive import archive_paths, build_archive
 from tests.farms import step, write_bundle
 from tests.job_bundles.gsplat_pipeline.captures import write_capture
 from tests.job_bundles.mlagents_training.builds import write_build
 from tests.rehearsal.worker.host import package_sources
 from tests.rehearsal.workstation import REPOSITORY
 
+PACKAGING = ("pyproject.toml", "hatch_build.py", "README.md", ".gitignore")
 OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index")
 
 
@@ -31,15 +33,17 @@ def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sources")
     tree = folder / "tree"
     tree.mkdir()
-    for name in (*PARTS, "cuda_farm", "pyproject.toml", "README.md", ".gitignore"):
+    for name in (*SHIPPED_PARTS, "cuda_farm", *PACKAGING):
         (shutil.copytree if (REPOSITORY / name).is_dir() else shutil.copy)(
             REPOSITORY / name, tree / name
         )
+    for archive in archive_paths(tree):
+        archive.unlink()
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
     for arguments in (["init"], ["add", "."], ["commit", "-m", "Test"]):
         run("git", *identity, *arguments, cwd=tree, env={"PATH": os.environ["PATH"]})
     run(sys.executable, "-m", "pip", "wheel", *OFFLINE, "-w", folder, tree)
-    return {"wheel": next(folder.glob("*.whl")), "git": f"git+{tree.as_uri()}"}
+    return {"wheel": next(folder.glob("*.whl")), "git": f"git+{tree.as_uri()}", "tree": tree}
 
 
 def use_installed(laptop, environment):
@@ -54,6 +58,9 @@ def use_installed(laptop, environment):
     assert (empty / "t.yaml").read_text() == (REPOSITORY / "console/cuda-farm.yaml").read_text()
     gpu_test = laptop.start("cuda-farm", "run", "gpu_test", "--local", cwd=empty).communicate()[0]
     assert "Host: " in gpu_test
+    (empty / "train.py").write_text("print('trained')")
+    assert "\ntrained\n" in laptop.cuda_farm("run", "train.py", "--local", cwd=empty)
+    assert list(environment.glob("lib/*/site-packages/cuda_farm/**/*.pyz")) == []
 
     laptop.cuda_farm("init", "new farm", cwd=empty)
     project = empty / "new farm"
@@ -66,10 +73,16 @@ def use_installed(laptop, environment):
 def test_the_wheel_has_one_import_name_and_no_pytorch(sources):
     names = zipfile.ZipFile(sources["wheel"]).namelist()
     assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"cuda_farm"}
-    assert {name.split("/")[2] for name in names if "/shipped/" in name} == set(PARTS)
-    assert [name for name in names if name.endswith(".pyc")] == []
+    assert {name.split("/")[2] for name in names if "/shipped/" in name} == set(SHIPPED_PARTS)
+    assert [name for name in names if name.endswith((".pyc", ".pyz"))] == []
     base = [item for item in metadata.requires("cuda-farm") if "extra ==" not in item]
     assert [item for item in base if "torch" in item] == []
+
+
+def test_installing_from_a_clone_leaves_its_bundles_ready_for_the_deadline_client(sources):
+    archives = archive_paths(sources["tree"])
+    assert len(archives) == 5
+    assert {path.read_bytes() for path in archives} == {build_archive()}
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])

@@ -24,6 +24,7 @@ KEPT_DAYS = 30
 class LocalRecord:
     name: str
     bundle: str
+    builds_packages: bool = False
     output: str | None
     output_paths: list[str]
     advice_on_success: str

@@ -72,6 +72,7 @@ class OnThisMachine:
             record = LocalRecord(
                 name=plan.name,
                 bundle=plan.bundle.name,
+                builds_packages=plan.bundle.builds_packages,
                 output=str(plan.output) if plan.output else None,
                 output_paths=list(map(str, output_paths(plan.bundle, plan.values))),
                 advice_on_success=plan.advice_on_success,

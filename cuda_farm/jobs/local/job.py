@@ -17,7 +17,6 @@ from cuda_farm.jobs.local.event_file import SOURCE, EventReader
 from cuda_farm.jobs.local.folder import RunFolder
 from cuda_farm.jobs.local.missing_library import install_advice
 from cuda_farm.jobs.log_filter import SessionLog
-from cuda_farm.jobs.planning.bundle import BUILD_BUNDLE
 from cuda_farm.jobs.result import Result, Status, final_status, how_it_ended
 from cuda_farm.jobs.trial_progress import TrialProgress
 from cuda_farm.report.stored import StoredTrials
@@ -82,7 +81,7 @@ class LocalJob(Job):
     def _advice(self, ending: Ending) -> str:
         if ending.succeeded:
             return self._record.advice_on_success
-        if self._record.bundle == BUILD_BUNDLE:  # what a recipe lacks isn't this Python's
+        if self._record.builds_packages:  # what a recipe lacks isn't this Python's
             return ""
         summary = load_summary(self.output) if self.output else None
         if summary and (summary.get("image") or "Requirements" in summary.get("settings", {})):

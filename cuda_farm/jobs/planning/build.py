@@ -12,12 +12,13 @@ from cuda_farm.core.recipe_rules import architectures_in
 from cuda_farm.core.shell import shell_line, user_path
 from cuda_farm.farm.queue import Queue
 from cuda_farm.farm.target import Target
-from cuda_farm.jobs.planning.bundle import BUILD_BUNDLE
+from cuda_farm.jobs.planning.bundle import QUEUE_SETTING, find_bundle, load_bundle
 from cuda_farm.jobs.planning.code_folder import Upload, select_parts
 from cuda_farm.jobs.request import Request
 from cuda_farm.project.locations import folders_named
 from cuda_farm.project.recipe import RECIPE_FILE, Recipe
 
+BUNDLE = "conda_build"
 WORKER_PLATFORM = "linux-64"
 
 
@@ -32,6 +33,11 @@ def build_request(
     """With a `channel`, the build is for this machine."""
     if channel and Path(channel).is_file():
         raise FarmError(f"--channel {channel}: is a file. Give a folder.")
+    if not (channel or (bundle := load_bundle(find_bundle(BUNDLE))).builds_packages):
+        raise FarmError(
+            f"{bundle.folder} couldn't publish what it builds. In its parameter_values.yaml, set "
+            f"{QUEUE_SETTING} to build."
+        )
     chips, channels = _farm_as_configured(target) if channel else _farm_as_deployed(target)
     capabilities = [CHIPS[chip].compute_capability for chip in chips or DEFAULT_CHIPS]
     architectures = architectures_in(architectures or " ".join(capabilities))
@@ -54,7 +60,7 @@ def build_request(
     stated = {name.strip().lower() for name in parameters}
     code = select_parts(root, inputs, without=[Path(values["Channel"])])
     return Request(
-        what=BUILD_BUNDLE,
+        what=BUNDLE,
         parameters={**{k: v for k, v in values.items() if k.lower() not in stated}, **parameters},
         upload=None if "recipedir" in stated else Upload(code=code, paths={"RecipeDir": Path()}),
         advice_on_success=_how_to_use(recipe, values["Channel"] if channel else None),

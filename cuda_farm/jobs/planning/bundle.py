@@ -16,12 +16,13 @@ from openjd.model.v2023_09 import ExtensionName
 
 from cuda_farm.core.errors import FarmError, suggestion
 from cuda_farm.core.shell import user_path
-from cuda_farm.project.locations import folders_named
-from cuda_farm.project.worker_archive import ARCHIVE
+from cuda_farm.project.locations import ARCHIVE, find_project, folders_named, shipped_project
 
 EXTENSIONS = [extension.value for extension in ExtensionName]
 TEMPLATE_NAMES = ("template.yaml", "template.json")
-BUILD_BUNDLE = "conda_build"  # which goes to the build queue
+RUNTIME_PARAMETER = "Runtime"
+# A setting of parameter_values.yaml. The deadline client skips those of other applications.
+QUEUE_SETTING = "cuda-farm:queue"
 MAX_TEMPLATE_BYTES = 1_000_000  # the service's limit
 
 
@@ -41,10 +42,27 @@ class Bundle:
         return self.folder.name
 
     @property
+    def is_trusted(self) -> bool:
+        """Whether it is shipped or in the user's project, and not just any downloaded folder."""
+        projects = (shipped_project(), find_project())
+        return self.folder.parent in [(project / "job_bundles").resolve() for project in projects]
+
+    @property
+    def builds_packages(self) -> bool:
+        """Whether it asks for the build queue, the only one that may publish to the channel."""
+        return any(
+            item["name"] == QUEUE_SETTING and item["value"] == "build" for item in self.parameters
+        )
+
+    @property
+    def takes_runtime(self) -> bool:
+        return any(map(_is_runtime, self.parameters))
+
+    @property
     def uses_runtime(self) -> bool:
-        """Whether it runs trials. A bundle may also carry the archive for its `tool` verb alone."""
+        """Whether it runs trials. A bundle may also take the runtime for its `tool` verb alone."""
         has_outputs = any(item["name"] == "OutputDir" for item in self.parameters)
-        return (self.folder / ARCHIVE).is_file() and has_outputs
+        return self.takes_runtime and has_outputs
 
 
 def find_bundle(name_or_folder: str) -> Path:
@@ -81,6 +99,8 @@ def load_bundle(folder: Path, *, python: str | None = None) -> Bundle:
         presets = read_yaml_or_json_object(str(folder), "parameter_values", required=False) or {}
         preset_names = frozenset(item["name"] for item in presets.get("parameterValues", []))
         parameters = [dict(item) for item in read_job_bundle_parameters(str(folder))]
+    for item in filter(_is_runtime, parameters):
+        item["value"] = ""  # a job gets the installed runtime, never the bundle's copy
     with _reading(folder / "asset_references"):
         references = read_yaml_or_json_object(str(folder), "asset_references", required=False)
         assets = AssetReferences.from_dict(references)
@@ -105,6 +125,10 @@ def with_python(node: Any, python: str) -> Any:
         return node
     changed = {key: with_python(value, python) for key, value in node.items()}
     return changed | ({"command": python} if node.get("command") == "python3" else {})
+
+
+def _is_runtime(parameter: dict[str, Any]) -> bool:
+    return parameter["name"] == RUNTIME_PARAMETER and parameter.get("default") == ARCHIVE
 
 
 def _template_in(folder: Path) -> Path | None:

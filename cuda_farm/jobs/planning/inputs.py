@@ -1,4 +1,4 @@
-"""The files that the client makes for a job: its copy of the code, and what no parameter holds."""
+"""The files that the client makes for a job: its copy of the code, the runtime, long values."""
 
 import json
 import shutil
@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from cuda_farm.jobs.history.resume import IN_A_FILE
+from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER
 from cuda_farm.jobs.planning.code_folder import Upload
 from cuda_farm.jobs.planning.parameters import MAX_VALUE_CHARACTERS, MAY_BE_LONG
+from cuda_farm.project.locations import ARCHIVE
+from cuda_farm.project.worker_archive import build_archive
 from cuda_farm.spec.settings import MORE_PARAMETERS
 
 
@@ -18,6 +21,7 @@ class Inputs:
     upload: Upload | None = None
     long_values: Mapping[str, str] = field(default_factory=dict)
     data_file: Path | None = None  # DATA_DIR is a folder, so a single file is put in one
+    has_runtime: bool = False
 
     def write_in(self, folder: Path) -> dict[str, str]:
         """Returns the parameters that name them."""
@@ -31,6 +35,9 @@ class Inputs:
             (data := folder / "data").mkdir()
             shutil.copy2(self.data_file, data)
             values["DataDir"] = str(data)
+        if self.has_runtime:
+            (archive := folder / ARCHIVE).write_bytes(build_archive())
+            values[RUNTIME_PARAMETER] = str(archive)
         return values
 
 

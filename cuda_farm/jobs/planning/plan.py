@@ -3,7 +3,7 @@
 import re
 import shlex
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -38,7 +38,6 @@ from cuda_farm.jobs.planning.shell_lines import as_a_shell_reads_it, notice_of_a
 from cuda_farm.jobs.planning.sweeps import checked_sweep, running_a_sweep_file
 from cuda_farm.jobs.planning.values import Given, assignments, given_values
 from cuda_farm.jobs.request import Request
-from cuda_farm.project.upgrade import outdated_notice
 from cuda_farm.spec.settings import Settings
 
 SPOT_RETRIES = 20
@@ -101,15 +100,8 @@ def make_plan(request: Request, site: Site, emit: Emit) -> Plan:
     program = find_program(request)
     folder = find_bundle(scripts.BUNDLE if program else request.what)
     bundle = load_bundle(folder, python=sys.executable if site.is_local else None)
-    if notice := outdated_notice(folder):
-        emit(Notice(notice, is_warning=True))
     added = site.added_parameters(bundle)
     definitions = parameters.definitions_of(bundle, added)
-    if program and (program.workdir or not program.is_script) and "WorkDir" not in definitions:
-        raise FarmError(
-            f"{folder} is of an earlier release, and runs only scripts, in their own folders. Run "
-            "`cuda-farm init . --upgrade`."
-        )
     given = given_values(
         request, bundle, definitions, program=program, earlier=earlier, is_local=site.is_local
     )
@@ -156,7 +148,7 @@ def make_plan(request: Request, site: Site, emit: Emit) -> Plan:
         expanded=expanded,
         job_parameters=job_parameters,
         placements=placements,
-        inputs=inputs,
+        inputs=replace(inputs, has_runtime=bundle.takes_runtime and not values["Runtime"]),
         continues_in=_folder_to_continue_in(earlier, values),
         receipt={
             "bundle": bundle.name,

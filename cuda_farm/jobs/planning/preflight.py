@@ -17,7 +17,6 @@ from cuda_farm.farm.account import is_denied
 from cuda_farm.farm.fleets import Fleet
 from cuda_farm.farm.queue import Queue
 from cuda_farm.jobs.planning.bundle import Bundle
-from cuda_farm.project.locations import find_project, shipped_project
 from cuda_farm.spec.settings import Settings
 
 # Of a card's nominal memory, what a program finds free.
@@ -27,11 +26,8 @@ NO_SUCH_STAGE = "cuda-farm-access-check"
 
 
 def run_own_checks(bundle: Bundle, values: dict[str, Any]) -> None:
-    """Runs scripts/preflight*.py, but only of a bundle in the shipped project or the user's."""
-    homes = [(project / "job_bundles").resolve() for project in (shipped_project(), find_project())]
-    for script in (
-        bundle.folder.glob("scripts/preflight*.py") if bundle.folder.parent in homes else ()
-    ):
+    """Runs scripts/preflight*.py, unless that would run a stranger's code on this machine."""
+    for script in bundle.folder.glob("scripts/preflight*.py") if bundle.is_trusted else ():
         arguments = [f"{name}={value}" for name, value in values.items()]
         command = [sys.executable, "-B", "-X", "utf8", str(script), *arguments]
         result = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)

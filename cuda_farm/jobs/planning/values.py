@@ -15,7 +15,6 @@ from cuda_farm.jobs.planning.packages import find_environment_file
 from cuda_farm.jobs.planning.parameters import Definition, by_declared_name
 from cuda_farm.jobs.planning.program import Program
 from cuda_farm.jobs.request import Request
-from cuda_farm.project.upgrade import outdated_notice
 from cuda_farm.spec.metric_patterns import patterns_in
 from cuda_farm.spec.settings import DATA_SOURCES, variables_in
 
@@ -146,9 +145,7 @@ def _from_options(
     values: dict[str, str] = {}
     for (option, name), value in stated.items():
         if value and name not in definitions:
-            raise FarmError(
-                f"{option}: {bundle.name} has no parameter {name}. {upgrade_advice(bundle)}"
-            )
+            raise FarmError(f"{option}: {bundle.name} has no parameter {name}. Remove it.")
         if value and name in typed:
             raise FarmError(f"{option} and -p {name} set the same thing. Keep one.")
         values |= {name: str(value)} if value else {}
@@ -157,11 +154,6 @@ def _from_options(
             raise FarmError("--gpus 0 asks for no GPU, and Device=cuda for one. Keep one.")
         values["Device"] = "cpu"
     return values
-
-
-def upgrade_advice(bundle: Bundle) -> str:
-    is_outdated = outdated_notice(bundle.folder)
-    return "Remove it, or run `cuda-farm init . --upgrade`." if is_outdated else "Remove it."
 
 
 def assignments(values: Mapping[str, str]) -> str:

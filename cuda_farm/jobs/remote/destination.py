@@ -20,7 +20,7 @@ from cuda_farm.jobs.history import receipts, resume
 from cuda_farm.jobs.history.references import job_named
 from cuda_farm.jobs.job import Job
 from cuda_farm.jobs.planning import preflight
-from cuda_farm.jobs.planning.bundle import BUILD_BUNDLE, Bundle
+from cuda_farm.jobs.planning.bundle import Bundle
 from cuda_farm.jobs.planning.parameters import Definition
 from cuda_farm.jobs.planning.placement import NoFleetFits, Placement, place_steps
 from cuda_farm.jobs.planning.plan import Plan
@@ -50,7 +50,12 @@ class OnFarm:
         return {queue.name: queue for queue in queues_of(self._target.deployment)}
 
     def _queue_for(self, bundle: Bundle, placements: Placements | None = None) -> Queue:
-        if bundle.name == BUILD_BUNDLE:
+        if bundle.builds_packages:
+            if not bundle.is_trusted:
+                raise FarmError(
+                    f"{bundle.folder} asks for the build queue, which publishes packages to every "
+                    "job. If you trust it, move it into job_bundles/ of your project."
+                )
             return self._queues["build"]
         is_own = any(fleet.is_own for each in (placements or {}).values() for fleet in each.fleets)
         return self._queues[OWN_QUEUE if is_own and OWN_QUEUE in self._queues else "cuda"]
@@ -76,7 +81,7 @@ class OnFarm:
         self, bundle: Bundle, job: openjd.Job, given: Given, settings: Settings | None, emit: Emit
     ) -> dict[str, Placement]:
         cloud, own = self._queue_for(bundle).fleets(), []
-        if bundle.name != BUILD_BUNDLE and OWN_QUEUE in self._queues:
+        if not bundle.builds_packages and OWN_QUEUE in self._queues:
             own = self._queues[OWN_QUEUE].fleets()
         memory, nodes = given.gpu_memory_gib, settings.nodes if settings else 1
 

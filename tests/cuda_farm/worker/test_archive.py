@@ -9,18 +9,26 @@ import pytest
 from packaging.requirements import Requirement
 
 from cuda_farm.project.locations import PACKAGE
-from cuda_farm.project.worker_archive import archive_paths, build_archive
+from cuda_farm.project.worker_archive import archive_paths
 from tests.rehearsal.worker.host import WHEELS
 from tests.rehearsal.workstation import REPOSITORY
 
 WORKER = PACKAGE / "worker"
 
 
-def test_the_committed_archives_are_current():
-    paths = archive_paths(REPOSITORY)
-    assert paths
-    for path in paths:
-        assert path.read_bytes() == build_archive(), "Run `make generate`."
+@pytest.mark.parametrize("copy", [None, b"stale"])
+def test_a_job_gets_the_installed_runtime_and_its_bundle_is_left_as_it_was(copy, laptop):
+    bundle = laptop.home / "mine"
+    bundle.mkdir()
+    shutil.copy(REPOSITORY / "job_bundles/run_script/template.yaml", bundle)
+    if copy:
+        (bundle / "worker.pyz").write_bytes(copy)
+    before = {path: path.read_bytes() for path in bundle.iterdir()}
+    (laptop.home / "code").mkdir()
+    (laptop.home / "code/train.py").write_text("print('trained')")
+    options = ("-p", "CodeDir=code", "-p", "Command=python train.py")
+    assert "\ntrained\n" in laptop.cuda_farm("run", bundle, "--local", *options, cwd=laptop.home)
+    assert {path: path.read_bytes() for path in bundle.iterdir()} == before
 
 
 def test_its_pins_are_the_tested_ones_and_need_nothing_more():
