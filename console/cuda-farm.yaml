@@ -911,6 +911,11 @@ Resources:
         Fn::GetAtt:
         - Farm
         - FarmId
+      HostConfiguration:
+        ScriptBody: |
+          #!/bin/bash
+          sysctl -w vm.overcommit_memory=0 || true
+        ScriptTimeoutSeconds: 300
       MaxWorkerCount:
         Ref: MaxCUDALinuxWorkerCount
       MinWorkerCount: 0

@@ -5,7 +5,9 @@ from datetime import UTC, datetime
 
 from cuda_farm.config.farm import FarmConfig
 from cuda_farm.config.fleet import FleetConfig
+from cuda_farm.config.host_script import ALLOW_OVERCOMMIT
 from cuda_farm.config.regions import chips_in
+from cuda_farm.core.console import duration
 
 MANY_GPUS = 8
 LONG_IDLE_MINUTES = 30
@@ -37,9 +39,18 @@ def _fleet_warnings(fleet: FleetConfig, region: str | None) -> Iterator[str]:
     if fleet.disk_gib > LARGE_VOLUME_GIB:
         yield f"disk_gib = {fleet.disk_gib}: each worker's disk is billed by size, used or not."
     if fleet.cache_volume_gib:
+        _, speed = fleet.cache_volume_speed
         yield (
             f"cache_volume_gib = {fleet.cache_volume_gib}: each volume is billed until it has gone "
-            f"unused for {fleet.cache_volume_idle_hours} hours, even with no worker running."
+            f"unused for {fleet.cache_volume_idle_hours} hours, even with no worker running. At "
+            f"{speed} MiB/s, it takes {duration(10 * 1024 / speed)} to read 10 GiB; "
+            "disk_throughput_mib sets that."
+        )
+    script = fleet.deployed_host_script
+    if script and fleet.overcommit_memory and ALLOW_OVERCOMMIT not in script:
+        yield (
+            "host_script: it leaves no room for the line that lets workers overcommit memory, so "
+            "forked processes may fail with RAM to spare. Shorten it."
         )
     if fleet.max_workers == 0:
         yield "max_workers = 0: this fleet will start no worker."

@@ -1,6 +1,5 @@
 """One entry under `fleets` in farm.yaml."""
 
-import base64
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -8,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from cuda_farm.config.hardware import CHIPS, MIB_PER_GIB, Chip, chips_with_memory
+from cuda_farm.config.host_script import MAX_CHARACTERS, deployed_script
 from cuda_farm.config.sizing import (
     Bounds,
     WorkerSize,
@@ -40,18 +40,13 @@ OWN_KEYS = (
 OWN_MIN_RAM_GIB = 2
 DRIVERS = ("latest", "grid:r595", "grid:r580")
 DEFAULT_CHIPS = ("a10g", "l4")
-MAX_HOST_SCRIPT_CHARACTERS = 15_000
 MAX_WORKERS = 10_000
+# What a gp3 volume has by default, and the IOPS that it needs for each MiB/s.
+BASE_IOPS, BASE_THROUGHPUT_MIB, IOPS_PER_MIB = 3000, 125, 4
 
 
-def deployable_script(script: str) -> str:
-    """The worker agent takes `{{` and `}}` for OpenJD's, and stops. So such a script is encoded."""
-    if "{{" not in script and "}}" not in script:
-        return script
-    encoded = base64.b64encode(script.encode()).decode()
-    return (
-        f'#!/bin/bash\nf=$(mktemp) && echo {encoded} | base64 -d >"$f" && chmod +x "$f" && "$f"\n'
-    )
+def _most_iops(volume_gib: int) -> int:
+    return max(BASE_IOPS, 500 * volume_gib)
 
 
 def _script_text(value: str, info: ValidationInfo) -> str:
@@ -60,7 +55,7 @@ def _script_text(value: str, info: ValidationInfo) -> str:
         path = Path((info.context or {}).get("folder", ".")) / user_path(value)
         try:
             with path.open(encoding="utf-8-sig") as file:
-                value = file.read(MAX_HOST_SCRIPT_CHARACTERS + 1)
+                value = file.read(MAX_CHARACTERS + 1)
         except OSError as error:
             raise ValueError(
                 f"can't read {path} ({error.strerror}). Give the script's path, or write "
@@ -68,9 +63,9 @@ def _script_text(value: str, info: ValidationInfo) -> str:
             ) from None
         except UnicodeDecodeError:
             raise ValueError(f"{path} isn't UTF-8 text. Save it as UTF-8.") from None
-    if len(deployable_script(value)) > MAX_HOST_SCRIPT_CHARACTERS:
+    if len(value) > MAX_CHARACTERS or (value and not deployed_script(value, overcommit=False)):
         raise ValueError(
-            f"longer than the service's {MAX_HOST_SCRIPT_CHARACTERS:,} characters. Shorten it, or "
+            f"longer than the service's {MAX_CHARACTERS:,} characters. Shorten it, or "
             "have it download the rest."
         )
     return require_literal(value)
@@ -108,12 +103,13 @@ class FleetConfig(Section):
     min_ram_gib: RamGib | None = None
     max_ram_gib: RamGib | None = None
     disk_gib: VolumeGib = 300
-    disk_iops: Annotated[Count, Field(ge=3000, le=16_000)] = 3000
-    disk_throughput_mib: Annotated[Count, Field(ge=125, le=1000)] = 125
+    disk_iops: Annotated[Count, Field(ge=3000, le=16_000)] = BASE_IOPS
+    disk_throughput_mib: Annotated[Count, Field(ge=125, le=1000)] = BASE_THROUGHPUT_MIB
     cache_volume_gib: VolumeGib | None = None
     cache_volume_idle_hours: Annotated[Count, Field(ge=1, le=8760)] = 168
     host_script: Annotated[str, AfterValidator(_script_text)] | None = None
     host_script_timeout_seconds: Annotated[Count, Field(ge=300, le=3600)] = 300
+    overcommit_memory: bool = True
     queues: QueueNames = QUEUES
 
     @cached_property
@@ -138,6 +134,18 @@ class FleetConfig(Section):
             return size_cpu_workers(bounds)
         gpus = self.gpus_per_worker or 1
         return size_gpu_workers(self._chips(gpus, bounds), gpus=gpus, bounds=bounds)
+
+    @property
+    def deployed_host_script(self) -> str | None:
+        if self.is_own:
+            return None
+        return deployed_script(self.host_script, overcommit=self.overcommit_memory)
+
+    @property
+    def cache_volume_speed(self) -> tuple[int, int]:
+        """IOPS and MiB/s: the disk's, whose work it takes over, as far as its size allows."""
+        iops = min(self.disk_iops, _most_iops(self.cache_volume_gib or 0))
+        return iops, min(self.disk_throughput_mib, iops // IOPS_PER_MIB)
 
     @property
     def has_gpus(self) -> bool:
@@ -220,13 +228,12 @@ class FleetConfig(Section):
                     low_key,
                     problem=f"above {high_key}, which is {high:g}. Lower it, or raise {high_key}.",
                 )
-        # gp3 gives 0.25 MiB/s for each IOPS, and 500 IOPS for each GiB beyond its baseline.
-        if self.disk_throughput_mib * 4 > self.disk_iops:
+        if (needed := self.disk_throughput_mib * IOPS_PER_MIB) > self.disk_iops:
             raise SettingError(
                 "disk_throughput_mib",
-                problem=f"needs disk_iops of at least {self.disk_throughput_mib * 4}. Raise that.",
+                problem=f"needs disk_iops of at least {needed}. Raise that.",
             )
-        if self.disk_iops > max(3000, self.disk_gib * 500):
+        if self.disk_iops > _most_iops(self.disk_gib):
             raise SettingError(
                 "disk_iops", problem="above 500 for each GiB of disk. Lower it, or raise disk_gib."
             )

@@ -7,7 +7,7 @@ from aws_cdk.aws_deadline import CfnFleet
 from constructs import Construct
 
 from cuda_farm.config import FleetConfig
-from cuda_farm.config.fleet import deployable_script
+from cuda_farm.config.fleet import BASE_IOPS, BASE_THROUGHPUT_MIB
 from cuda_farm.config.hardware import MIB_PER_GIB
 from cuda_farm.config.names import (
     FLEET_ATTRIBUTE,
@@ -200,18 +200,21 @@ def _auto_scaling(
 def _cache_volume(config: FleetConfig) -> CfnFleet.PersistentVolumeConfigurationProperty | None:
     if not config.cache_volume_gib:
         return None
+    iops, throughput_mib = config.cache_volume_speed
     return CfnFleet.PersistentVolumeConfigurationProperty(
         mount_path=CACHE_VOLUME_PATH,
         size_gib=config.cache_volume_gib,
+        iops=iops if iops > BASE_IOPS else None,
+        throughput_mib=throughput_mib if throughput_mib > BASE_THROUGHPUT_MIB else None,
         # Always stated, since the API and CloudFormation document different defaults.
         last_used_ttl_hours=config.cache_volume_idle_hours,
     )
 
 
 def _host_configuration(config: FleetConfig) -> CfnFleet.HostConfigurationProperty | None:
-    if not config.host_script:
+    if not (script := config.deployed_host_script):
         return None
     return CfnFleet.HostConfigurationProperty(
-        script_body=deployable_script(config.host_script),
+        script_body=script,
         script_timeout_seconds=config.host_script_timeout_seconds,
     )

@@ -1,5 +1,6 @@
 """Says why a job isn't running."""
 
+from cuda_farm.config.host_script import DEFAULT_SCRIPT
 from cuda_farm.config.names import OWN_QUEUE
 from cuda_farm.farm.fleets import Fleet, Needs, explain_no_fit
 from cuda_farm.farm.queue import Queue, Record, workers_of
@@ -67,7 +68,8 @@ def _about_own_machines(queue: Queue, fleets: list[Fleet]) -> str:
 def _no_capacity(fleets: list[Fleet], minutes: float) -> str:
     wanted = "; ".join(f"{fleet.name} needs {fleet.hardware}, {fleet.market}" for fleet in fleets)
     waited = int(minutes // STARTING_MINUTES * STARTING_MINUTES)  # so that it is said only so often
-    has_script = any(f.record.get("hostConfiguration", {}).get("scriptBody") for f in fleets)
+    scripts = {fleet.record.get("hostConfiguration", {}).get("scriptBody", "") for fleet in fleets}
+    has_script = bool(scripts - {"", DEFAULT_SCRIPT})  # ours can't fail
     return (
         f"Waiting: no worker has started in {waited} minutes, so the region is probably out of "
         f"these instances ({wanted}). List more chips under `gpus` in farm.yaml, or change "

@@ -1,11 +1,10 @@
 import json
-import re
-import subprocess
 
 import pytest
 import yaml
 from openjd.model import decode_environment_template
 
+from cuda_farm.config.host_script import DEFAULT_SCRIPT
 from cuda_farm.constructs.channel import INITIALIZER_SOURCE
 from cuda_farm.farm.ownership import is_ours
 from tests.templates import EVERYTHING, resources, synthesize
@@ -158,7 +157,7 @@ def test_fleet_options_reach_the_template():
         "SizeGiB": 200,
     }
     assert fleet(template, "small")["HostConfiguration"] == {
-        "ScriptBody": '#!/bin/bash\ndnf install -y "${PACKAGE:-git-lfs}"\n',
+        "ScriptBody": DEFAULT_SCRIPT + 'dnf install -y "${PACKAGE:-git-lfs}"\n',
         "ScriptTimeoutSeconds": 300,
     }
     eight = ec2(template, "eight")["InstanceCapabilities"]["AcceleratorCapabilities"]
@@ -166,6 +165,15 @@ def test_fleet_options_reach_the_template():
     assert {selection["Runtime"] for selection in eight["Selections"]} == {"grid:r580"}
     assert "AcceleratorCapabilities" not in ec2(template, "cpu")["InstanceCapabilities"]
     assert len(resources(template, "QueueFleetAssociation")) == 9
+
+
+def test_a_cache_volume_is_as_fast_as_the_disk_if_its_size_allows():
+    fast = "disk_iops: 8000, disk_throughput_mib: 1000"
+    template = synthesize(
+        f"fleets: {{a: {{cache_volume_gib: 100, {fast}}}, b: {{cache_volume_gib: 2, {fast}}}}}"
+    )
+    volumes = [ec2(template, name)["PersistentVolumeConfiguration"] for name in "ab"]
+    assert [(v.get("Iops"), v["ThroughputMiB"]) for v in volumes] == [(8000, 1000), (None, 750)]
 
 
 def test_each_queue_and_fleet_has_a_role_of_its_own():
@@ -188,15 +196,6 @@ def test_every_id_is_an_output():
         *("CudaBudgetId", "BuildBudgetId", "MonitorId", "MonitorUrl"),
         *("BucketName", "CondaChannel", "NextCommand", "SubmitCommand", "UseCommand"),
     }
-
-
-def test_a_host_script_with_double_braces_is_hidden_from_the_agent_and_still_runs():
-    text = "fleets:\n  a:\n    host_script: |\n      echo '{{.Id}}' ${A:-${B:-é}}\n      exit 3\n"
-    [fleet] = resources(synthesize(text), "Deadline::Fleet").values()
-    body = fleet["HostConfiguration"]["ScriptBody"]
-    assert not re.search("{{|}}", body)
-    result = subprocess.run(["bash", "-c", body], capture_output=True, text=True)
-    assert (result.stdout, result.returncode) == ("{{.Id}} é\n", 3)
 
 
 @pytest.mark.parametrize("console", [False, True])

@@ -6,6 +6,7 @@ Each trial is forked twice, so that the runtime adopts it, and can wait for it a
 any other child. `preloading.py` is the other end of the socket.
 """
 
+import errno
 import gc
 import importlib.util
 import json
@@ -18,7 +19,7 @@ from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-READY, FORKED = b"ready", b"forked"
+READY, FORKED, NO_MEMORY = b"ready", b"forked", b"ENOMEM"
 # pandas brings this one with PyArrow. jemalloc does without it after a fork.
 _ALLOCATOR_THREAD = "jemalloc_bg_thd"
 
@@ -71,18 +72,31 @@ def _fork() -> int:
         return os.fork()
 
 
+def _fork_twice() -> "int | None":
+    """None in the grandchild. In this process, 0 or the errno of the fork that failed."""
+    try:
+        if _fork():
+            return os.WEXITSTATUS(os.wait()[1])
+    except OSError as error:
+        return error.errno or 1
+    try:
+        if _fork():
+            os._exit(0)
+    except OSError as error:
+        os._exit(error.errno or 1)
+    return None
+
+
 def _serve(control: socket.socket) -> list[int]:
     """Returns only in a trial, with its line to the runtime and the pipe for its output."""
     while descriptors := socket.recv_fds(control, 1, 2)[1]:
-        if not _fork():
-            if _fork():
-                os._exit(0)
+        error = _fork_twice()
+        if error is None:
             control.close()
             return descriptors
-        os.wait()
         for descriptor in descriptors:
             os.close(descriptor)
-        control.send(FORKED)
+        control.send(NO_MEMORY if error == errno.ENOMEM else FORKED)
     os._exit(0)
 
 

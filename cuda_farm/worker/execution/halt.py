@@ -19,6 +19,7 @@ class Reason(Enum):
     SIGNAL = "the task is being stopped"
     MAX_HOURS = "MaxHours has passed"
     TASK_LIMIT = "the task is near the service's five-day limit"
+    WORKER_LIMIT = "the worker is near the service's seven-day limit"
     HOST_FAULT = "this host can't go on"
     NODE_LOST = "another node was interrupted"
     PRUNED = "the trial has fallen behind"  # which stops no other trial
@@ -35,13 +36,13 @@ class Halt:
             signal.signal(number, lambda *_: self._on_signal())
 
     def after(self, seconds: float, reason: Reason) -> None:
-        def ring() -> None:
+        def expire() -> None:
             self.reason = self.reason or reason
 
         if seconds <= 0:
-            ring()
+            expire()
             return
-        alarm = threading.Timer(min(seconds, threading.TIMEOUT_MAX), ring)
+        alarm = threading.Timer(min(seconds, threading.TIMEOUT_MAX), expire)
         alarm.daemon = True
         alarm.start()
 

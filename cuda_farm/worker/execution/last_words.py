@@ -48,6 +48,11 @@ _OUT_OF_GPU_MEMORY = re.compile(
     r"|RESOURCE_?EXHAUSTED.{0,200}(out of memory|OOM|allocate)",
     re.IGNORECASE,
 )
+# ENOMEM, as the C library, Python, NumPy, PyTorch, C++, Rust and OpenBLAS word it.
+_OUT_OF_RAM = re.compile(
+    r"[Cc]an(not|'t) allocate memory|(?<!OutOf)MemoryError\b|DefaultCPUAllocator|std::bad_alloc"
+    r"|[Mm]emory allocation (of \d+ bytes|still) failed"
+)
 
 
 class Line(NamedTuple):
@@ -87,6 +92,11 @@ class LastWords:
 def is_consequence(text: str) -> bool:
     """Whether it only says that another process has failed."""
     return bool(_CONSEQUENCE.search(text))
+
+
+def is_out_of_ram(text: str) -> bool:
+    """Whether it tells of a fork or an allocation that the kernel refused."""
+    return bool(_OUT_OF_RAM.search(text)) and not _OUT_OF_GPU_MEMORY.search(text)
 
 
 def _errors(lines: list[Line]) -> list[int]:

@@ -4,6 +4,7 @@ A trial is forked from a process that has done the script's opening imports and 
 Whatever doesn't fit that, or goes wrong with it, starts in the plain way.
 """
 
+import errno
 import json
 import os
 import pkgutil
@@ -21,7 +22,7 @@ from typing import IO
 import psutil
 
 from cuda_farm.core.console import say
-from cuda_farm.worker.execution.fork_server import FORKED, READY
+from cuda_farm.worker.execution.fork_server import FORKED, NO_MEMORY, READY
 from cuda_farm.worker.execution.halt import Halt
 from cuda_farm.worker.execution.leading_imports import COMPILER, modules_to_preload
 from cuda_farm.worker.execution.processes import TREE_VARIABLE, Root, spawn
@@ -31,7 +32,7 @@ MIN_TRIALS = 4
 IMPORT_SECONDS, FORK_SECONDS = 120, 30
 MAX_PRINTED_BYTES = 4096  # which any pipe takes without a reader
 # No preloaded library reads these. Trials that differ in another variable get another server.
-OF_ONE_TRIAL = (
+PER_TRIAL_VARIABLES = (
     *("CHECKPOINT_COMPLETE", "CHECKPOINT_DIR", "OUTPUT_DIR", "PWD", TREE_VARIABLE),
     *("CUDA_FARM_GPU_MIB", "CUDA_FARM_TRIAL", "CUDA_FARM_VALUES"),
     *("UV_PROJECT_ENVIRONMENT", "WANDB_SWEEP_PARAM_PATH"),
@@ -42,6 +43,10 @@ _START = (
     "file = open(sys.argv[1]); text = file.read(); file.close(); exec(text)', "
     "{'__name__': 'fork_server'})"
 )
+
+
+class NoMemoryToFork(OSError):
+    """Other trials hold the memory, so a plain start would fail too. The trial can run later."""
 
 
 class ForkedTrial:
@@ -68,6 +73,8 @@ class Preloader:
             try:
                 server = self._server([*command[:start]], modules, env, cwd)
                 return server.fork(command, command[start:], env, cwd)
+            except NoMemoryToFork:
+                raise
             except OSError as error:
                 self._give_up(error)
         return spawn(command, env, cwd)
@@ -88,7 +95,7 @@ class Preloader:
     def _server(
         self, python: list[str], modules: list[str], env: Mapping[str, str], cwd: Path
     ) -> "_Server":
-        shared = {name: value for name, value in env.items() if name not in OF_ONE_TRIAL}
+        shared = {name: value for name, value in env.items() if name not in PER_TRIAL_VARIABLES}
         for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):
             if shared.get(name):
                 shared[name] = os.pathsep.join(str(cwd / p) for p in shared[name].split(os.pathsep))
@@ -153,7 +160,9 @@ class _Server:
                 if self._printed is None:
                     self._printed = self._await_imports()
                 trial = self._fork(json.dumps(request | {"cwd": str(cwd)}).encode(), self._printed)
-            except OSError:
+            except OSError as error:
+                if error.errno == errno.ENOMEM and self._has_running_trials():
+                    raise NoMemoryToFork(error.errno, error.strerror, command[0]) from None
                 self._process.kill()
                 raise
             else:
@@ -164,11 +173,14 @@ class _Server:
 
     def close_if_idle(self) -> bool:
         """Beside a trial it takes little memory, as the two share their pages."""
-        if self._settled < self.promised or any(t.returncode is None for t in self._trials):
+        if self._settled < self.promised or self._has_running_trials():
             return False
         with self._control, self._process:
             self._process.kill()
         return True
+
+    def _has_running_trials(self) -> bool:
+        return any(trial.returncode is None for trial in self._trials)
 
     def _await_imports(self) -> bytes:
         """Returns what they printed."""
@@ -196,7 +208,10 @@ class _Server:
                 pipe.write(printed)
                 socket.send_fds(self._control, [b"."], [theirs.fileno(), writing])
             line.settimeout(FORK_SECONDS)
-            pid = int(line.recv(32) or 0) if self._control.recv(len(FORKED)) == FORKED else 0
+            if (reply := self._control.recv(32)) == NO_MEMORY:
+                output.close()
+                raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
+            pid = int(line.recv(32) or 0) if reply == FORKED else 0
             if pid not in (child.pid for child in psutil.Process().children()):
                 raise OSError("the forked process was lost")
             line.sendall(request)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from cuda_farm.worker.execution.halt import Reason
 from cuda_farm.worker.execution.host_faults import HostFault
+from cuda_farm.worker.execution.last_words import is_out_of_ram
 
 # A shell reports its child's signal as 128 more.
 OF_SIGTERM, OF_SIGKILL = ((-number, 128 + number) for number in (signal.SIGTERM, signal.SIGKILL))
@@ -31,6 +32,10 @@ class Ending:
         return self.exit_code in OF_SIGKILL
 
     @property
+    def ran_out_of_ram(self) -> bool:
+        return self.was_killed or (bool(self.exit_code) and is_out_of_ram(self.last_words))
+
+    @property
     def reason(self) -> str:
         """Empty if it succeeded."""
         if self.host_fault:
@@ -45,6 +50,8 @@ class Ending:
             return self.last_words
         if self.was_killed:
             return "it was killed, most likely for want of RAM"
+        if self.ran_out_of_ram:
+            return f"it failed for want of RAM: {self.last_words}"
         how = f"it exited with code {self.exit_code}"
         if self.exit_code < 0:
             how = f"it died of a signal ({signal.strsignal(-self.exit_code)})"

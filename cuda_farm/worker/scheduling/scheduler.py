@@ -58,7 +58,7 @@ class Scheduler:
         self._uploader = ThreadPoolExecutor(UPLOADS_AT_ONCE)
         self._uploads: list[Future[None]] = []
         self._next_claim_at = 0.0
-        self._busy_at = time.monotonic()
+        self._started_at = self._busy_at = time.monotonic()
         self.records: dict[str, TrialRecord] = {}
         self.is_unfinished = False
         self.host_fault: HostFault | None = None
@@ -177,7 +177,7 @@ class Scheduler:
             raise ending
         elif ending.host_fault:
             self._close(run)
-        elif ending.stopped_by is Reason.TASK_LIMIT and not run.has_checkpoint:
+        elif ending.stopped_by is Reason.TASK_LIMIT and self._would_never_finish(run, ending):
             self._close(run, problem=NO_CHECKPOINT)
         elif ending.stopped_by:
             self._close(run, is_over=ending.stopped_by in (Reason.MAX_HOURS, Reason.PRUNED))
@@ -188,11 +188,17 @@ class Scheduler:
                 self._retries.append((run, need))
             else:
                 self._give_up_for_memory(run, lease)
-        elif ending.was_killed and self._total > 1 and (need := self._packer.alone(lease)):
-            say(f"{run.label}It was killed, perhaps for want of RAM, and will run again alone.")
+        elif ending.ran_out_of_ram and self._total > 1 and (need := self._packer.alone(lease)):
+            how = "was killed, perhaps" if ending.was_killed else "failed"
+            say(f"{run.label}It {how} for want of RAM, and will run again alone.")
             self._retries.append((run, need))
         else:
             self._close(run)
+
+    def _would_never_finish(self, run: TrialRun, ending: Ending) -> bool:
+        """A trial that started late in this task may well finish in the next, from its start."""
+        task_seconds = time.monotonic() - self._started_at
+        return not run.has_checkpoint and ending.seconds > task_seconds / 2
 
     def _give_up_for_memory(self, run: TrialRun, lease: Lease) -> None:
         cards = [c.total_mib or 0 for c in self._context.gpus.cards if c.uuid in lease.mib_by_card]

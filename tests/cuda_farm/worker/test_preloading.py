@@ -148,6 +148,38 @@ def test_a_library_that_cant_be_shared_is_imported_by_each_trial(tmp_path, libra
     assert job.log.count(f"as sharing them failed: {reason}") == 1
 
 
+# Refuses forks as the kernel would: in the server, or in its child, which forks the trial.
+REFUSES_FORKS = """
+import errno, itertools, pathlib
+real_fork, server, forks = os.fork, os.getpid(), itertools.count()
+def fork():
+    global number
+    if os.getpid() == server: number = next(forks)
+    if number == {number} and (os.getpid() == server) == {in_server}:
+        pathlib.Path(os.environ["SHARED"], "refused").touch()
+        raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
+    return real_fork()
+os.fork = fork
+"""
+
+
+@pytest.mark.parametrize("in_server", [True, False])
+def test_a_trial_that_finds_no_memory_to_fork_runs_again_alone(tmp_path, in_server):
+    library = REFUSES_FORKS.format(number=2, in_server=in_server)
+    body = "while not (SHARED / 'refused').exists(): time.sleep(0.02)\ntime.sleep(0.5)"
+    job = sweep_of(tmp_path, "import sklearn", body, library=library, CoresPerTrial=0.1).run()
+    assert statuses(job) == ["succeeded"] * 4
+    assert job.log.count("It failed for want of RAM, and will run again alone.") == 1
+    assert "sharing them failed" not in job.log
+
+
+def test_with_no_memory_to_fork_even_one_trial_each_starts_plainly(tmp_path):
+    library = REFUSES_FORKS.format(number=1, in_server=True)
+    job = sweep_of(tmp_path, "import sklearn", library=library).run()
+    assert statuses(job) == ["succeeded"] * 4
+    assert "sharing them failed: [Errno 12] Cannot allocate memory" in job.log
+
+
 def test_the_thread_of_pyarrows_allocator_is_no_obstacle(tmp_path):
     library = """
 import pathlib, threading, time

@@ -7,6 +7,7 @@ from tests.rehearsal.service.state import arn, conflict, now
 from tests.rehearsal.shapes import ServiceError
 
 SCHEMA = "jobtemplate-2023-09"
+_MUST_STOP_FIRST = ("STOPPING", "NOT_COMPATIBLE")
 
 
 class WorkerApi:
@@ -25,7 +26,7 @@ class WorkerApi:
     def delete_worker(self, request):
         worker = self.state.get("worker", request)
         if worker["status"] not in ("CREATED", "STOPPED"):
-            raise conflict("worker", worker["workerId"], "Only a stopped worker can be deleted.")
+            raise _status_conflict(worker, "Only a stopped worker can be deleted.")
         self.state.remove("worker", worker)
 
     def list_sessions_for_worker(self, request):
@@ -58,8 +59,10 @@ class WorkerApi:
         return {"workers": [self.get_worker(worker) for worker in workers]}
 
     def update_worker(self, request):
-        """Hands out no host script: the agent would run it as root on this machine."""
+        """Hands out no host script: it would change this machine's kernel settings, as root."""
         worker = self.state.get("worker", request)
+        if request.get("status") == "STARTED" and worker["status"] in _MUST_STOP_FIRST:
+            raise _status_conflict(worker, "The worker must be stopped first.")
         worker.update(request, updatedAt=now())
         if "capabilities" in request and not fleets.is_met_by(
             self.state.get("fleet", request), worker
@@ -84,7 +87,7 @@ class WorkerApi:
     def update_worker_schedule(self, request):
         worker = self.state.get("worker", request)
         if worker["status"] not in ("STARTED", "STOPPING"):
-            raise conflict("worker", worker["workerId"], f"The worker is {worker['status']}.")
+            raise _status_conflict(worker, f"The worker is {worker['status']}.")
         if session := self.scheduler.session_of(worker):
             self.scheduler.record(session, request.get("updatedSessionActions", {}))
         reply = {"assignedSessions": {}, "cancelSessionActions": {}, "updateIntervalSeconds": 1}
@@ -137,6 +140,13 @@ class WorkerApi:
             return log | {"error": str(error)[:512]}
         self.aws.logs.create_log_stream(**log["options"])
         return log
+
+
+def _status_conflict(worker, message):
+    """The agent reads the status from the error."""
+    error = conflict("worker", worker["workerId"], message)
+    error.fields["context"] = {"status": worker["status"]}
+    return error
 
 
 def _entity(job, kind, ids):
