@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipimport
 from importlib import metadata
 from pathlib import Path
 
@@ -67,3 +68,11 @@ def test_the_bootstrap_starts_on_python_3_9(tmp_path):
         text=True,
     )
     assert result.stdout.endswith("once for this worker.\nopenjd_fail: It got this far.\n")
+
+
+def test_the_python_that_packed_it_compiles_nothing(monkeypatch):
+    archive = zipimport.zipimporter(f"{archive_paths(REPOSITORY)[0]}/cuda_farm/worker")
+    monkeypatch.setattr("builtins.compile", None)
+    code = archive.get_code("cuda_farm.worker.main")
+    monkeypatch.undo()
+    assert code.co_filename == "worker.pyz/cuda_farm/worker/main.py"
