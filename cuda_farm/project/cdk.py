@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.project.locations import find_project
+from cuda_farm.project.locations import find_project, shipped_project
+from cuda_farm.project.missing_imports import check_app
+from cuda_farm.project.provenance import Record
 
 # The oldest cdk that reads what our aws-cdk-lib writes. The Makefile installs it.
 CDK_VERSION = "2.1149.0"
@@ -54,6 +56,8 @@ def synthesized(context: dict[str, Any]) -> Iterator[Path]:
     project = find_project()
     settings = project / "cdk.json"
     own_context = json.loads(settings.read_bytes()).get("context", {}) if settings.exists() else {}
+    if not Record.read(project).changes_in("app.py", "stacks"):
+        project = shipped_project()  # whose app may be newer than the unchanged copy
     with tempfile.TemporaryDirectory(prefix="cuda-farm-") as folder:
         # The variables through which the cdk command drives an app.
         variables = {"CDK_OUTDIR": folder, "CDK_CONTEXT_JSON": json.dumps(own_context | context)}
@@ -65,6 +69,7 @@ def synthesized(context: dict[str, Any]) -> Iterator[Path]:
             check=False,
         )
         if app.returncode:
+            check_app(project)
             raise FarmError(app.stderr.strip())
         yield Path(folder)
 

@@ -1,13 +1,13 @@
 """Finds the CDK app and the job bundles: those in the current folder, or else the shipped ones."""
 
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
 ARCHIVE = "worker.pyz"
-SHIPPED_PARTS = ("app.py", "cdk.json", "farm.yaml", "stacks", "job_bundles", "conda_recipes")
+COLLECTIONS = ("job_bundles", "conda_recipes")
+SHIPPED_PARTS = ("app.py", "cdk.json", "farm.yaml", "stacks", *COLLECTIONS)
 _LEFT_BY_TOOLS = re.compile(
     rf"/(__pycache__/|\.DS_Store$)|^job_bundles/[^/]+/(output/|{re.escape(ARCHIVE)}$)"
 )
@@ -22,8 +22,8 @@ def shipped_project() -> Path:
 def source_files(project: Path, *parts: str) -> list[str]:
     """The files in those parts of a project, without what tools and jobs leave among them."""
     paths = (path for part in parts for path in [project / part, *(project / part).rglob("*")])
-    names = (path.relative_to(project).as_posix() for path in paths if not path.is_dir())
-    return sorted(n for n in names if os.path.lexists(project / n) and not _LEFT_BY_TOOLS.search(n))
+    names = (p.relative_to(project).as_posix() for p in paths if p.is_file() or p.is_symlink())
+    return sorted(name for name in names if not _LEFT_BY_TOOLS.search(name))
 
 
 def is_project(folder: Path) -> bool:

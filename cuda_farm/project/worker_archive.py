@@ -65,12 +65,16 @@ def archive_paths(project: Path) -> list[Path]:
     return [path.with_name(ARCHIVE) for path in templates if ARCHIVE.encode() in path.read_bytes()]
 
 
-def write_archives(project: Path) -> None:
+def write_archive(path: Path) -> None:
     content = build_archive()
-    for destination in archive_paths(project):
-        # A job may be running from the copy, so it is rewritten only if it differs.
-        if not (destination.is_file() and destination.read_bytes() == content):
-            destination.write_bytes(content)
+    # A job may be running from the file, so it is rewritten only if it differs.
+    if not (path.is_file() and path.read_bytes() == content):
+        path.write_bytes(content)
+
+
+def write_archives(project: Path) -> None:
+    for path in archive_paths(project):
+        write_archive(path)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from cuda_farm.jobs.planning.bundle import QUEUE_SETTING, find_bundle, load_bund
 from cuda_farm.jobs.planning.code_folder import Upload, select_parts
 from cuda_farm.jobs.request import Request
 from cuda_farm.project.locations import folders_named
+from cuda_farm.project.provenance import shipped_unless_changed
 from cuda_farm.project.recipe import RECIPE_FILE, Recipe
 
 BUNDLE = "conda_build"
@@ -84,7 +85,8 @@ def find_recipe(typed: str) -> Path:
             f"{RECIPE_FILE}, as `crm convert` of conda-recipe-manager does."
         )
     if found:
-        return found.resolve()
+        found = found.resolve()
+        return shipped_unless_changed(found.parent) / found.name
     if path.exists():
         raise FarmError(f"{path} has no {RECIPE_FILE}. Give the folder that holds one.")
     raise FarmError(f"There is no folder or recipe named {typed}. {suggestion(typed, named)}")

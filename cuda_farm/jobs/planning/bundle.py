@@ -17,6 +17,8 @@ from openjd.model.v2023_09 import ExtensionName
 from cuda_farm.core.errors import FarmError, suggestion
 from cuda_farm.core.shell import user_path
 from cuda_farm.project.locations import ARCHIVE, find_project, folders_named, shipped_project
+from cuda_farm.project.missing_imports import check_bundle
+from cuda_farm.project.provenance import shipped_unless_changed
 
 EXTENSIONS = [extension.value for extension in ExtensionName]
 TEMPLATE_NAMES = ("template.yaml", "template.json")
@@ -71,10 +73,10 @@ def find_bundle(name_or_folder: str) -> Path:
     if path.name in TEMPLATE_NAMES and path.is_file():
         path = path.parent
     if _template_in(path):
-        return path.resolve()
+        return shipped_unless_changed(path.resolve())
     named = folders_named("job_bundles", _template_in)
     if folder := named.get(name_or_folder.lower().replace("-", "_"), named.get(name_or_folder)):
-        return folder.resolve()
+        return shipped_unless_changed(folder.resolve())
     if path.exists():
         raise FarmError(
             f"{path} isn't a job bundle, which is a folder with a template.yaml, nor a .py or .sh "
@@ -101,6 +103,8 @@ def load_bundle(folder: Path, *, python: str | None = None) -> Bundle:
         parameters = [dict(item) for item in read_job_bundle_parameters(str(folder))]
     for item in filter(_is_runtime, parameters):
         item["value"] = ""  # a job gets the installed runtime, never the bundle's copy
+        if folder.parent != (shipped_project() / "job_bundles").resolve():
+            check_bundle(folder)
     with _reading(folder / "asset_references"):
         references = read_yaml_or_json_object(str(folder), "asset_references", required=False)
         assets = AssetReferences.from_dict(references)
