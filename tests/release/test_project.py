@@ -88,7 +88,7 @@ def test_an_untouched_one_becomes_a_new_one(project, tmp_path, line_end):
         (project / name).write_bytes(content.replace(b"\n", line_end))
     assert is_outdated(project)
     done = upgrade_project(project)
-    assert not (done.changed or done.deleted or done.kept_folders)
+    assert (done.changed, done.deleted, done.kept_folders) == ([], [], {})
     assert not is_outdated(project)
     write_project(tmp_path / "new")
     assert contents_of(project) == contents_of(tmp_path / "new")
