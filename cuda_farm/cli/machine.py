@@ -103,7 +103,7 @@ def leave(dry_run: bool, yes: bool) -> None:
     from cuda_farm.farm.machines.joining import changes_to_leave
 
     if _make(changes_to_leave(), dry_run=dry_run, yes=yes):
-        click.echo("This machine has left. `cuda-farm machine remove` revokes its credential.")
+        click.echo("This machine has left. `cuda-farm machine remove` ends its access to the farm.")
 
 
 @machine.command("list")
@@ -134,10 +134,10 @@ def list_machines(target: Target, as_json: bool) -> None:
 
 @machine.command()
 @click.argument("name")
-@click.option("--now", is_flag=True, help="Don't wait for its job, which moves to another machine.")
+@click.option("--now", is_flag=True, help="End its access at once. Its job moves elsewhere.")
 @target_options
 def remove(target: Target, name: str, now: bool) -> None:
-    """Revoke a machine's credential, let its task end, and take it off the farm."""
+    """Revoke a machine's credential, let its task end, and delete its workers."""
     from cuda_farm.farm.machines.removal import remove_machine
     from cuda_farm.farm.machines.roster import Roster
 
@@ -146,9 +146,17 @@ def remove(target: Target, name: str, now: bool) -> None:
     def on_wait(jobs: list[str]) -> None:
         for job in (job for job in jobs if job not in said):
             said.add(job)
-            click.echo(f"{name} takes no new work. Waiting for its task of {job}; --now doesn't.")
+            click.echo(
+                f"{name} takes no new work. Waiting for its task of {job}. Until then it keeps "
+                "its access to the farm; --now doesn't wait."
+            )
 
-    remove_machine(Roster(chosen_farm(target).deployment), name, drain=not now, on_wait=on_wait)
+    roster = Roster(chosen_farm(target).deployment)
+    if not remove_machine(roster, name, drain=not now, on_wait=on_wait):
+        raise FarmError(
+            f"The workers of {name} are deleted, but this computer has no certificate of it to "
+            "revoke. Unless that is revoked, it can join again. Run this where it was added."
+        )
     click.echo(f"Removed {name}. To tidy that machine, run there: sudo cuda-farm machine leave")
 
 

@@ -13,7 +13,8 @@ from cuda_farm.constructs.fleet import Fleet
 from cuda_farm.core.errors import FarmError
 
 SERVICE = "rolesanywhere.amazonaws.com"
-# The shortest allowed. A revoked certificate's last session ends within this.
+# The shortest allowed. A revoked certificate's last session can register workers for this long.
+# A worker that has registered needs no certificate, and keeps its access until it is deleted.
 SESSION_SECONDS = 900
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -10,6 +10,7 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.farm.queue import Record
 
 MAX_RESOURCES = 10  # queues or fleets in one aggregation
+HOUR = timedelta(hours=1)
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 4
 
@@ -27,6 +28,10 @@ class NoStatistics(FarmError):
     """The service was busy or too slow, or its aggregation failed."""
 
 
+class TooLarge(NoStatistics):
+    """The aggregation ended as FAILED or TIMEOUT, which is how the service refuses a large one."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Aggregator:
     client: Any
@@ -41,11 +46,21 @@ class Aggregator:
         return [
             row
             for first in range(0, len(ids), MAX_RESOURCES)
-            for row in self._results(
-                self._start({kind: ids[first : first + MAX_RESOURCES]}, group_by)
-            )
+            for row in self._rows_in_parts({kind: ids[first : first + MAX_RESOURCES]}, group_by)
             if "sum" in row["costInUsd"]  # a row with no figure must not count as $0
         ]
+
+    def _rows_in_parts(self, resource_ids: Record, group_by: Sequence[str]) -> list[Record]:
+        """Halves the range of time for as long as the service finds the result too large."""
+        try:
+            return list(self._results(self._start(resource_ids, group_by)))
+        except TooLarge:
+            first, last = start_of_hour(self.start), start_of_hour(self.end)
+            if first >= last:
+                raise
+        middle = start_of_hour(first + (last - first) / 2)
+        halves = (replace(self, end=middle), replace(self, start=middle + HOUR))
+        return [row for half in halves for row in half._rows_in_parts(resource_ids, group_by)]
 
     def _start(self, resource_ids: Record, group_by: Sequence[str]) -> str:
         # AWS doesn't say how it treats part of an hour, so the range is widened to whole hours.
@@ -55,7 +70,7 @@ class Aggregator:
             if_late=_BUSY,
             resourceIds=resource_ids,
             startTime=start_of_hour(self.start),
-            endTime=start_of_hour(self.end) + timedelta(hours=1),
+            endTime=start_of_hour(self.end) + HOUR,
             groupBy=list(group_by),
             statistics=["SUM"],
         )
@@ -69,9 +84,10 @@ class Aggregator:
             )
             if page["status"] != "COMPLETED":
                 detail = page.get("statusMessage", "no reason given").rstrip(".")
-                raise NoStatistics(
-                    f"Deadline Cloud couldn't add up the statistics ({page['status']}: {detail}). "
-                    "Ask for fewer days with a later --since."
+                raise TooLarge(
+                    f"Deadline Cloud couldn't add up the statistics ({page['status']}: {detail}), "
+                    f"even for the one hour from {start_of_hour(self.start):%Y-%m-%d %H:%M} UTC. "
+                    "Try again later, or give a later --since."
                 )
             yield from page.get("statistics", [])
             if not page.get("nextToken"):

@@ -7,9 +7,13 @@ import json
 import os
 import socket
 import sys
+from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 SESSION_SECONDS = 900
+# A task's two minutes to save, and five seconds for the agent to tell the service that it stops.
+GRACE_SECONDS = 125
 
 
 def print_credentials(path: str) -> None:
@@ -35,15 +39,25 @@ def print_credentials(path: str) -> None:
     print(json.dumps(reply))
 
 
-def name_the_worker(name: str) -> None:
-    """The agent has no setting for this, and reports the host's name."""
-    socket.gethostname = lambda: name
+def adapt_agent(name: str) -> None:
+    """Changes two things for which the agent has no setting. Its version is pinned."""
+    from deadline_worker_agent.worker import Worker
+
+    def stop_after_saving(worker: Any, *_: object) -> None:
+        worker._scheduler.shutdown(
+            grace_time=timedelta(seconds=GRACE_SECONDS),
+            fail_message="The machine's service was stopped.",
+        )
+        worker._stop.set()
+
+    Worker._signal_handler = stop_after_saving  # its own gives a task under 4 seconds
+    socket.gethostname = lambda: name  # which it reports as the worker's name
 
 
 def run_agent(name: str, options: list[str]) -> None:
     from deadline_worker_agent.startup.entrypoint import entrypoint
 
-    name_the_worker(name)
+    adapt_agent(name)
     entrypoint(options)
 
 

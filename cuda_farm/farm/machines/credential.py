@@ -26,6 +26,8 @@ class Credential(BaseModel):
     gpu_memory_gib: float
     vcpus: int
     ram_mib: int
+    # What max_workers left for this machine when the file was made. Earlier releases didn't say.
+    room_for_workers: int | None = None
     role_arn: str
     profile_arn: str
     trust_anchor_arn: str

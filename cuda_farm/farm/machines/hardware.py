@@ -59,6 +59,12 @@ def shares_of(machine: Hardware, fleet: Credential, *, split: bool) -> list[Hard
             f"--split: this machine has cards for only one worker of {fleet.fleet}. For a worker "
             "on each card, its fleet needs `gpus_per_worker: 1`."
         )
+    if count > (room := fleet.room_for_workers or count):
+        raise FarmError(
+            f"--split: this machine would run {count} workers, and max_workers of {fleet.fleet} "
+            f"leaves room for {room}. Raise that by {count - room} in farm.yaml, run `cuda-farm "
+            f"up`, and then: cuda-farm machine add {fleet.name} --fleet {fleet.fleet} --renew"
+        )
     cpus, ram_mib = len(machine.cpus) // count, machine.ram_mib // count
     for key, have_here, declared in (
         ("min_vcpus", cpus, fleet.vcpus),

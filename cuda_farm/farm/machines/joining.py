@@ -88,7 +88,7 @@ def changes_to_join(workers: Sequence[Worker], *, python: Path | None) -> list[C
         Change("Check that AWS accepts the certificate", partial(run, *ask, failure=refusal)),
         running("Read the services", "systemctl", "daemon-reload"),
         running("Start them at boot", "systemctl", "enable", *units),
-        running("Start them, interrupting any job", "systemctl", "restart", *units),
+        running("Start them, once any job has saved", "systemctl", "restart", *units),
         Change(f"Note that in {started}", started.touch),
     ]
 

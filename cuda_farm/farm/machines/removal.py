@@ -15,26 +15,32 @@ from cuda_farm.farm.machines.roster import Machine, Roster, ids_of
 from cuda_farm.farm.queue import Record, workers_of
 
 POLL_SECONDS = 2
+CONFLICT_PAUSES = (0.2, 0.5, 1, 2, 4, 8)
 _TAKING_WORK = ("STARTED", "IDLE", "RUNNING")
 
 
 def remove_machine(
     roster: Roster, name: str, *, drain: bool, on_wait: Callable[[list[str]], None]
-) -> None:
-    """`on_wait` is told which jobs it is still running. It can be run again if it is cut short."""
+) -> bool:
+    """Returns whether it had a certificate to revoke. It can be run again if it is cut short.
+
+    `on_wait` is told which jobs the machine is still running.
+    """
     machine = _named(roster, name)
     # First, or its agent would register again as soon as its worker is deleted.
-    _revoke(roster, machine.certificates)
-    for worker in (each for each in machine.workers if each["status"] in _TAKING_WORK):
-        roster.client.update_worker(**ids_of(worker), status="STOPPING")
-        worker["status"] = "STOPPING"
-    while drain and (sessions := roster.open_sessions(machine)):
+    if machine.certificates:
+        _revoke(roster, machine.certificates)
+    for worker in machine.workers:
+        _with_current_status(_stop_taking_work, roster.client, worker)
+    while drain and (sessions := roster.open_sessions(_as_it_is_now(roster, machine))):
         on_wait(sorted({session["jobId"] for session in sessions}))
         time.sleep(POLL_SECONDS)
-    for worker in machine.workers:
-        _delete(roster.client, worker)
+    # Only this ends a worker's access: it renews its credentials without the certificate.
+    for worker in _as_it_is_now(roster, machine).workers:
+        _with_current_status(_delete, roster.client, worker)
     for certificate in machine.certificates:
         roster.authority.forget(certificate)
+    return bool(machine.certificates)
 
 
 @contextmanager
@@ -49,7 +55,7 @@ def machines_dismissed(account: Account, stack: Record) -> Iterator[None]:
     with suppress(roster.client.exceptions.ResourceNotFoundException):
         for fleet in roster.fleets.values():
             for worker in workers_of(roster.client, fleet.record):
-                _delete(roster.client, worker)
+                _with_current_status(_delete, roster.client, worker)
     lists = _revocation_lists(anywhere, roster.anchor_arn)
     yield
     for each in lists:
@@ -63,12 +69,13 @@ def _named(roster: Roster, name: str) -> Machine:
     if found is None:
         advice = suggestion(name, machines) if machines else "It has none."
         raise FarmError(f"{name}: this farm has no such machine. {advice}")
-    if not found.certificates:
-        raise FarmError(
-            f"{roster.authority.folder} has no certificate for {name}, so it can't be revoked. Run "
-            "this where the machine was added."
-        )
     return found
+
+
+def _as_it_is_now(roster: Roster, machine: Machine) -> Machine:
+    """With any worker that it has registered since."""
+    who = (machine.name, machine.fleet_id)
+    return next((m for m in roster.machines() if (m.name, m.fleet_id) == who), Machine(*who))
 
 
 def _revoke(roster: Roster, certificates: list[x509.Certificate]) -> None:
@@ -93,9 +100,27 @@ def _revocation_lists(client: Any, anchor_arn: str) -> list[Record]:
     return [each for each in paged(client, "list_crls") if each.get("trustAnchorArn") == anchor_arn]
 
 
+def _with_current_status(
+    change: Callable[[Any, Record], None], client: Any, worker: Record
+) -> None:
+    """The agent updates its worker too, so the service may answer with a conflict."""
+    with suppress(client.exceptions.ResourceNotFoundException):
+        for pause in CONFLICT_PAUSES:
+            with suppress(client.exceptions.ConflictException):
+                change(client, worker)
+                return
+            time.sleep(pause)
+            worker = client.get_worker(**ids_of(worker))
+        change(client, worker)
+
+
+def _stop_taking_work(client: Any, worker: Record) -> None:
+    if worker["status"] in _TAKING_WORK:
+        client.update_worker(**ids_of(worker), status="STOPPING")
+
+
 def _delete(client: Any, worker: Record) -> None:
     """The service deletes only a worker that was never started, or has stopped."""
-    with suppress(client.exceptions.ResourceNotFoundException):
-        if worker["status"] not in ("CREATED", "STOPPED"):
-            client.update_worker(**ids_of(worker), status="STOPPED")
-        client.delete_worker(**ids_of(worker))
+    if worker["status"] not in ("CREATED", "STOPPED"):
+        client.update_worker(**ids_of(worker), status="STOPPED")
+    client.delete_worker(**ids_of(worker))

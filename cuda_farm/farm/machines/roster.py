@@ -98,7 +98,7 @@ class Roster:
         if (fleet_id := self.deployment.fleet_id(fleet_typed)) not in self._keys:
             choices = ", ".join(self._keys.values())
             raise FarmError(f"--fleet {fleet_typed}: isn't on-premises. Use one of: {choices}.")
-        self._check_room(name, fleet_id, renew=renew)
+        room = self._room_for_workers(name, fleet_id, renew=renew)
         if path.exists() and not renew:
             raise FarmError(f"{path} exists. Move it, or choose another file with --output.")
         fleet, key = self.fleets[fleet_id], self._keys[fleet_id]
@@ -113,6 +113,7 @@ class Roster:
             gpu_memory_gib=fleet.amounts.get(GPU_MEMORY_AMOUNT, (0, 0))[0],
             vcpus=int(fleet.amounts[VCPUS][0]),
             ram_mib=int(fleet.amounts[RAM][0]),
+            room_for_workers=room,
             role_arn=self._role_of(key),
             profile_arn=self.deployment.outputs["MachineProfileArn"],
             trust_anchor_arn=self.anchor_arn,
@@ -127,7 +128,8 @@ class Roster:
             raise FarmError(f"{path}: can't be written ({error.strerror}). Try --output.") from None
         return credential
 
-    def _check_room(self, name: str, fleet_id: str, *, renew: bool) -> None:
+    def _room_for_workers(self, name: str, fleet_id: str, *, renew: bool) -> int:
+        """How many the other machines leave for this one, which is refused if it has no place."""
         by_fleet: dict[str, list[Machine]] = defaultdict(list)
         for machine in self.machines():
             if machine.name.lower() != name.lower():
@@ -143,6 +145,7 @@ class Roster:
                 f"The fleet {self._keys[fleet_id]} has room for {counted(most, 'worker')}, and is "
                 "full. Raise its max_workers in farm.yaml, and run `cuda-farm up`."
             )
+        return int(most - taken)
 
     def _role_of(self, key: str) -> str:
         return self.deployment.outputs.get(MACHINE_ROLE_OUTPUT_PREFIX + fleet_key(key), "")

@@ -16,6 +16,7 @@ from cuda_farm.config.names import (
 )
 from cuda_farm.core.layout import MACHINE_VARIABLE
 from cuda_farm.farm.fleets import GPUS, RAM, STANDARD_GPU_MEMORY, VCPUS
+from cuda_farm.farm.machines.agent_entry import GRACE_SECONDS
 from cuda_farm.farm.machines.credential import Credential
 from cuda_farm.farm.machines.hardware import Hardware
 
@@ -30,8 +31,15 @@ CREDENTIAL, AWS_CONFIG = SETTINGS / "machine.key", SETTINGS / "aws-config"
 SUDO_RULE, PROFILE = Path("/etc/sudoers.d/cuda-farm"), Path("/etc/profile.d/cuda-farm.sh")
 UNITS, UNIT_PREFIX = Path("/etc/systemd/system"), "cuda-farm-worker-"
 HEADER = "# Written by `cuda-farm machine join`, which replaces any edit.\n"
-# A job has two minutes to save.
-STOP_SECONDS = 150
+STOP_SECONDS = GRACE_SECONDS + 25
+# The agent asks EC2's metadata address with no timeout. A closed port refuses at once.
+CLOSED_PROXY = "http://127.0.0.1:9"
+# Jobs and their downloads start through `sudo -i`, which drops all variables that it isn't told of.
+NETWORK_VARIABLES = (
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("AWS_CA_BUNDLE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE"),
+)
 
 
 @dataclass(frozen=True)
@@ -77,14 +85,13 @@ class Worker:
             "AWS_EC2_METADATA_DISABLED": "true",
             "DEADLINE_CLOUD_TELEMETRY_OPT_OUT": "true",
             "DEADLINE_WORKER_CAPABILITIES": json.dumps(self._capabilities, separators=(",", ":")),
-            # The agent asks EC2's metadata address with no timeout. A closed port refuses at once.
-            "http_proxy": "http://127.0.0.1:9",
+            "http_proxy": CLOSED_PROXY,
             "no_proxy": "127.0.0.1,localhost",
         }
 
     @property
     def job_variables(self) -> dict[str, str]:
-        """A job starts in a login shell, with none of the agent's variables."""
+        """A job starts in a login shell, with only the agent's NETWORK_VARIABLES."""
         return {
             MACHINE_VARIABLE: self.name,
             "CUDA_FARM_MACHINE_PYTHON": str(AGENT_PYTHON),
@@ -150,12 +157,18 @@ def aws_config_text(region: str, *, command: Sequence[object]) -> str:
 
 def sudo_rule_text(workers: Sequence[Worker]) -> str:
     users = ",".join(worker.user for worker in workers)
-    return f"{HEADER}{AGENT_USER} ALL=({users}) NOPASSWD: ALL\n"
+    kept = f'Defaults:{AGENT_USER} env_keep += "{" ".join(NETWORK_VARIABLES)}"'
+    return f"{HEADER}{kept}\n{AGENT_USER} ALL=({users}) NOPASSWD: ALL\n"
 
 
 def profile_text(workers: Sequence[Worker]) -> str:
     lines = ['case "$(id -un)" in']
     for worker in workers:
         exports = shlex.join(f"{name}={value}" for name, value in worker.job_variables.items())
-        lines += [f"{worker.user})", f'  export PATH="{PROGRAMS}/bin:$PATH" {exports}', "  ;;"]
+        lines += [
+            f"{worker.user})",
+            f'  export PATH="{PROGRAMS}/bin:$PATH" {exports}',
+            f'  [ "${{http_proxy-}}" != {CLOSED_PROXY} ] || unset http_proxy',
+            "  ;;",
+        ]
     return HEADER + "".join(f"{line}\n" for line in (*lines, "esac"))

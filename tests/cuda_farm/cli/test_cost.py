@@ -208,6 +208,17 @@ def test_every_page_counts(deployment, jobs, statistics):
     assert (spend["jobs"][0]["usd"], spend["users"][0]["usd"]) == (250, 250)
 
 
+@pytest.mark.parametrize("max_rows", [10_000, 100])
+def test_hundreds_of_jobs_are_each_counted_once(farm, deployment, statistics, max_rows):
+    statistics.max_rows, since = max_rows, datetime.now(UTC) - timedelta(hours=260)
+    for number in range(250):
+        job = {"jobId": f"job-{number:032x}", "queueId": farm.ids()["queueId"]}
+        statistics.add_usage(**job, start=since + timedelta(hours=number), hours=2, usd_per_hour=1)
+    spend = farm_cost(deployment, since=since)
+    assert [job["usd"] for job in spend["jobs"]] == pytest.approx([2] * 250)
+    assert spend["users"][0]["usd"] == pytest.approx(500)
+
+
 def test_more_fleets_than_one_aggregation_takes(cloud, farm, deployment, statistics, monkeypatch):
     fleets = cloud.state.records["fleet"]
     for number in range(10):
@@ -241,13 +252,13 @@ def test_it_says_why_it_gave_up_waiting(cloud, farm, deployment, statistics, mon
 
 @pytest.mark.parametrize("status", ["FAILED", "TIMEOUT"])
 def test_a_failed_aggregation_is_not_an_empty_one(deployment, statistics, status):
-    statistics.outcomes.append(status)
+    statistics.outcomes.extend([status] * 50)
     with pytest.raises(FarmError, match=rf"{status}: The results are too large.*later --since"):
         farm_cost(deployment)
 
 
 def test_the_jobs_stand_when_the_fleets_aggregation_fails(deployment, usage, statistics):
-    statistics.outcomes.extend(["COMPLETED", "COMPLETED", "TIMEOUT"])
+    statistics.outcomes.extend(["COMPLETED"] * 2 + ["TIMEOUT"] * 50)
     spend = farm_cost(deployment, since=MARCH)
     assert (spend["fleets"], spend["total_usd"]) == (None, 9.6)
     assert spend["notes"][-1].startswith("Idle workers and volumes are left out.")
@@ -300,7 +311,7 @@ def test_a_jobs_cost_is_unknown_in_time(cloud, farm, statistics, trouble, monkey
     elif trouble == "slow":
         statistics.seconds = 600
     else:
-        statistics.outcomes.append("FAILED")
+        statistics.outcomes.extend(["FAILED"] * 50)
     began = time.monotonic()
     assert job_cost(queue, job, wait_seconds=0.4) is None
     assert time.monotonic() - began < 2

@@ -3,6 +3,7 @@
 import configparser
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from cuda_farm import FarmError
 from cuda_farm.farm.machines.credential import Credential, read_credential
 from cuda_farm.farm.machines.hardware import Card, Hardware, shares_of
 from cuda_farm.farm.machines.joining import REQUIREMENTS
+from cuda_farm.farm.machines.services import CLOSED_PROXY
 from tests.rehearsal import processes
 from tests.rehearsal.worker import nvidia_smi
 from tests.rehearsal.worker.host import BARE_PYTHON, package_sources, write_command
@@ -115,6 +117,12 @@ def test_join_can_be_previewed_repeated_and_undone(machine, owner, tmp_path):
     assert "shutdown" not in rules
     as_job = ("runuser", "--login", "cuda-farm-job-2", "--command")
     assert nvidia_smi.uuid_of(2) in machine.run(*as_job, "echo $CUDA_VISIBLE_DEVICES")
+    # As `sudo -i` does, this login keeps only the variables that the rule names.
+    kept = re.search(r'Defaults:cuda-farm-agent env_keep \+= "(.*)"', rules)[1].replace(" ", ",")
+    proxies = ("https_proxy=http://127.0.0.1:3128", f"http_proxy={CLOSED_PROXY}", "OTHER=1")
+    login = ("runuser", f"--whitelist-environment={kept}", *as_job[1:])
+    seen = machine.run("env", *proxies, *login, "echo [$https_proxy$http_proxy$OTHER]")
+    assert "[http://127.0.0.1:3128]" in seen
     for private in ("/etc/cuda-farm/machine.key", "/var/lib/cuda-farm/1/home"):
         machine.run(*as_job, f"test -r {private}", expect=1)
 
@@ -156,6 +164,20 @@ def test_a_machine_that_is_less_than_its_fleet_declares_is_refused(declared, spl
     fleet = {"fleet": "lab", "gpus": 1, "gpu_memory_gib": 48, "vcpus": 1, "ram_mib": 2048}
     with pytest.raises(FarmError, match=message):
         shares_of(here, Credential.model_construct(**fleet | declared), split=split)
+
+
+def test_a_split_must_fit_the_room_that_the_fleet_has(owner, tmp_path):
+    def machine_with(cards):
+        return Hardware(cards=[Card("GPU", "A6000", 49140)] * cards, cpus=range(8), ram_mib=2**15)
+
+    credential = read_credential(owner.project / "big.key")
+    assert len(shares_of(machine_with(2), credential, split=True)) == 2
+    with pytest.raises(FarmError, match=r"would run 3 workers.* room for 2\. Raise that by 1"):
+        shares_of(machine_with(3), credential, split=True)
+
+    earlier = tmp_path / "earlier.key"
+    earlier.write_text(credential.model_dump_json(exclude={"room_for_workers"}))
+    assert len(shares_of(machine_with(3), read_credential(earlier), split=True)) == 3
 
 
 def test_a_changed_credential_is_refused_without_showing_its_key(owner, tmp_path):

@@ -13,7 +13,7 @@ from botocore.exceptions import ClientError
 from cuda_farm.farm.machines.authority import PEM, Authority
 from tests.conda_packages import publish
 from tests.cuda_farm.worker.jobs import PRELUDE
-from tests.farms import Farm
+from tests.farms import GRACEFUL, Farm, step
 from tests.rehearsal.processes import wait_for
 from tests.rehearsal.worker.own_machine import credential_process
 from tests.rehearsal.workstation import Workstation, read_until
@@ -122,6 +122,28 @@ def test_an_expired_revoked_or_foreign_certificate_gets_nothing(lab, keys, monke
     assert "SessionToken" in lab.ask_for_credentials(keys["ada"])
 
 
+def test_removal_deletes_the_workers_through_conflicts_and_any_that_register_later(lab, keys):
+    reply = lab.ask_for_credentials(lab.add("lost", "small"))
+    credentials = {name[0].lower() + name[1:]: value for name, value in reply.items()}
+    ids = {"farmId": lab.farm.outputs["FarmId"], "fleetId": lab.farm.outputs["FleetIdSmall"]}
+
+    def start_a_worker():
+        machine = lab.cloud.client("deadline", credentials=credentials)
+        worker = machine.create_worker(**ids, hostProperties={"hostName": "lost"})["workerId"]
+        lab.cloud.client("deadline").update_worker(**ids, workerId=worker, status="STARTED")
+        return worker
+
+    worker = start_a_worker()
+    lab.cloud.api.fail_next("UpdateWorker", "ConflictException", "ConflictException")
+    lab.cloud.api.fail_next("DeleteWorker", "ConflictException")
+    lab.user.cuda_farm("machine", "remove", "lost")
+    assert worker not in lab.cloud.state.records["worker"]
+
+    worker = start_a_worker()  # the certificate's last session outlives its revocation
+    assert "no certificate of it" in lab.user.cuda_farm("machine", "remove", "lost", expect=1)
+    assert worker not in lab.cloud.state.records["worker"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -206,6 +228,19 @@ def test_a_job_moves_to_the_cloud_and_back(lab, first_job):
     lab.user.cuda_farm("run", "--resume", job, "--fleet=small", "--gpu-memory=8", "--output=back")
     facts = json.loads((lab.user.project / "back/trials/main/facts.json").read_text())
     assert facts == {"places": ["big", "cloud", "ada"]}
+
+
+def test_stopping_a_machines_service_lets_its_task_save(lab, first_job):
+    """The agent by itself would kill the task after 3.6 seconds."""
+    script = "trap 'sleep 5; echo saved; kill $!; exit 1' TERM; echo started; sleep 600 & wait"
+    on_big = {"amounts": [{"name": "amount.worker.gpu", "min": 2}]}
+    job = lab.farm.submit(
+        step("Long", script, action=GRACEFUL, hostRequirements=on_big), queue="Own"
+    )
+    job.wait_for_line("started")
+    (agent := job.host.process).terminate()
+    assert agent.wait(timeout=60) == 0
+    assert ("saved" in job.log(), job.attempts) == (True, ["INTERRUPTED"])
 
 
 def test_removal_waits_for_the_task_and_down_leaves_nothing(lab, keys, first_job):

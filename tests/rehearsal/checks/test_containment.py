@@ -37,6 +37,11 @@ def test_servers_listen_on_loopback_only_and_all_processes_end(tmp_path):
         job = deploy(cloud).submit(step("Stray", "setsid sleep 600 & echo started; wait"))
         job.wait_for_line("started")
         assert "/latest/api/token" in job.host.metadata.paths_asked
+        # The fleet has a host script, which must never reach an agent on this machine.
+        [fleet], [worker] = cloud.state.find("fleet"), cloud.state.find("worker")
+        assert "sysctl" in fleet["hostConfiguration"]["scriptBody"]
+        ids = {name: worker[name] for name in ("farmId", "fleetId", "workerId")}
+        assert "hostConfiguration" not in cloud.client("deadline").update_worker(**ids)
         new = set(psutil.Process().children(recursive=True)) - before
         ours = [p for p in new if any(name.startswith("REHEARSAL_") for name in p.environ())]
         assert "sleep" in [process.name() for process in ours]

@@ -28,7 +28,10 @@ _STATISTICS = {"SUM": sum, "MIN": min, "MAX": max, "AVG": fmean}
 
 
 class StatisticsApi:
-    """An aggregation runs for `seconds`. It ends with the next of `outcomes`, or else COMPLETED."""
+    """An aggregation runs for `seconds`. It ends with the next of `outcomes`, or else COMPLETED.
+
+    One with more than `max_rows` fails. AWS says that there is such a limit, but not what it is.
+    """
 
     def __init__(self, state):
         self.state = state
@@ -37,6 +40,7 @@ class StatisticsApi:
     def reset(self):
         self.seconds = 0.2
         self.outcomes = deque()
+        self.max_rows = 10_000
         self._usage = []
         self._aggregations = {}
 
@@ -72,13 +76,15 @@ class StatisticsApi:
             raise ServiceError("ThrottlingException", "An aggregation is in progress.")
 
         usage = [item for item in self._usage if item.get(f"{kind}Id") in ids]
+        rows = _rows(usage, request, start, end, scale=farm["costScaleFactor"])
+        status = "FAILED" if len(rows) > self.max_rows else "COMPLETED"
         aggregation_id = uuid.uuid4().hex
         self._aggregations[aggregation_id] = {
             "farmId": farm["farmId"],
             "ends_at": now() + timedelta(seconds=self.seconds),
             "expires_at": now() + RESULTS_LAST,
-            "status": self.outcomes.popleft() if self.outcomes else "COMPLETED",
-            "statistics": _rows(usage, request, start, end, scale=farm["costScaleFactor"]),
+            "status": self.outcomes.popleft() if self.outcomes else status,
+            "statistics": rows,
         }
         return {"aggregationId": aggregation_id}
 

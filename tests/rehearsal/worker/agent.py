@@ -60,6 +60,6 @@ if __name__ == "__main__":
         use_the_hosts_sudo(host)
         use_warm_python(host)
         if entry := os.environ.get("REHEARSAL_ENTRY"):  # on an own machine
-            runpy.run_path(entry)["name_the_worker"](os.environ["REHEARSAL_WORKER"])
+            runpy.run_path(entry)["adapt_agent"](os.environ["REHEARSAL_WORKER"])
         threading.Thread(target=exit_with_parent, daemon=True).start()
         entrypoint(sys.argv[1:])

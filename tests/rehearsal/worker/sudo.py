@@ -45,7 +45,7 @@ def relay_signals_until_exit(child):
 
 def main(host, arguments):
     match arguments:
-        case ["-u", user, "-i", *command] if command:
+        case ["-u", user, "-i", *command] if command and user != "root":  # never a host script
             pass
         case _:
             sys.exit(f"The rehearsal's sudo only starts jobs, and refuses: {shlex.join(arguments)}")
