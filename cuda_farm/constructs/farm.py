@@ -1,6 +1,6 @@
 """The whole farm, as one construct that connects the others."""
 
-from aws_cdk import Tags
+from aws_cdk import Aws, CfnOutput, Stack, Tags
 from aws_cdk import aws_deadline as deadline
 from aws_cdk import aws_iam as iam
 from aws_cdk.aws_s3 import IBucket
@@ -10,9 +10,12 @@ from cuda_farm.config import FarmConfig
 from cuda_farm.config.names import (
     BUILD_ATTACHMENTS_PREFIX,
     CUDA_ATTACHMENTS_PREFIX,
+    FLEET_OUTPUT_PREFIX,
+    MACHINE_ROLE_OUTPUT_PREFIX,
     OWN_QUEUE,
     fleet_key,
     fleet_label,
+    output_prefix,
 )
 from cuda_farm.constructs.bucket import FarmBucket
 from cuda_farm.constructs.budget import QueueBudget
@@ -20,9 +23,10 @@ from cuda_farm.constructs.channel import CondaChannel
 from cuda_farm.constructs.fleet import Fleet
 from cuda_farm.constructs.machines import MachineAccess
 from cuda_farm.constructs.monitor import Monitor
-from cuda_farm.constructs.outputs import add_named_outputs
 from cuda_farm.constructs.queue import Queue
 from cuda_farm.core.errors import FarmError
+
+NAMED_OUTPUTS = "Outputs"
 
 
 class CudaFarm(Construct):
@@ -86,7 +90,7 @@ class CudaFarm(Construct):
         self.monitor = Monitor(self, "Monitor", config=config.monitor) if config.monitor else None
         for key, value in config.tags.items():
             Tags.of(self).add(key, value)
-        add_named_outputs(self)
+        self._add_named_outputs()
 
     @property
     def farm_id(self) -> str:
@@ -96,6 +100,46 @@ class CudaFarm(Construct):
     def roles(self) -> dict[str, iam.Role]:
         """Those that jobs run under, by queue. A fleet's own is `fleets[name].role`."""
         return {name: queue.role for name, queue in self.queues.items()}
+
+    def output_values(self, *, options: str = "") -> dict[str, str]:
+        """What the `cuda-farm` command finds the farm by. `options` go in the commands shown."""
+        outputs = {
+            "FarmId": self.farm_id,
+            "CondaEnvironmentId": self.conda_environment.attr_queue_environment_id,
+            "BucketName": self.bucket.name,
+            "CondaChannel": self.channel.url,
+        }
+        for name, queue in self.queues.items():
+            outputs[f"{name.capitalize()}QueueId"] = queue.resource.attr_queue_id
+        for name, fleet in self.fleets.items():
+            outputs[FLEET_OUTPUT_PREFIX + fleet_key(name)] = fleet.resource.attr_fleet_id
+        for name, budget in self.budgets.items():
+            outputs[f"{name.capitalize()}BudgetId"] = budget.resource.attr_budget_id
+        if self.machines:
+            outputs["DefaultQueue"] = self.default_queue
+            outputs["MachineAnchorArn"] = self.machines.anchor.attr_trust_anchor_arn
+            outputs["MachineProfileArn"] = self.machines.profile.attr_profile_arn
+            for name, role in self.machines.roles.items():
+                outputs[MACHINE_ROLE_OUTPUT_PREFIX + fleet_key(name)] = role.role_arn
+        if self.monitor:
+            outputs["MonitorId"] = self.monitor.resource.attr_monitor_id
+            outputs["MonitorUrl"] = self.monitor.resource.attr_url
+        queue_id = self.queues[self.default_queue].resource.attr_queue_id
+        this_farm = f"--stack {Aws.STACK_NAME}{options} --region {Aws.REGION}"
+        outputs["NextCommand"] = f"cuda-farm run gpu_test {this_farm}"
+        outputs["UseCommand"] = f"cuda-farm use {this_farm}"
+        outputs["SubmitCommand"] = (
+            f"deadline bundle submit job_bundles/gpu_test --region {Aws.REGION} "
+            f"--farm-id {self.farm_id} --queue-id {queue_id}"
+        )
+        return outputs
+
+    def _add_named_outputs(self) -> None:
+        """Each starts with the farm's path in its stack, as in `GpuFarmId`, so that several fit."""
+        name = output_prefix(self.node.path.removeprefix(Stack.of(self).node.path))
+        scope = Construct(self, NAMED_OUTPUTS)
+        for key, value in self.output_values(options=f" --farm {name}").items():
+            CfnOutput(scope, key, value=value, key=name + key)
 
     def _add_cuda_queue(self, config: FarmConfig) -> Queue:
         description = "Runs GPU jobs, with conda packages from the farm's channel."
