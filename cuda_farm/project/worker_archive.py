@@ -7,6 +7,7 @@ default only from inside the bundle, so for that each bundle needs a copy.
 import io
 import marshal
 import zipfile
+from functools import cache
 from importlib.machinery import SourceFileLoader
 from importlib.util import MAGIC_NUMBER, source_hash
 from pathlib import Path
@@ -22,6 +23,7 @@ _UNCHECKED_HASH = (1).to_bytes(4, "little")  # the flags of a .pyc that needs no
 _MARSHAL_VERSION = 2  # later ones write equal code differently from one process to the next
 
 
+@cache
 def build_archive() -> bytes:
     """One Python always gives the same bytes: there are no dates, and no compression."""
     members = {"__main__.py": _ENTRY}

@@ -1,6 +1,7 @@
 """The runtime as a bundle's own program sees it. That runs in the job's Python, 3.10 or later.
 
 The runtime puts its archive on such a program's import path, and passes NAME=VALUE arguments.
+Of the modules in the archive, only this one is public: the others change between releases.
 """
 
 import json
@@ -9,15 +10,34 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cuda_farm.core.errors import FarmError
+from cuda_farm.core.console import counted as counted
+from cuda_farm.core.console import say as say
+from cuda_farm.core.console import size_text as size_text
+from cuda_farm.core.errors import FarmError as FarmError
+from cuda_farm.core.errors import nearest as nearest
+from cuda_farm.core.errors import suggestion as suggestion
 from cuda_farm.core.layout import DETAILS, METRICS, SAVING
 from cuda_farm.core.own_program import REFUSED as REFUSED
 from cuda_farm.core.own_program import RUNNING_REPORTS, RUNNING_RETURN, STOPS_EARLY_VARIABLE
 from cuda_farm.core.own_program import Details as Details
 from cuda_farm.core.parameters import parameters_in
+
+if TYPE_CHECKING:
+    from cuda_farm.core.yaml_file import YamlFile as YamlFile
+    from cuda_farm.core.yaml_file import read_yaml as read_yaml
+    from cuda_farm.spec.sweep import typed as typed
+else:
+
+    def __getattr__(name: str) -> Any:
+        """These need PyYAML, which a program that doesn't use them may lack."""
+        homes = {"YamlFile": "core.yaml_file", "read_yaml": "core.yaml_file", "typed": "spec.sweep"}
+        if name not in homes:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"cuda_farm.{homes[name]}"), name)
 
 
 def run_program(main: Callable[[dict[str, str]], None]) -> int:
@@ -47,6 +67,14 @@ def checkpoint_seconds() -> float:
 
 def trial_values() -> dict[str, Any]:
     return dict(json.loads(os.environ["CUDA_FARM_VALUES"]))
+
+
+def sweep_values(parameters: Mapping[str, str]) -> list[dict[str, Any]]:
+    """For a preflight script: what `trial_values` will give in each trial of the job."""
+    from cuda_farm.spec.sweep import read_sweep, typed
+
+    file = parameters.get("SweepFile")
+    return [typed(trial.values) for trial in read_sweep(Path(file) if file else None).trials]
 
 
 def report_progress(share: float) -> None:

@@ -130,8 +130,13 @@ def test_a_bundle_of_the_users_own_is_refused_until_its_imports_are_mended(lapto
     with pytest.raises(FarmError, match=r"preflight_rl.py:7: cuda_farm.core.sweep.read_sweep\n"):
         load_bundle(mine)
 
-    for script in mine.rglob("*.py"):  # the step in the changelog
-        script.write_text(script.read_text().replace("core.sweep", "spec.sweep"))
+    # The steps in the changelog.
+    edit(mine / "scripts/farm_rl/request.py", "core.sweep", "worker.program")
+    preflight = mine / "scripts/preflight_rl.py"
+    edit(preflight, "core.sweep import read_sweep, typed", "worker.program import sweep_values")
+    edit(preflight, "sweep = read_sweep(", "# ")
+    edit(preflight, "typed(trial.values)) for trial in", "values) for values in")
+    edit(preflight, "sweep.trials", "sweep_values(parameters)")
     assert "imports what" not in laptop.cuda_farm("init", project, "--upgrade")
     assert (mine / "worker.pyz").read_bytes() == build_archive()
     (project / "bad.yml").write_text("default: {n_step: 5}")

@@ -3,8 +3,7 @@
 import sys
 from pathlib import Path
 
-from cuda_farm.spec.sweep import read_sweep, typed
-from cuda_farm.worker.program import run_program
+from cuda_farm.worker.program import run_program, sweep_values
 from farm_unity.build import find_player
 from farm_unity.trainer_file import check_named_files, read_trainer_file
 
@@ -13,10 +12,9 @@ MOST_TRIALS_CHECKED = 100
 
 def main(parameters: dict[str, str]) -> None:
     find_player(parameters)
-    sweep = read_sweep(Path(parameters["SweepFile"]) if parameters["SweepFile"] else None)
     code = Path(parameters["CodeDir"]) if parameters["CodeDir"] else None
-    for trial in sweep.trials[:MOST_TRIALS_CHECKED]:
-        check_named_files(read_trainer_file(parameters, typed(trial.values)), code)
+    for values in sweep_values(parameters)[:MOST_TRIALS_CHECKED]:
+        check_named_files(read_trainer_file(parameters, values), code)
 
 
 if __name__ == "__main__":

@@ -2,16 +2,13 @@
 
 import importlib.util
 import sys
-from pathlib import Path
 
-from cuda_farm.spec.sweep import read_sweep, typed
-from cuda_farm.worker.program import run_program
+from cuda_farm.worker.program import run_program, sweep_values
 from farm_rl.request import read_request
 
 
 def main(parameters: dict[str, str]) -> None:
-    sweep = read_sweep(Path(parameters["SweepFile"]) if parameters["SweepFile"] else None)
-    requests = [read_request(parameters, typed(trial.values)) for trial in sweep.trials]
+    requests = [read_request(parameters, values) for values in sweep_values(parameters)]
     # The user's own code and packages may register environments, and aren't run here.
     is_stock = not parameters["CodeDir"] and not parameters["Requirements"]
     if is_stock and all(map(importlib.util.find_spec, ("gymnasium", "ale_py"))):

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -71,6 +72,13 @@ def test_a_bundle_is_refused_only_for_an_import_that_would_fail(script, missing,
 def test_no_import_of_the_shipped_bundles_is_taken_for_missing():
     for bundle in (REPOSITORY / "job_bundles").iterdir():
         check_bundle(bundle)
+
+
+def test_the_bundle_to_start_from_imports_only_the_public_name():
+    scripts = (REPOSITORY / "job_bundles/rl_training").rglob("*.py")
+    text = "".join(script.read_text() for script in scripts)
+    imported = re.findall(r"(?:from|import) (cuda_farm\S*(?: import program)?)", text)
+    assert set(imported) == {"cuda_farm.worker.program", "cuda_farm.worker import program"}
 
 
 def test_a_file_in_the_way_gets_a_message(laptop):

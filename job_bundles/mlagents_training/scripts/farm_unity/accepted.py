@@ -6,7 +6,7 @@ A slow test holds this to ML-Agents. Where ML-Agents ignores a name that it does
 from collections.abc import Iterator
 from typing import Any
 
-from cuda_farm.core.errors import suggestion
+from cuda_farm.worker.program import suggestion
 
 Key = tuple[str, ...]
 Problems = Iterator[tuple[Key, str]]

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from cuda_farm.core.errors import FarmError, suggestion
+from cuda_farm.worker.program import FarmError, suggestion
 
 _LINUX = (b"\x7fELF", b"#!")
 _MACOS = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cuda_farm.core.cache import CacheEntry
 from cuda_farm.core.conda import CUDA_BUILD, install_conda_packages
-from cuda_farm.core.errors import FarmError
+from cuda_farm.worker.program import FarmError
 
 REQUIREMENTS = Path(__file__).parents[1] / "requirements.txt"
 _MOVED = "CUDA_FARM_IN_TRAINER_ENVIRONMENT"

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from cuda_farm.core.cache import cache_root
-from cuda_farm.core.errors import FarmError
+from cuda_farm.worker.program import FarmError
 
 MAX_ENVS = 64
 # Below the range from which the kernel gives ports to outgoing connections.

@@ -10,7 +10,7 @@ from mlagents_envs import env_utils
 from mlagents_envs.environment import UnityEnvironment
 from mlagents_envs.exception import UnityException
 
-from cuda_farm.core.errors import FarmError
+from cuda_farm.worker.program import FarmError
 
 LOG_TAIL_LINES = 15
 

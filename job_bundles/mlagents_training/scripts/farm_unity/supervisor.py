@@ -18,8 +18,8 @@ from mlagents.trainers.stats import StatsReporter, StatsWriter
 from mlagents.trainers.subprocess_env_manager import SubprocessEnvManager
 from mlagents.trainers.trainer_controller import TrainerController
 
-from cuda_farm.core.errors import FarmError
 from cuda_farm.worker import program
+from cuda_farm.worker.program import FarmError
 
 RETURN = "Environment/Cumulative Reward"
 RECENT_EPISODES = 100

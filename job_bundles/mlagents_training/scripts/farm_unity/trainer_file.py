@@ -7,8 +7,7 @@ from typing import Any
 
 import yaml
 
-from cuda_farm.core.errors import FarmError, suggestion
-from cuda_farm.core.yaml_file import read_yaml
+from cuda_farm.worker.program import FarmError, read_yaml, suggestion
 from farm_unity.accepted import problems_in
 
 Config = dict[str, Any]

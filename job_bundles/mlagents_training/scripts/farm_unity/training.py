@@ -12,9 +12,8 @@ from typing import Any
 
 import yaml
 
-from cuda_farm.core.console import counted
-from cuda_farm.core.errors import FarmError
 from cuda_farm.worker import program
+from cuda_farm.worker.program import FarmError, counted
 from farm_unity import host, players
 from farm_unity.build import runnable
 from farm_unity.trainer_file import Config, describe, fit_to_device, trainers_in

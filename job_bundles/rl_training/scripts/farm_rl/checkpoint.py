@@ -11,8 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from cuda_farm.core.errors import FarmError
-from cuda_farm.worker.program import saving
+from cuda_farm.worker.program import FarmError, saving
 from farm_rl.models import class_of
 from farm_rl.replay import ReplayFiles
 from farm_rl.request import Request

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from cuda_farm.core.errors import FarmError, nearest, suggestion
+from cuda_farm.worker.program import FarmError, nearest, suggestion
 from farm_rl.expressions import Name
 
 # The names that the Zoo has in scope, and what its older files call Gymnasium.

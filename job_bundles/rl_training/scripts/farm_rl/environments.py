@@ -22,7 +22,7 @@ from stable_baselines3.common.vec_env import (
 )
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from cuda_farm.core.errors import FarmError
+from cuda_farm.worker.program import FarmError
 from farm_rl.classes import check_arguments, find_class
 from farm_rl.registry import is_atari
 from farm_rl.spaces import adapted

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from cuda_farm.core.errors import suggestion
+from cuda_farm.worker.program import suggestion
 from farm_rl.expressions import read_expression
 
 Reader = Callable[[Any], Any]

@@ -14,8 +14,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from cuda_farm.core.console import size_text
-from cuda_farm.core.errors import FarmError, suggestion
+from cuda_farm.worker.program import FarmError, size_text, suggestion
 from farm_rl.classes import check_arguments, find_class, with_classes
 from farm_rl.fast.a2c import FastA2C
 from farm_rl.fast.dqn import FastDQN

@@ -10,7 +10,7 @@ from pathlib import Path
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from cuda_farm.core.errors import FarmError, nearest
+from cuda_farm.worker.program import FarmError, nearest
 
 MAX_FILES_SEARCHED = 2000
 OWN_ENV_ADVICE = "For your own, give CodeDir, and Env as MODULE:ID or MODULE:CLASS."

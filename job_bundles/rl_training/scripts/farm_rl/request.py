@@ -8,10 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cuda_farm.core.errors import FarmError, nearest, suggestion
-from cuda_farm.core.yaml_file import YamlFile, read_yaml
-from cuda_farm.spec.sweep import typed
-from cuda_farm.worker.program import trial_values
+from cuda_farm.worker.program import (
+    FarmError,
+    YamlFile,
+    nearest,
+    read_yaml,
+    suggestion,
+    trial_values,
+    typed,
+)
 from farm_rl.hyperparameters import OF_ALGORITHM, number, read_hyperparameter
 
 DEFAULT_TIMESTEPS = 100_000

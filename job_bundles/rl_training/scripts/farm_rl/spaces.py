@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import TransformAction, TransformObservation
 
-from cuda_farm.core.errors import FarmError
+from cuda_farm.worker.program import FarmError
 
 Env = gym.Env[Any, Any]
 Space = spaces.Space[Any]

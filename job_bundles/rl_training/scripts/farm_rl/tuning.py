@@ -19,7 +19,7 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import VecEnv
 from threadpoolctl import threadpool_limits
 
-from cuda_farm.core.errors import FarmError
+from cuda_farm.worker.program import FarmError
 from farm_rl.clock import Clock, Enough
 from farm_rl.environments import Environments, Timed
 from farm_rl.fast.base import InNumpy
