@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.rehearsal import forks
+
 HERE = Path(__file__).parent
 REGION = "us-west-2"
 ACCOUNT = "000000000000"
@@ -33,11 +35,12 @@ def server_python(name):
     return python
 
 
-def start(command, *, env, log, **options):
+def start(command, *, env, log, preload=None, **options):
     """Starts a server. It exits when its stdin closes, so it can't outlive a killed test run."""
     with log.open("ab") as output:
-        return subprocess.Popen(
+        return forks.popen(
             command,
+            preload=preload,
             env={name: str(value) for name, value in env.items()},
             cwd=log.parent,
             stdin=subprocess.PIPE,

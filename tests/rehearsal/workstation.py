@@ -9,10 +9,12 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.rehearsal import forks
 from tests.rehearsal.aws import ADMIN
 from tests.rehearsal.processes import QUIET, TEST_MARKER
 
 REPOSITORY = Path(__file__).parents[2]
+COMMAND = Path(sys.executable).with_name("cuda-farm")
 # In a user namespace, root's folders seem to be a stranger's, and jsii refuses its usual place.
 JSII_CACHE = {"JSII_RUNTIME_PACKAGE_CACHE_ROOT": str(Path(sys.prefix, "jsii-cache"))}
 
@@ -48,7 +50,11 @@ class Workstation:
         variables = {name: value for name, value in given.items() if value is not None}
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
         defaults = streams | {"stderr": subprocess.STDOUT, "cwd": self.project, "text": True}
-        return subprocess.Popen(list(map(str, command)), env=variables, **defaults | options)
+        words, options = list(map(str, command)), defaults | options | {"env": variables}
+        if shutil.which(words[0], path=variables["PATH"]) == str(COMMAND):
+            words = [sys.executable, str(COMMAND), *words[1:]]
+            return forks.popen(words, preload=("command",), **options)
+        return subprocess.Popen(words, **options)
 
     def run(self, *command, expect=0, input=None, timeout=240, **options):
         """Returns all that the command printed."""

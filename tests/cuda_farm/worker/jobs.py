@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.rehearsal import forks
+
 ARCHIVE = Path(__file__).parents[3] / "job_bundles/run_script/worker.pyz"
 PRELUDE = """\
 import json, os, signal, subprocess, sys, time
@@ -116,8 +118,9 @@ class Job:
         ]
 
     def _start(self, *arguments, **options):
-        return subprocess.Popen(
+        return forks.popen(
             [*self.prefix, sys.executable, ARCHIVE, *arguments],
+            preload=None if self.prefix else ("runtime", ARCHIVE),
             env=self.env,
             cwd=self.folder,
             stdout=subprocess.PIPE,

@@ -127,6 +127,7 @@ class Host:
                 "HOME": folder / "agent-home",
             },
             log=folder / "agent.log",
+            preload=("agent",),
         )
 
     @property
