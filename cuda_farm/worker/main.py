@@ -18,6 +18,10 @@ def main(arguments: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)
     try:
+        if verb in ("run", "tool"):
+            from cuda_farm.worker.fetch_inputs import fetch_deferred_inputs
+
+            fetch_deferred_inputs(rest)
         match verb, rest:
             case "run", _:
                 from cuda_farm.worker.task import run_task

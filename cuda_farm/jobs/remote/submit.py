@@ -21,6 +21,7 @@ from cuda_farm.jobs.events import (
 from cuda_farm.jobs.planning.bundle import Bundle
 from cuda_farm.jobs.planning.parameters import frames_of
 from cuda_farm.jobs.planning.placement import Placement
+from cuda_farm.jobs.remote.deferred_inputs import defer_inputs
 
 FRAME = "CudaFarmFrame"
 
@@ -44,7 +45,7 @@ def submit(
     as_input = {"type": "PATH", "objectType": "FILE", "dataFlow": "IN"}
     queue_parameters = [*queue_parameters, *(as_input | {"name": name} for name in frames)]
 
-    def place(params: dict[str, Any], **_: object) -> None:
+    def edit_request(params: dict[str, Any], **_: object) -> None:
         is_json = params["templateType"] == "JSON"
         template = (json.loads if is_json else yaml.safe_load)(params["template"])
         for step in template["steps"]:
@@ -53,6 +54,7 @@ def submit(
         params.update(template=json.dumps(template, default=str), templateType="JSON")
         for name in frames:
             del params["parameters"][name]
+        defer_inputs(params, bundle, queue)
 
     def ask(question: str, looks_safe: bool) -> bool:
         if not looks_safe or question.endswith("hooks?"):
@@ -75,7 +77,7 @@ def submit(
         set_setting("settings.auto_accept", "false", config=queue.settings)
         # The client submits only what is on disk. Editing its request leaves the bundle untouched.
         events = api.get_boto3_client("deadline", config=queue.settings).meta.events
-        listeners: dict[str, Any] = {"provide-client-params": place, "after-call": note_job}
+        listeners: dict[str, Any] = {"provide-client-params": edit_request, "after-call": note_job}
         for event, listener in listeners.items():
             events.register(f"{event}.deadline.CreateJob", listener)
             listening.callback(events.unregister, f"{event}.deadline.CreateJob", listener)
