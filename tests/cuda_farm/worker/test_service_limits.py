@@ -11,6 +11,7 @@ from cuda_farm.worker.execution.halt import Reason
 from cuda_farm.worker.execution.last_words import LastWords
 from cuda_farm.worker.execution.time_limits import stop_before_service_limits
 from cuda_farm.worker.scheduling.ending import Ending
+from cuda_farm.worker.scheduling.scheduler import NO_CHECKPOINT, Scheduler
 from tests.cuda_farm.worker.jobs import Job
 
 
@@ -65,3 +66,22 @@ def test_only_the_services_workers_stop_a_task_for_time(monkeypatch, machine, ho
     stop_before_service_limits(halt := Mock())
     hours = {call.args[1]: call.args[0] / 3600 for call in halt.after.call_args_list}
     assert hours == pytest.approx(stops, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("reason", "trial_hours", "closing"),
+    [
+        (Reason.TASK_LIMIT, 118, {"problem": NO_CHECKPOINT}),
+        (Reason.TASK_LIMIT, 1, {"is_over": False}),
+        (Reason.WORKER_LIMIT, 118, {"is_over": False}),
+    ],
+)
+def test_a_trial_with_no_checkpoint_fails_only_if_a_retry_couldnt_finish_it(
+    monkeypatch, reason, trial_hours, closing
+):
+    scheduler = Scheduler(Mock(), Mock(), Mock(), source=Mock(remaining=1), begin=Mock())
+    scheduler._started_at -= 119 * 3600
+    monkeypatch.setattr(scheduler, "_close", close := Mock())
+    ending = Ending(exit_code=-15, stopped_by=reason, seconds=3600 * trial_hours)
+    scheduler._settle(Mock(has_checkpoint=False), Mock(), ending)
+    assert close.call_args.kwargs == closing
