@@ -1,22 +1,57 @@
-"""Builds a program's environment from its kinds, and completes it for this host."""
+"""Builds a program's environment one layer at a time, and adds what this host lacks."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from importlib.util import find_spec
 from pathlib import Path
 
 from cuda_farm.core.console import say
+from cuda_farm.core.environment_files import Kind, kind_of
+from cuda_farm.core.errors import FarmError
 from cuda_farm.core.files import empty
 from cuda_farm.spec.settings import Settings
 from cuda_farm.worker.environments import supplements
 from cuda_farm.worker.environments.command import source_folder_for
+from cuda_farm.worker.environments.conda_file import CondaEnvironmentFile
 from cuda_farm.worker.environments.environment import BuildSite, Environment, EnvironmentKind
 from cuda_farm.worker.environments.installer import InstallFailed, uv_program
+from cuda_farm.worker.environments.project_file import ProjectFile
+from cuda_farm.worker.environments.requirements_file import RequirementsFiles
 from cuda_farm.worker.execution.inspection import Facts
 from cuda_farm.worker.verbs import ARCHIVE
 
 MPI_COMMANDS = ("mpiexec", "mpirun")
+
+
+class CondaList:
+    """The queue has already installed CondaPackages, and the job started in their Python."""
+
+    def build(self, base: Environment, site: BuildSite) -> Environment:
+        variables = dict(base.variables)
+        python = variables.pop("CUDA_FARM_JOB_PYTHON", base.python)
+        return replace(base, python=python, variables=variables)
+
+
+def kinds_for(
+    settings: Settings, *, in_copy: Callable[[Path], Path], is_on_farm: bool
+) -> list[EnvironmentKind]:
+    """`in_copy` finds a file of the code in the copy that the program runs in."""
+    file = settings.requirements and in_copy(settings.requirements)
+    kind = kind_of(file) if file else Kind.PIP
+    if settings.extras and kind not in (Kind.PROJECT, Kind.LOCK):
+        raise FarmError("Extras are a project's. Set Requirements to a pyproject.toml or uv.lock.")
+    kinds: list[EnvironmentKind] = [CondaList()]
+    if file and kind is not Kind.PIP:
+        if settings.is_own_program:
+            raise FarmError(f"Requirements = {file.name}: this bundle takes only a pip file.")
+        if kind is Kind.CONDA:
+            return [*kinds, CondaEnvironmentFile(file, [*settings.variables, *settings.secrets])]
+        return [*kinds, ProjectFile(file, settings.extras)]
+    # A local run has the bundle's libraries from this Python.
+    files = [path for path in (settings.own_requirements if is_on_farm else None, file) if path]
+    return [*kinds, RequirementsFiles(files)] if files else kinds
 
 
 def build_environment(

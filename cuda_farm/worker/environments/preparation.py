@@ -14,13 +14,11 @@ from cuda_farm.core.records import DataFile
 from cuda_farm.spec.notebooks import is_notebook
 from cuda_farm.spec.settings import Settings
 from cuda_farm.store.retry import with_retries
-from cuda_farm.worker.environments import gpu_build
-from cuda_farm.worker.environments.building import build_environment
+from cuda_farm.worker.environments.building import build_environment, kinds_for
 from cuda_farm.worker.environments.command import runnable
 from cuda_farm.worker.environments.container import ContainerImage
 from cuda_farm.worker.environments.environment import BuildSite, Environment, Wrapper
 from cuda_farm.worker.environments.images import Agree
-from cuda_farm.worker.environments.kinds import kinds_for
 from cuda_farm.worker.environments.notebook import NotebookRunner, notebook_runner
 from cuda_farm.worker.environments.work_folders import WorkFolder, WorkFolders
 from cuda_farm.worker.execution.across_nodes import check_launcher
@@ -28,6 +26,9 @@ from cuda_farm.worker.execution.gpus import Gpus
 from cuda_farm.worker.execution.inspection import Facts
 from cuda_farm.worker.execution.launch import MPI_VARIABLES, Launch, OneProcess, choose_launcher
 from cuda_farm.worker.execution.tuning import cache_variables
+
+# A program that has one of these may keep PyTorch only to load its data.
+OTHER_GPU_LIBRARIES = ("jax", "tensorflow", "cupy")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,11 +175,24 @@ class _Preparer:
 
     def _gpu_fault(self, environment: Environment, facts: Facts) -> str:
         gpus = self._around.gpus
-        fault = gpu_build.pytorch_fault(facts, gpus) if gpus and gpus.cards else ""
-        has_another = any(name in facts.modules for name in gpu_build.OTHER_GPU_LIBRARIES)
+        fault = pytorch_fault(facts, gpus) if gpus and gpus.cards else ""
+        has_another = any(name in facts.modules for name in OTHER_GPU_LIBRARIES)
         if fault and environment.is_self_contained and not has_another:
-            raise FarmError(f"{fault} {gpu_build.WAY_OUT}")
+            raise FarmError(f"{fault} To run on the CPU all the same, pass -p Device=cpu.")
         return fault
+
+
+def pytorch_fault(facts: Facts, gpus: Gpus) -> str:
+    """Why this PyTorch can't use the GPU, judged from its files. Empty if it can."""
+    if facts.torch_build == "cpu":
+        return "This PyTorch is a CPU build, and can't use the GPU. Install a CUDA build."
+    major, newest = facts.torch_build.partition(".")[0], gpus.newest_cuda()
+    if major.isdigit() and newest and int(major) > newest:
+        return (
+            f"This PyTorch is built for CUDA {facts.torch_build}, and the GPU's driver runs only "
+            f"CUDA {newest}. Install a build for that."
+        )
+    return ""
 
 
 def _main_source(command: list[str], cwd: Path) -> list[Path]:
