@@ -10,7 +10,7 @@ import pytest
 from uv import find_uv_bin
 
 from cuda_farm.core.conda_tools import install_apart
-from cuda_farm.worker.environments import supplements
+from cuda_farm.worker.environments import missing_tools
 from cuda_farm.worker.environments.environment import Environment
 from tests.cuda_farm.worker.jobs import Job
 from tests.farms import deploy
@@ -82,7 +82,7 @@ def test_conda_forges_triton_finds_its_compiler_and_header(tmp_path, bare_path, 
         check=True,
     )
     bare = Environment(variables={"PATH": bare_path}, secrets=[], python=str(python))
-    completed = supplements.with_cuda_header(supplements.with_compiler(bare), bare.inspect())
+    completed = missing_tools.with_cuda_header(missing_tools.with_compiler(bare), bare.inspect())
     command = [python, "-c", BUILDS_ITS_DRIVER, tmp_path]
     codes = [subprocess.run(command, env=each.variables).returncode for each in (bare, completed)]
     assert codes == [1, 0]

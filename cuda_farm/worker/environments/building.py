@@ -12,7 +12,7 @@ from cuda_farm.core.environment_files import Kind, kind_of
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.files import empty
 from cuda_farm.spec.settings import Settings
-from cuda_farm.worker.environments import supplements
+from cuda_farm.worker.environments import missing_tools
 from cuda_farm.worker.environments.command import source_folder_for
 from cuda_farm.worker.environments.conda_file import CondaEnvironmentFile
 from cuda_farm.worker.environments.environment import BuildSite, Environment, EnvironmentKind
@@ -78,11 +78,11 @@ def build_environment(
     completed = environment
     wants_mpi = settings.command[0] in MPI_COMMANDS or settings.launcher == "mpi"
     if settings.requirements and (wants_mpi or "mpi4py" in facts.modules):
-        completed = supplements.with_mpi(completed)
+        completed = missing_tools.with_mpi(completed)
     if "mpi4py" in facts.modules and completed.python != base.variables.get("CUDA_FARM_JOB_PYTHON"):
-        completed = supplements.with_mpi_library(completed, facts)
+        completed = missing_tools.with_mpi_library(completed, facts)
     if site.has_gpu and may_download and "triton" in facts.modules:
-        completed = supplements.with_cuda_header(supplements.with_compiler(completed), facts)
+        completed = missing_tools.with_cuda_header(missing_tools.with_compiler(completed), facts)
     has_new_commands = completed.variables.get("PATH") != environment.variables.get("PATH")
     return completed, completed.inspect(settings.command[0]) if has_new_commands else facts
 
@@ -95,11 +95,11 @@ def _build(kinds: Sequence[EnvironmentKind], base: Environment, site: BuildSite)
         return on_top_of(base)
     except InstallFailed as error:
         # A worker has no compiler, and a package that has no wheel needs one.
-        if supplements.has_compiler(base) or "build" not in str(error).lower():
+        if missing_tools.has_compiler(base) or "build" not in str(error).lower():
             raise
     say("A package must be compiled, so the install is tried again with a compiler.")
     empty(site.prefix)
-    return on_top_of(supplements.with_compiler(base))
+    return on_top_of(missing_tools.with_compiler(base))
 
 
 def _with_uv(base: Environment, folder: Path) -> Environment:

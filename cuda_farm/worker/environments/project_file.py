@@ -22,7 +22,7 @@ from cuda_farm.core.environment_files import (
     wanted_python,
 )
 from cuda_farm.core.errors import FarmError
-from cuda_farm.worker.environments import other_tools
+from cuda_farm.worker.environments import poetry_and_pdm
 from cuda_farm.worker.environments.environment import BuildSite, Environment
 from cuda_farm.worker.environments.installer import run_uv, uv_program
 from cuda_farm.worker.execution.inspection import inspect_python
@@ -71,14 +71,18 @@ class ProjectFile:
             is_package = value_at(project, "tool", "poetry", "package-mode") is not False and (
                 "build-system" in project or _has_package(folder, project)
             )
-        install = ["pip", "install", *other_tools.constraints_from_lock(folder, into=site.prefix)]
+        install = [
+            "pip",
+            "install",
+            *poetry_and_pdm.constraints_from_lock(folder, into=site.prefix),
+        ]
         if is_package:
             return [*install, "-e", f".[{','.join(self.extras)}]" if self.extras else "."]
         if value_at(project, "tool", "poetry") and not value_at(project, "project", "dependencies"):
             return [
                 *install,
                 "-r",
-                other_tools.poetrys_list(folder, own, self.extras, into=site.prefix),
+                poetry_and_pdm.poetry_requirements(folder, own, self.extras, into=site.prefix),
             ]
         return [*install, "-r", PROJECT_FILE, *self._extra_options]
 

@@ -21,7 +21,7 @@ pathlib.Path(listing).write_text("\\n".join(each.to_pep_508(with_extras=False) f
 
 
 def constraints_from_lock(folder: Path, *, into: Path) -> list[str]:
-    """Options that hold uv to the locked versions, except where a package has several."""
+    """uv options that pin the locked versions, but for packages that the lock lists twice."""
     if not (lock := next(filter(Path.is_file, map(folder.joinpath, OTHER_LOCKS)), None)):
         return []
     say(f"Keeping to the versions in {lock.name}.")
@@ -36,8 +36,10 @@ def constraints_from_lock(folder: Path, *, into: Path) -> list[str]:
     return [f"--constraint={file.as_uri()}"]
 
 
-def poetrys_list(folder: Path, own: Environment, extras: Sequence[str], *, into: Path) -> str:
-    """A pip file of its dependencies. Only Poetry's library reads its own way to write them."""
+def poetry_requirements(
+    folder: Path, own: Environment, extras: Sequence[str], *, into: Path
+) -> str:
+    """Writes its dependencies as a pip file. Only Poetry's library can parse Poetry's syntax."""
     library, listing = into / "poetry-core", into / "dependencies.txt"
     install = ["pip", "install", "--no-config", f"--target={library}", "poetry-core>=1.9"]
     run_uv(install, own, cwd=into, what="Poetry's library")

@@ -1,6 +1,6 @@
 """Adds what a project's file takes for granted and a worker lacks: MPI, a compiler, headers.
 
-A program may never use them, so failing to get one is only said.
+A program may never use them, so a failure to install one is logged, and the job goes on.
 """
 
 import os
