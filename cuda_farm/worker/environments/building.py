@@ -19,7 +19,7 @@ from cuda_farm.worker.environments.environment import BuildSite, Environment, En
 from cuda_farm.worker.environments.installer import InstallFailed, uv_program
 from cuda_farm.worker.environments.project_file import ProjectFile
 from cuda_farm.worker.environments.requirements_file import RequirementsFiles
-from cuda_farm.worker.execution.inspection import Facts
+from cuda_farm.worker.execution.inspection import PythonInfo
 from cuda_farm.worker.verbs import ARCHIVE
 
 MPI_COMMANDS = ("mpiexec", "mpirun")
@@ -61,7 +61,7 @@ def build_environment(
     settings: Settings,
     *,
     may_download: bool,
-) -> tuple[Environment, Facts]:
+) -> tuple[Environment, PythonInfo]:
     """A local run that names no environment uses this machine as it is, and downloads nothing."""
     if may_download and not settings.image:
         base = _with_uv(base, site.prefix.with_name("uv"))
@@ -71,20 +71,20 @@ def build_environment(
     if first := ARCHIVE if settings.is_own_program else source:
         folders = filter(None, (str(first), environment.variables.get("PYTHONPATH")))
         environment = environment.with_variables({"PYTHONPATH": os.pathsep.join(folders)})
-    facts = environment.inspect(settings.command[0])
+    info = environment.inspect(settings.command[0])
     if environment.container:
-        return environment, facts
+        return environment, info
 
     completed = environment
     wants_mpi = settings.command[0] in MPI_COMMANDS or settings.launcher == "mpi"
-    if settings.requirements and (wants_mpi or "mpi4py" in facts.modules):
+    if settings.requirements and (wants_mpi or "mpi4py" in info.modules):
         completed = missing_tools.with_mpi(completed)
-    if "mpi4py" in facts.modules and completed.python != base.variables.get("CUDA_FARM_JOB_PYTHON"):
-        completed = missing_tools.with_mpi_library(completed, facts)
-    if site.has_gpu and may_download and "triton" in facts.modules:
-        completed = missing_tools.with_cuda_header(missing_tools.with_compiler(completed), facts)
+    if "mpi4py" in info.modules and completed.python != base.variables.get("CUDA_FARM_JOB_PYTHON"):
+        completed = missing_tools.with_mpi_library(completed, info)
+    if site.has_gpu and may_download and "triton" in info.modules:
+        completed = missing_tools.with_cuda_header(missing_tools.with_compiler(completed), info)
     has_new_commands = completed.variables.get("PATH") != environment.variables.get("PATH")
-    return completed, completed.inspect(settings.command[0]) if has_new_commands else facts
+    return completed, completed.inspect(settings.command[0]) if has_new_commands else info
 
 
 def _build(kinds: Sequence[EnvironmentKind], base: Environment, site: BuildSite) -> Environment:

@@ -5,18 +5,18 @@ import re
 from pathlib import Path
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.worker.execution.inspection import Facts
+from cuda_farm.worker.execution.inspection import PythonInfo
 
 
-def runnable(command: list[str], facts: Facts, *, cwd: Path, is_in_image: bool) -> list[str]:
+def runnable(command: list[str], info: PythonInfo, *, cwd: Path, is_in_image: bool) -> list[str]:
     """A worker has no `python`, and a file in the code's folder isn't on the PATH."""
     program, *arguments = command
     file = cwd / program
     is_own_file = not Path(program).is_absolute() and file.is_file()
     if re.fullmatch("python3?", program) or (is_own_file and program.endswith(".py")):
-        if not facts.python:
+        if not info.python:
             raise FarmError("The image has no python or python3 on its PATH. Give its full path.")
-        return [facts.python, *command[not program.endswith(".py") :]]
+        return [info.python, *command[not program.endswith(".py") :]]
     if is_own_file:
         with file.open("rb") as content:
             first = content.readline(4096)
@@ -25,7 +25,7 @@ def runnable(command: list[str], facts: Facts, *, cwd: Path, is_in_image: bool) 
         # A shell runs a text file that names no interpreter itself.
         shell = [] if first.startswith(b"#!") or b"\0" in first else ["bash"]
         return [*shell, os.path.join(os.curdir, program), *arguments]  # noqa: PTH118
-    if "{" not in program and facts.python and program not in facts.commands:
+    if "{" not in program and info.python and program not in info.commands:
         where = "the image" if is_in_image else "CondaPackages or Requirements"
         raise FarmError(
             f"Command: {program} is neither a file in CodeDir nor installed. Add its package to "

@@ -9,7 +9,7 @@ from pathlib import Path
 from cuda_farm.core.errors import FarmError
 from cuda_farm.worker.environments import images
 from cuda_farm.worker.environments.environment import BuildSite, Environment
-from cuda_farm.worker.execution.inspection import Facts, probe_source
+from cuda_farm.worker.execution.inspection import PythonInfo, probe_source
 
 # These name files of the host, or hold the registry's login.
 _OF_THE_HOST = re.compile(
@@ -46,14 +46,16 @@ class Container:
                 variables[f"APPTAINERENV_{name}"] = env[name]
         return [*words, "--cwd", str(cwd), str(self.root), *command], variables
 
-    def inspect(self, env: Mapping[str, str], *commands: str) -> Facts:
+    def inspect(self, env: Mapping[str, str], *commands: str) -> PythonInfo:
         result = self.run(["sh", "-c", _PYTHON_OR_NONE, "sh", probe_source(), *commands], env)
         if result.returncode and "namespace" in result.stderr.lower():
             raise images.no_user_namespaces()
         if result.returncode and '"sh"' not in result.stderr:  # an image may have no shell
             said = _on_one_line(result.stderr)
             raise FarmError(f"Image = {self.image}: doesn't start. {said} {images.WAY_OUT}")
-        return Facts.printed_in(result.stdout) if result.stdout.strip() else Facts()
+        return (
+            PythonInfo.from_probe_output(result.stdout) if result.stdout.strip() else PythonInfo()
+        )
 
     def run(self, command: list[str], env: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
         words, variables = self.wrap(command, env, cwd=Path("/"), insist_on=())

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol, Self
 
-from cuda_farm.worker.execution.inspection import Facts, inspect_python
+from cuda_farm.worker.execution.inspection import PythonInfo, inspect_python
 
 
 class Wrapper(Protocol):
@@ -22,7 +22,7 @@ class Wrapper(Protocol):
     ) -> tuple[list[str], dict[str, str]]:
         """The variables named in `insist_on` win over any that are set there."""
 
-    def inspect(self, env: Mapping[str, str], *commands: str) -> Facts: ...
+    def inspect(self, env: Mapping[str, str], *commands: str) -> PythonInfo: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +46,7 @@ class Environment:
     def entering(self, prefix: Path) -> Self:
         return replace(self.with_commands_of(prefix), python=str(prefix / "bin" / "python"))
 
-    def inspect(self, *commands: str) -> Facts:
+    def inspect(self, *commands: str) -> PythonInfo:
         if self.container:
             return self.container.inspect(self.variables, *commands)
         return inspect_python(self.python, self.variables, *commands)

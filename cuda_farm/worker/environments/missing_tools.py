@@ -12,7 +12,7 @@ from cuda_farm.core.conda_tools import conda_tool
 from cuda_farm.core.console import say
 from cuda_farm.core.errors import FarmError
 from cuda_farm.worker.environments.environment import Environment
-from cuda_farm.worker.execution.inspection import Facts
+from cuda_farm.worker.execution.inspection import PythonInfo
 
 MPI = ["mpich"]
 # No newer than the C++ library of a worker, which is the one that a process has already loaded.
@@ -30,13 +30,13 @@ def with_mpi(environment: Environment) -> Environment:
     return environment
 
 
-def with_mpi_library(environment: Environment, facts: Facts) -> Environment:
+def with_mpi_library(environment: Environment, info: PythonInfo) -> Environment:
     """mpi4py's wheel looks only in its own prefix and the system's, and not beside mpiexec."""
     mpiexec = _which("mpiexec", environment)
     if not mpiexec or "MPI4PY_LIBMPI" in environment.variables:
         return environment
     # The empty entry stands for the system's folders.
-    folders = [str(Path(mpiexec).parents[1] / "lib"), str(Path(facts.prefix, "lib")), ""]
+    folders = [str(Path(mpiexec).parents[1] / "lib"), str(Path(info.prefix, "lib")), ""]
     return environment.with_variables({"MPI4PY_LIBMPI": os.pathsep.join(folders)})
 
 
@@ -52,13 +52,13 @@ def with_compiler(environment: Environment) -> Environment:
     return environment
 
 
-def with_cuda_header(environment: Environment, facts: Facts) -> Environment:
+def with_cuda_header(environment: Environment, info: PythonInfo) -> Environment:
     """conda-forge's Triton lacks cuda.h, and looks for it only in the running Python's prefix."""
-    triton, (suffix, inside) = Path(facts.modules["triton"]), _CUDA_TARGETS[platform.machine()]
-    if any(triton.glob("*/*/include/cuda.h")) or Path(facts.prefix, inside, "cuda.h").exists():
+    triton, (suffix, inside) = Path(info.modules["triton"]), _CUDA_TARGETS[platform.machine()]
+    if any(triton.glob("*/*/include/cuda.h")) or Path(info.prefix, inside, "cuda.h").exists():
         return environment
     prefix = next((each for each in triton.parents if (each / inside / "cuda.h").exists()), None)
-    major = facts.torch_build.partition(".")[0]
+    major = info.torch_build.partition(".")[0]
     package = f"cuda-cudart-dev_{suffix} {major if major.isdigit() else 12}.*"
     if not (prefix := prefix or _try_to_get([package], "CUDA's headers")):
         return environment

@@ -10,7 +10,7 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.spec.notebooks import notebook_parameters, text_parameters
 from cuda_farm.worker.environments.environment import Environment
 from cuda_farm.worker.environments.installer import run_uv
-from cuda_farm.worker.execution.inspection import Facts
+from cuda_farm.worker.execution.inspection import PythonInfo
 
 # Ranges, since the project decides which Python they must suit.
 LIBRARIES = {"papermill": "papermill>=2.4,<3", "ipykernel": "ipykernel>=6,<8"}
@@ -29,18 +29,18 @@ class NotebookRunner:
 
 
 def notebook_runner(
-    notebook: Path, environment: Environment, facts: Facts, folder: Path
+    notebook: Path, environment: Environment, info: PythonInfo, folder: Path
 ) -> NotebookRunner:
     """What is missing goes into `folder`, so that the project's own packages stay as they are."""
-    if not facts.python:
+    if not info.python:
         raise FarmError("A notebook needs Python, and the image has none on its PATH. Add one.")
     if not (folder / RUNNER).exists():
         folder.mkdir(exist_ok=True)
-        if missing := [spec for name, spec in LIBRARIES.items() if name not in facts.modules]:
+        if missing := [spec for name, spec in LIBRARIES.items() if name not in info.modules]:
             say("Installing what runs a notebook, beside the job's own packages.")
             # An image's Python can't be asked from outside.
-            target = [f"--python={environment.python}", f"--python-version={facts.version}"]
+            target = [f"--python={environment.python}", f"--python-version={info.version}"]
             install = ["pip", "install", "--no-config", "--target=libraries", *target, *missing]
             run_uv(install, environment, cwd=folder, what="papermill")
         (folder / RUNNER).write_bytes(pkgutil.get_data(__package__, RUNNER) or b"")
-    return NotebookRunner([facts.python, str(folder / RUNNER)], text_parameters(notebook))
+    return NotebookRunner([info.python, str(folder / RUNNER)], text_parameters(notebook))

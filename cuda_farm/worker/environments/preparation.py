@@ -23,7 +23,7 @@ from cuda_farm.worker.environments.notebook import NotebookRunner, notebook_runn
 from cuda_farm.worker.environments.work_folders import WorkFolder, WorkFolders
 from cuda_farm.worker.execution.across_nodes import check_launcher
 from cuda_farm.worker.execution.gpus import Gpus
-from cuda_farm.worker.execution.inspection import Facts
+from cuda_farm.worker.execution.inspection import PythonInfo
 from cuda_farm.worker.execution.launch import MPI_VARIABLES, Launch, OneProcess, choose_launcher
 from cuda_farm.worker.execution.tuning import cache_variables
 
@@ -117,30 +117,30 @@ class _Preparer:
         kinds = kinds_for(settings, in_copy=work.copy_of, is_on_farm=self._is_on_farm)
         kinds += [self._image()] if settings.image else []
         may_download = self._is_on_farm or bool(settings.requirements)
-        environment, facts = build_environment(
+        environment, info = build_environment(
             kinds, self._base, site, settings, may_download=may_download
         )
         if settings.requirements:
             work.accept_changes()  # what the install built there is no output
         prepared = PreparedEnvironment(
             command=settings.command,
-            env=(MPI_VARIABLES if facts.commands.get("mpiexec") else {}) | environment.variables,
+            env=(MPI_VARIABLES if info.commands.get("mpiexec") else {}) | environment.variables,
             secrets=environment.secrets,
             data_dir=self._data_dir,
             work_folders=self._folders,
-            launcher=self._launcher(facts, work),
+            launcher=self._launcher(info, work),
             container=environment.container,
-            gpu_fault=self._gpu_fault(environment, facts),
-            packages={"python": facts.version} | facts.packages if facts.python else {},
+            gpu_fault=self._gpu_fault(environment, info),
+            packages={"python": info.version} | info.packages if info.python else {},
             for_copy=self._for_copy,
         )
         if is_notebook(settings.command[0]):
             folder = self._around.environments / "notebook"
-            runner = notebook_runner(work.cwd / settings.command[0], environment, facts, folder)
+            runner = notebook_runner(work.cwd / settings.command[0], environment, info, folder)
             prepared = replace(prepared, notebook=runner)
         else:
             command = runnable(
-                settings.command, facts, cwd=work.cwd, is_in_image=bool(settings.image)
+                settings.command, info, cwd=work.cwd, is_in_image=bool(settings.image)
             )
             prepared = replace(prepared, command=command)
         self._shared = None if environment.is_tied_to_code else prepared
@@ -156,16 +156,16 @@ class _Preparer:
             agree=around.agree,
         )
 
-    def _launcher(self, facts: Facts, work: WorkFolder) -> Launch:
+    def _launcher(self, info: PythonInfo, work: WorkFolder) -> Launch:
         settings = self._settings
         if settings.ranks == settings.nodes == 1:
             return OneProcess()
-        if not facts.python:
+        if not info.python:
             raise FarmError(f"Ranks = {settings.ranks} needs Python in the image. Add one.")
         launcher = choose_launcher(
             settings.launcher,
             settings.ranks,
-            facts,
+            info,
             sources=_main_source(settings.command, work.cwd),
             is_in_container=bool(settings.image),
         )
@@ -173,23 +173,23 @@ class _Preparer:
             check_launcher(launcher)
         return launcher
 
-    def _gpu_fault(self, environment: Environment, facts: Facts) -> str:
+    def _gpu_fault(self, environment: Environment, info: PythonInfo) -> str:
         gpus = self._around.gpus
-        fault = pytorch_fault(facts, gpus) if gpus and gpus.cards else ""
-        has_another = any(name in facts.modules for name in OTHER_GPU_LIBRARIES)
+        fault = pytorch_fault(info, gpus) if gpus and gpus.cards else ""
+        has_another = any(name in info.modules for name in OTHER_GPU_LIBRARIES)
         if fault and environment.is_self_contained and not has_another:
             raise FarmError(f"{fault} To run on the CPU all the same, pass -p Device=cpu.")
         return fault
 
 
-def pytorch_fault(facts: Facts, gpus: Gpus) -> str:
+def pytorch_fault(info: PythonInfo, gpus: Gpus) -> str:
     """Why this PyTorch can't use the GPU, judged from its files. Empty if it can."""
-    if facts.torch_build == "cpu":
+    if info.torch_build == "cpu":
         return "This PyTorch is a CPU build, and can't use the GPU. Install a CUDA build."
-    major, newest = facts.torch_build.partition(".")[0], gpus.newest_cuda()
+    major, newest = info.torch_build.partition(".")[0], gpus.newest_cuda()
     if major.isdigit() and newest and int(major) > newest:
         return (
-            f"This PyTorch is built for CUDA {facts.torch_build}, and the GPU's driver runs only "
+            f"This PyTorch is built for CUDA {info.torch_build}, and the GPU's driver runs only "
             f"CUDA {newest}. Install a build for that."
         )
     return ""

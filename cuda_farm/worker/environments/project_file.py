@@ -116,8 +116,8 @@ def _find_python(wanted: str, base: Environment) -> str:
         raise FarmError(f"The project asks for Python {wanted}. Write it like >=3.10.") from None
 
     def will_do(python: str) -> bool:
-        facts = inspect_python(python, base.variables)
-        return facts.version in versions and facts.has_headers  # which torch.compile needs
+        info = inspect_python(python, base.variables)
+        return info.version in versions and info.has_headers  # which torch.compile needs
 
     if will_do(base.python):
         return base.python

@@ -31,20 +31,20 @@ class RequirementsFiles:
     paths: Sequence[Path]
 
     def build(self, base: Environment, site: BuildSite) -> Environment:
-        facts, prefix = base.inspect(), site.prefix
+        info, prefix = base.inspect(), site.prefix
         venv = ["venv", "--no-config", "--no-project", f"--python={base.python}", str(prefix)]
         run_uv(venv, base, cwd=prefix.parent, what="an environment")
         libraries = libraries_in(prefix)
         assert libraries
         # --system-site-packages would skip the base's own, if that is a virtual environment too.
-        lines = [f"import site; site.addsitedir({folder!a})\n" for folder in facts.site_folders]
+        lines = [f"import site; site.addsitedir({folder!a})\n" for folder in info.site_folders]
         # Last by name, so that an editable package comes before one of the base's.
         (libraries / "~job.pth").write_text("".join(lines))
         layered = base.entering(prefix).with_variables({"VIRTUAL_ENV": str(prefix)})
         for path in self.paths:
             started = time.monotonic()
             say(f"Installing {path.name}.")
-            with _standing_in_for(facts.site_folders, libraries):
+            with _standing_in_for(info.site_folders, libraries):
                 install_as_pip_would(path, layered, what=path.name, cwd=pip_start(path))
             say(f"Installed {path.name} in {duration(time.monotonic() - started)}.")
         _adopt_commands(Path(base.python).parent, layered.python)

@@ -10,7 +10,7 @@ from cuda_farm.core.errors import FarmError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
+class PythonInfo:
     """The defaults are those of an image with no Python."""
 
     python: str = ""
@@ -24,7 +24,7 @@ class Facts:
     torch_build: str = ""
 
     @classmethod
-    def printed_in(cls, output: str) -> "Facts":
+    def from_probe_output(cls, output: str) -> "PythonInfo":
         return cls(**json.loads(output.splitlines()[-1]))
 
 
@@ -32,9 +32,9 @@ def probe_source() -> str:
     return (pkgutil.get_data("cuda_farm.worker.execution", "probe.py") or b"").decode()
 
 
-def inspect_python(python: str, env: Mapping[str, str], *commands: str) -> Facts:
+def inspect_python(python: str, env: Mapping[str, str], *commands: str) -> PythonInfo:
     command = [python, "-c", probe_source(), *commands]
     result = subprocess.run(command, env=env, cwd="/", capture_output=True, text=True)
     if result.returncode:
         raise FarmError(f"{python} doesn't work: {' '.join(result.stderr.split())[-300:]}")
-    return Facts.printed_in(result.stdout)
+    return PythonInfo.from_probe_output(result.stdout)

@@ -3,14 +3,14 @@
 import json
 import pkgutil
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from cuda_farm.core.errors import FarmError
 from cuda_farm.worker.execution.gpus import Card, showing_only
-from cuda_farm.worker.execution.inspection import Facts, inspect_python
+from cuda_farm.worker.execution.inspection import PythonInfo
 from cuda_farm.worker.execution.rank_entry import PLAN_VARIABLE
 from cuda_farm.worker.execution.tuning import egl_device
 from cuda_farm.worker.verbs import own_command
@@ -73,21 +73,20 @@ class RanksOnOneWorker:
         return [self.python, "-I", "-c", f"{source.decode()}\nsys.exit(become_rank())"]
 
 
-def find_launcher(
-    name: str, ranks: int, *, python: str, env: Mapping[str, str], sources: Sequence[Path]
-) -> RanksOnOneWorker:
-    return choose_launcher(name, ranks, inspect_python(python, env), sources=sources)
-
-
 def choose_launcher(
-    name: str, ranks: int, facts: Facts, *, sources: Sequence[Path], is_in_container: bool = False
+    name: str,
+    ranks: int,
+    info: PythonInfo,
+    *,
+    sources: Sequence[Path],
+    is_in_container: bool = False,
 ) -> RanksOnOneWorker:
     """`auto` is torchrun, unless one of `sources` imports mpi4py or there is no PyTorch."""
-    python, installed = facts.python, facts.modules
+    python, installed = info.python, info.modules
     if name == "auto" and ("torch" not in installed or any(map(_imports_mpi4py, sources))):
         name = "mpi"
     if name == "mpi":
-        if not (mpiexec := facts.commands.get("mpiexec")):
+        if not (mpiexec := info.commands.get("mpiexec")):
             raise FarmError(
                 f"Ranks = {ranks} needs mpiexec, and there is none. Add mpich and mpi4py to "
                 "the job's packages, or set Launcher to torchrun."
