@@ -11,8 +11,7 @@ from typing import Any
 import rattler_build
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.feedstock import find_pins, variants_in
-from cuda_farm.core.recipe_rules import VARIANT_KEY, naming_fault
+from cuda_farm.core.recipe_rules import VARIANT_KEY, find_pins, naming_fault, variants_in
 from cuda_farm.core.yaml_file import read_yaml
 
 RECIPE_FILE = "recipe.yaml"

@@ -11,9 +11,14 @@ from cuda_farm.core.code_files import copy_code
 from cuda_farm.core.conda import conda_forge
 from cuda_farm.core.console import say
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.feedstock import find_pins, variants_in
 from cuda_farm.core.files import empty
-from cuda_farm.core.recipe_rules import VARIANT_KEY, architectures_in, naming_fault
+from cuda_farm.core.recipe_rules import (
+    VARIANT_KEY,
+    architectures_in,
+    find_pins,
+    naming_fault,
+    variants_in,
+)
 from farm_build.channels import Channel
 from farm_build.rattler_build import RattlerBuild
 
