@@ -8,8 +8,8 @@ from cuda_farm.config.advice import config_warnings
 from cuda_farm.config.budget import BudgetConfig
 from cuda_farm.config.farm import FarmConfig, MonitorConfig
 from cuda_farm.config.fleet import FleetConfig
+from cuda_farm.config.hardware import REGIONS
 from cuda_farm.config.problems import describe_problems
-from cuda_farm.config.regions import REGIONS
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.shell import user_path
 from cuda_farm.core.yaml_file import YamlFile, read_yaml

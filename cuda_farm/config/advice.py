@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from cuda_farm.config.farm import FarmConfig
 from cuda_farm.config.fleet import FleetConfig
+from cuda_farm.config.hardware import chips_in
 from cuda_farm.config.host_script import ALLOW_OVERCOMMIT
-from cuda_farm.config.regions import chips_in
 from cuda_farm.core.console import duration
 
 MANY_GPUS = 8

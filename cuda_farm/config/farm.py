@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 
 from cuda_farm.config.budget import BudgetConfig
 from cuda_farm.config.fleet import QUEUES, FleetConfig
+from cuda_farm.config.hardware import REGIONS
 from cuda_farm.config.names import BUILD_ATTACHMENTS_PREFIX, OWN_QUEUE, fleet_key
-from cuda_farm.config.regions import REGIONS
 from cuda_farm.config.values import (
     Count,
     Label,

@@ -7,6 +7,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
+from cuda_farm.config.hardware import REGIONS
 from cuda_farm.config.names import (
     FLEET_OUTPUT_PREFIX,
     OWN_QUEUE,
@@ -14,7 +15,6 @@ from cuda_farm.config.names import (
     fleet_key,
     output_prefix,
 )
-from cuda_farm.config.regions import REGIONS
 from cuda_farm.core.aws import error_code
 from cuda_farm.core.errors import FarmError, suggestion
 from cuda_farm.farm.account import AWS_ERRORS, Account

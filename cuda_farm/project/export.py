@@ -7,7 +7,7 @@ import yaml
 from cfnlint.api import ManualArgs, lint
 
 from cuda_farm.config import FarmConfig
-from cuda_farm.config.regions import REGIONS
+from cuda_farm.config.hardware import REGIONS
 from cuda_farm.core.errors import FarmError
 from cuda_farm.project.cdk import synthesized
 

@@ -4,8 +4,7 @@ from importlib.resources import files
 import botocore.session
 import pytest
 
-from cuda_farm.config.hardware import CHIPS
-from cuda_farm.config.regions import REGIONS, chips_in
+from cuda_farm.config.hardware import CHIPS, REGIONS, chips_in
 
 
 def test_the_chips_are_those_of_the_service_model():

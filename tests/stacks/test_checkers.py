@@ -8,7 +8,7 @@ from aws_cdk import Acknowledgment, Validations
 from cdk_nag import AwsSolutionsChecks
 from cfnlint.api import ManualArgs, lint
 
-from cuda_farm.config.regions import REGIONS
+from cuda_farm.config.hardware import REGIONS
 from tests.templates import EVERYTHING, LAB, build, synthesize
 
 # Each pattern matches the ID of a finding that we accept.
