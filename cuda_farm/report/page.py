@@ -31,7 +31,7 @@ MAX_METRIC_COLUMNS = 20
 MAX_CLIP_BYTES = 2**24
 LOG_TAIL_BYTES = 4000
 MAX_FILES_LISTED = 200
-FILES_A_PAGE = 6000
+FILES_PER_PAGE = 6000
 
 
 def number_text(value: float) -> str:
@@ -86,7 +86,7 @@ def render_report(
     metrics = in_order_of_interest(metrics_seen(rows), summary["objective"])
     parameters = parameters_of(rows)
     folder, best = output_dir / TRIALS / (summary["best"] or ""), details.get(summary["best"] or "")
-    listed = min(MAX_FILES_LISTED, max(3, FILES_A_PAGE // max(1, len(rows))))
+    listed = min(MAX_FILES_LISTED, max(3, FILES_PER_PAGE // max(1, len(rows))))
     is_single = len(rows) == 1
     return render_page(
         "report",

@@ -11,7 +11,7 @@ from cuda_farm.jobs.remote.log_stream import LogStream
 # the silence after which they are given up.
 LATE_LINES_SECONDS = 30
 # So that one talkative task doesn't hold up the others.
-MAX_PAGES_A_TURN = 10
+MAX_PAGES_PER_POLL = 10
 # An empty page may precede more lines. The end is a repeated token, but that doesn't always come.
 EMPTY_PAGES_AT_THE_END = 30
 
@@ -47,7 +47,7 @@ class RemoteSession:
 
     def read_log(self) -> bool:
         """Shows what is new. Returns whether more is already waiting."""
-        for _ in range(MAX_PAGES_A_TURN):
+        for _ in range(MAX_PAGES_PER_POLL):
             lines = self._stream.read_page() if self._stream else None
             if not lines:
                 self._empty_pages += 1

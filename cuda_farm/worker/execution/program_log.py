@@ -17,7 +17,7 @@ from cuda_farm.worker.execution.last_words import KEPT_LINES, LastWords, Reason
 TAIL_LINES = 20
 MAX_LINE = 16_000
 # The worker agent relays about 1,600 lines a second, and a full pipe would stall the program.
-LINES_A_SECOND = 100
+LINES_PER_SECOND = 100
 BURST_LINES = 5000
 REDRAW_SECONDS = 10
 MAX_COLOUR_CODE = 32
@@ -148,11 +148,11 @@ class ProgramLog:
 
     def _show(self, lines: list[str], *, is_last: bool = False) -> None:
         now = time.monotonic()
-        earned = (now - self._counted_at) * LINES_A_SECOND
+        earned = (now - self._counted_at) * LINES_PER_SECOND
         self._allowance, self._counted_at = min(BURST_LINES, self._allowance + earned), now
         if is_last:
             self._skipped -= len(lines)
-        elif self._allowance < (LINES_A_SECOND if self._skipped else 1):
+        elif self._allowance < (LINES_PER_SECOND if self._skipped else 1):
             self._skipped += len(lines)
             return
         shown = lines if is_last else lines[: int(self._allowance)]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from cuda_farm.core.console import say
 from cuda_farm.core.layout import TALLY_MARK
 
-TRIALS_A_LINE = 500
+TRIALS_PER_LINE = 500
 
 
 class Tally:
@@ -18,7 +18,7 @@ class Tally:
     def tell(self, statuses: Mapping[str, str], *, is_failure: bool = False) -> None:
         """`is_failure` is for a task that couldn't run its trials."""
         items = list(statuses.items())
-        for start in range(0, len(items) or 1, TRIALS_A_LINE) if self._steps else ():
-            ended = dict(items[start : start + TRIALS_A_LINE])
+        for start in range(0, len(items) or 1, TRIALS_PER_LINE) if self._steps else ():
+            ended = dict(items[start : start + TRIALS_PER_LINE])
             facts = {"steps": self._steps, "total": self.total, "ended": ended}
             say(TALLY_MARK + json.dumps(facts | ({"failed": True} if is_failure else {})))
