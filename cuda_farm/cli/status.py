@@ -23,7 +23,7 @@ ENDED_JOBS_SHOWN = 10
 def status(target: Target, every_job: bool, local: bool, as_json: bool) -> None:
     """Show jobs, on the farm and on this machine, and workers and spend."""
     from cuda_farm.farm.status import farm_status
-    from cuda_farm.jobs.standing import local_status, with_standings
+    from cuda_farm.jobs.status_rows import local_status, with_progress
 
     ended_jobs = None if every_job else ENDED_JOBS_SHOWN
     farm: dict[str, Any] = {}
@@ -33,7 +33,7 @@ def status(target: Target, every_job: bool, local: bool, as_json: bool) -> None:
             if not local:
                 target = find_farm(target)  # the status itself says which
                 farm = farm_status(target.deployment, ended_jobs=ended_jobs)
-                farm["jobs"] = with_standings(target.deployment, farm["jobs"])
+                farm["jobs"] = with_progress(target.deployment, farm["jobs"])
     except FarmError as error:
         if not here or as_json or target != Target():
             raise

@@ -59,10 +59,10 @@ class TerminalDisplay(Display):
     def steps(self, steps: Sequence[StepProgress]) -> None:
         self._steps = steps
 
-    def _show_transfer(self, label: str, percent: float, message: str, beat: float) -> None:
+    def _show_transfer(self, label: str, percent: float, message: str, interval: float) -> None:
         self._transfer = (label, percent, message) if percent < 100 else None
         if percent >= 100:
-            super()._show_transfer(label, percent, message, beat)
+            super()._show_transfer(label, percent, message, interval)
 
     def _print(self, lines: Iterable[str], style: str) -> None:
         if batch := list(lines):

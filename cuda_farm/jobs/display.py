@@ -3,9 +3,8 @@
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from cuda_farm.jobs.events import (
     Activity,
@@ -16,7 +15,6 @@ from cuda_farm.jobs.events import (
     StepProgress,
     TaskStatus,
     Transfer,
-    transfer_callback,
 )
 
 PLAIN_PERCENT_STEP = 10
@@ -54,8 +52,8 @@ class Display:
                 self.steps(steps)
             case Transfer(label, percent, message):
                 began = self._transfers_began.setdefault(label, time.monotonic())
-                beat = (time.monotonic() - began) // PLAIN_TRANSFER_SECONDS
-                self._show_transfer(label, percent, message, beat)
+                interval = (time.monotonic() - began) // PLAIN_TRANSFER_SECONDS
+                self._show_transfer(label, percent, message, interval)
 
     @contextmanager
     def live(self) -> Iterator[None]:
@@ -91,12 +89,9 @@ class Display:
             if is_news and step.status in ("RUNNING", "SUCCEEDED", "STOPPED", "FAILED"):
                 self.say(f"[{step.name}] {step.percent:.0f}%, {step.summary}")
 
-    def transfer(self, label: str) -> Callable[[Any], bool]:
-        """A progress callback for the deadline client."""
-        return transfer_callback(self, label)
-
-    def _show_transfer(self, label: str, percent: float, message: str, beat: float) -> None:
-        stage = "done" if percent >= 100 else beat
+    def _show_transfer(self, label: str, percent: float, message: str, interval: float) -> None:
+        """One line for each `interval` after the first, and one at the end."""
+        stage = "done" if percent >= 100 else interval
         if stage and self._changed(label, stage):
             self.say(f"{label}: {percent:.0f}%. {message}")
 

@@ -22,9 +22,8 @@ class StepProgress:
 
     @property
     def summary(self) -> str:
-        counts = f", {self.done} of {self.total} {self.noun}" + f", {self.failed} failed" * bool(
-            self.failed
-        )
+        counts = f", {self.done} of {self.total} {self.noun}"
+        counts += f", {self.failed} failed" if self.failed else ""
         return self.status.lower().replace("_", " ") + (counts if self.total > 1 else "")
 
 

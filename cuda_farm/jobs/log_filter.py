@@ -8,11 +8,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from cuda_farm.core.layout import TALLY_MARK
-from cuda_farm.jobs.events import (
-    Emit,
-    LogLines,
-    TaskStatus,
-)
+from cuda_farm.jobs.events import Emit, LogLines, TaskStatus
 from cuda_farm.jobs.trial_progress import TrialProgress
 
 TAIL_LINES = 15
@@ -34,7 +30,7 @@ _BOOKKEEPING = re.compile(
     r"|Unable to determine signal target: "
     r"|(Initializing Open Job Description Session|Installed at|Running Session Actions as user): "
 )
-# For the runtime alone: progress reaches the display through it, and variables may be private.
+# Never shown: progress reaches the display as events, and variables may be private.
 _MARKERS = (
     TALLY_MARK,
     "openjd_progress: ",
@@ -74,7 +70,7 @@ class SessionLog:
             if line.startswith(TALLY_MARK) and isinstance(self._emit, TrialProgress):
                 self._send(shown)
                 shown = []
-                self._emit.hear(line)
+                self._emit.read_tally(line)
             wanted = self._read(line) and not self._section.startswith("Job Attachments")
             if wanted and line.startswith(_STATUS) and not self._verbose:
                 self._send(shown)
@@ -108,12 +104,12 @@ class SessionLog:
             return False
         elif line.startswith(_SECTION):
             self._section = line.removeprefix(_SECTION)
-            if not self._is_winding_up:
+            if not self._is_cleaning_up:
                 self.tail.clear()
             return False
         elif _BOOKKEEPING.match(line):
             return False
-        if self._is_winding_up:
+        if self._is_cleaning_up:
             return True
         if line.startswith(_STATUS):
             self.last_status = line.removeprefix(_STATUS)
@@ -122,5 +118,5 @@ class SessionLog:
         return True
 
     @property
-    def _is_winding_up(self) -> bool:
+    def _is_cleaning_up(self) -> bool:
         return self._section.startswith(("Exiting Environment", "Session Cleanup"))

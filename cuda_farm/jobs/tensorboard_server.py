@@ -38,10 +38,10 @@ class TensorBoard:
     """Open `url`, and `close` it when you are done. It is also a context manager."""
 
     def __init__(
-        self, looks: Sequence[Callable[[], Overview]], *, port: int | None, emit: Emit
+        self, fetchers: Sequence[Callable[[], Overview]], *, port: int | None, emit: Emit
     ) -> None:
-        """Each of `looks` gives a run as it is now."""
-        runs = [look() for look in looks]
+        """Each of `fetchers` gives a run as it is now."""
+        runs = [fetch() for fetch in fetchers]
         self._scratch, self._emit = tempfile.TemporaryDirectory(prefix="cuda-farm-curves-"), emit
         self._folder, self._done = Path(self._scratch.name), threading.Event()
         self._writers: dict[Path, _TrialWriter] = {}
@@ -53,8 +53,8 @@ class TensorBoard:
             if run.trials[MAX_TRIALS:]:
                 emit(Notice(f"{run.name}: showing its best {MAX_TRIALS} trials, and running ones."))
         self.url = self._start(port)
-        for look, run, folder in zip(looks, runs, folders, strict=True):
-            threading.Thread(target=self._refresh, args=(look, run, folder), daemon=True).start()
+        for fetch, run, folder in zip(fetchers, runs, folders, strict=True):
+            threading.Thread(target=self._refresh, args=(fetch, run, folder), daemon=True).start()
 
     def __enter__(self) -> Self:
         return self
@@ -95,17 +95,17 @@ class TensorBoard:
         self.close()
         raise FarmError(f"TensorBoard didn't start. {said}")
 
-    def _refresh(self, look: Callable[[], Overview], run: Overview, folder: Path) -> None:
+    def _refresh(self, fetch: Callable[[], Overview], run: Overview, folder: Path) -> None:
         seconds = FARM_REFRESH_SECONDS if run.id.startswith("job-") else REFRESH_SECONDS
-        trouble = ""
+        last_error = ""
         while run.status in _UNFINISHED and not self._done.wait(seconds):
             try:
-                self._write(newer := look(), folder)
-                run, trouble = newer, ""
+                self._write(newer := fetch(), folder)
+                run, last_error = newer, ""
             except (FarmError, OSError) as error:
-                if str(error) != trouble and not self._done.is_set():
+                if str(error) != last_error and not self._done.is_set():
                     self._emit(Notice(f"{run.name} isn't current: {error}", is_warning=True))
-                trouble = str(error)
+                last_error = str(error)
 
     def _write(self, run: Overview, folder: Path) -> None:
         for place, row in enumerate(run.trials):

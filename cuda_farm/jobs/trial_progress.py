@@ -11,11 +11,11 @@ from cuda_farm.jobs.events import Emit, Event, Progress, StepProgress
 
 
 class TrialProgress:
-    """Stands between a job and its listener, and hears the lines of the workers' tallies."""
+    """Passes events on, and recounts steps' progress in trials from the tallies in the log."""
 
     def __init__(self, emit: Emit) -> None:
         self._emit, self._total, self._has_failed = emit, 1, False
-        self._steps: list[str] = []  # that of the trials, and then those that only close the job
+        self._steps: list[str] = []  # the step that runs trials, then the closing steps
         self._ended: dict[str, str] = {}
         self._latest: Progress | None = None
 
@@ -26,11 +26,11 @@ class TrialProgress:
             event = Progress([self._in_trials(s) if s.name in self._steps else s for s in steps])
         self._emit(event)
 
-    def hear(self, line: str) -> None:
+    def read_tally(self, line: str) -> None:
         with suppress(ValueError, KeyError, TypeError):  # a program may print anything
             facts = json.loads(line.removeprefix(TALLY_MARK))
             self._steps, self._total = list(facts["steps"]), max(self._total, int(facts["total"]))
-            # The log of the bigger card that finished a trial may come before the small one's.
+            # A trial that moved to a bigger GPU may be logged as done before it's logged as moved.
             done = {n: how for n, how in self._ended.items() if how in ("succeeded", "pruned")}
             self._ended |= dict(facts["ended"]) | done
             self._has_failed |= "failed" in facts
@@ -44,7 +44,7 @@ class TrialProgress:
             status = "STOPPED"
         if (done == self._total or self._has_failed) and not counts["succeeded"]:
             status, done = "FAILED", 0
-        # Only a single run's own program tells how far it is.
+        # Partial progress is known only for a job of one trial.
         under_way = min(step.under_way, 0.99) if self._total == 1 and not done else 0
         return replace(
             step,

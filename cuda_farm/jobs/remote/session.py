@@ -7,12 +7,12 @@ from cuda_farm.farm.queue import Queue, Record
 from cuda_farm.jobs.log_filter import SessionLog
 from cuda_farm.jobs.remote.log_stream import LogStream
 
-# A worker sends its last lines after the session has ended, and a lost worker never does. This is
-# the silence after which they are given up.
+# A worker sends its last lines after the session has ended, and a lost worker never does. After
+# this many seconds with no new line, the log counts as complete.
 LATE_LINES_SECONDS = 30
 # So that one talkative task doesn't hold up the others.
 MAX_PAGES_PER_POLL = 10
-# An empty page may precede more lines. The end is a repeated token, but that doesn't always come.
+# CloudWatch marks the end by repeating its token, but not always. This many empty pages also do.
 EMPTY_PAGES_AT_THE_END = 30
 
 

@@ -18,7 +18,7 @@ from cuda_farm.jobs.remote.job import RemoteJob
 JOBS_AT_ONCE = 4
 
 
-def standing_of(job: Job | None) -> dict[str, Any]:
+def progress_of(job: Job | None) -> dict[str, Any]:
     """Its keys are None for a job that has no trials, or whose store may not be read."""
     with suppress(FarmError):
         if job and (run := job.show()).trials:
@@ -37,13 +37,13 @@ def standing_of(job: Job | None) -> dict[str, Any]:
     return dict.fromkeys(("trials_done", "trials", "objective", "objective_value", "result"))
 
 
-def with_standings(deployment: Deployment, jobs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def with_progress(deployment: Deployment, jobs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """`jobs` are as the farm's status lists them."""
     queue = Queue(deployment)
 
     def completed(job: dict[str, Any]) -> dict[str, Any]:
         has_run = job["queue"] == queue.name and job["status"] != "not_compatible"
-        return job | standing_of(RemoteJob(queue, job["id"], job["name"]) if has_run else None)
+        return job | progress_of(RemoteJob(queue, job["id"], job["name"]) if has_run else None)
 
     with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
         return list(pool.map(completed, jobs))
@@ -62,7 +62,7 @@ def local_status(*, ended_jobs: int | None) -> tuple[list[dict[str, Any]], int]:
             "created_at": job.started_at.isoformat(),
             "output": job.output and str(job.output),
         }
-        | standing_of(job)
+        | progress_of(job)
         for job in jobs
         if job not in left_out
     ]
