@@ -10,7 +10,6 @@ import click
 from cuda_farm.cli import (
     build,
     cost,
-    doctor,
     down,
     export,
     follow,
@@ -22,7 +21,6 @@ from cuda_farm.cli import (
     show,
     status,
     up,
-    use,
 )
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.start_up import collect_garbage_rarely
@@ -53,7 +51,6 @@ def main() -> None:
 for command in (
     build.build,
     cost.cost,
-    doctor.doctor,
     down.down,
     export.export,
     follow.follow,
@@ -69,7 +66,8 @@ for command in (
     show.show,
     show.tensorboard,
     status.status,
+    up.doctor,
     up.up,
-    use.use,
+    up.use,
 ):
     main.add_command(command)
