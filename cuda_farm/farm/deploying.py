@@ -36,11 +36,6 @@ def deploy_farm(target: Target, *, show_warnings: bool) -> None:
         context[AUTHORITY_CONTEXT] = certificate_to_deploy(account, stack_name, stack)
     with cdk.synthesized(context) as assembly:
         template = json.loads((assembly / f"{stack_name}.template.json").read_bytes())
-        if target.config.own_fleets and "MachineAnchorArn" not in template["Outputs"]:
-            raise FarmError(
-                "This project's stacks/ are too old for on-premises fleets. Run `cuda-farm init . "
-                "--upgrade`."
-            )
         if stack:
             require_nothing_added(account, stack, keeping=template["Resources"])
         # With own machines, the YAML that cdk sends is too long for an account that isn't
