@@ -25,7 +25,7 @@ _CONSEQUENCE = re.compile(
 )
 _HYDRA_HINT = "Set the environment variable HYDRA_FULL_ERROR=1"
 # What libraries, launchers and wrappers print while a program ends.
-_EPILOGUE = re.compile(
+_SHUTDOWN_NOISE = re.compile(
     r"\s|\W*$|wandb:|openjd_|\[?[WEI]\d{3,4} |\S+ \w*Warning: |warning\b|.*\d+%\|"
     r"|.*\d(it/s|s/it)|Abort\(|=|MPI_ABORT|YOUR APPLICATION|This typically|Please see the FAQ"
     r"|\S+ FAILED$|Failures:|Root Cause|\[\d+\]:$|make(\[\d+\])?: |ERROR conda|During handling"
@@ -34,13 +34,13 @@ _EPILOGUE = re.compile(
     re.IGNORECASE,
 )
 _PROGRESS = re.compile(r".*\b(epoch|step|iter\w*|batch|loss)\W+\d", re.IGNORECASE)
-_COMPLAINT = re.compile(
+_SOUNDS_LIKE_ERROR = re.compile(
     r"\b(no|not|none|cannot|must|needs?|missing|invalid|unknown|unable|unsupported|expected|bad"
     r"|wrong|denied|mismatch\w*|exceed\w*|exhausted|fail\w*|fatal|abort\w*|broke\w*|refused"
     r"|required|empty|out of|too|nan|diverged|killed|fault)\b|n't\b|error|exception",
     re.IGNORECASE,
 )
-_ONE_LINE = re.compile(r"(ModuleNotFound|Key|FileNotFound|Attribute|Name|Index)Error: ")
+_ONE_LINE_ERROR = re.compile(r"(ModuleNotFound|Key|FileNotFound|Attribute|Name|Index)Error: ")
 # As PyTorch, CuPy, JAX, TensorFlow and the CUDA libraries word it.
 _OUT_OF_GPU_MEMORY = re.compile(
     r"CUDA.{0,60}out of memory|OutOfMemoryError: (CUDA|Out of memory alloc)|CUDA_ERROR_OUT_OF_MEM"
@@ -72,7 +72,7 @@ class LastWords:
     def __init__(self) -> None:
         self._lines: deque[Line] = deque(maxlen=KEPT_LINES)
 
-    def hear(self, lines: Iterable[str], now: float) -> None:
+    def add(self, lines: Iterable[str], now: float) -> None:
         self._lines.extend(Line(line[: 2 * MAX_REASON], now) for line in lines if line.strip())
 
     def reason(self) -> Reason:
@@ -100,7 +100,7 @@ def is_out_of_ram(text: str) -> bool:
 
 
 def _errors(lines: list[Line]) -> list[int]:
-    """The places of the exceptions' lines, less those that Python itself says it ignored."""
+    """The indices of the exceptions' lines, without those that Python says it ignored."""
     found, is_ignored, is_in_traceback = [], False, False
     for number, (text, _) in enumerate(lines):
         is_ignored |= text.startswith("Exception ignored")
@@ -117,19 +117,19 @@ def _was_handled(lines: list[Line], place: int, errors: list[int]) -> bool:
     error = lines[place]
     if errors[-1] > place:  # a launcher has complained, and other ranks printed until then
         return lines[errors[-1]].printed_at - error.printed_at > LAUNCHER_SECONDS
-    later = [line for line in lines[place + 1 :] if not _EPILOGUE.match(line.text)]
+    later = [line for line in lines[place + 1 :] if not _SHUTDOWN_NOISE.match(line.text)]
     if not later:
         return False
     # A missing module's message is one line, and it is the error that programs most often handle.
-    has_gone_on = any(_PROGRESS.match(line.text) for line in later) or (
+    has_continued = any(_PROGRESS.match(line.text) for line in later) or (
         error.text.startswith("ModuleNotFoundError") and len(later) > 1
     )
     is_apart = later[-1].printed_at - error.printed_at > SAME_BURST_SECONDS
-    if _COMPLAINT.search(later[-1].text):
-        is_over = is_apart or bool(_ONE_LINE.match(error.text))
-        return has_gone_on or is_over or len(later) > MAX_MESSAGE_LINES
-    # A few calm lines are what a program prints as it cleans up.
-    return has_gone_on or (is_apart and len(later) > 3) or len(later) > MAX_MESSAGE_LINES
+    if _SOUNDS_LIKE_ERROR.search(later[-1].text):
+        is_over = is_apart or bool(_ONE_LINE_ERROR.match(error.text))
+        return has_continued or is_over or len(later) > MAX_MESSAGE_LINES
+    # A program may print a few ordinary lines as it cleans up after the error.
+    return has_continued or (is_apart and len(later) > 3) or len(later) > MAX_MESSAGE_LINES
 
 
 def _message(lines: list[Line]) -> str:
@@ -139,14 +139,14 @@ def _message(lines: list[Line]) -> str:
 
 
 def _without_exception(lines: list[Line]) -> Reason:
-    own = [line for line in lines if not _EPILOGUE.match(line.text)]
+    own = [line for line in lines if not _SHUTDOWN_NOISE.match(line.text)]
     if not own:
         worded = [line.text.strip() for line in lines if any(map(str.isalnum, line.text))]
         return Reason("".join(worded[-1:])[:MAX_REASON], is_guess=True)
     since = own[-1].printed_at - SAME_BURST_SECONDS
     is_hydra = lines[-1].text.startswith(_HYDRA_HINT)  # which gives the fault, and then advice
     near = [line.text for line in own[-6 if is_hydra else -3 :] if line.printed_at >= since]
-    complaints = [text for text in near if _COMPLAINT.search(text)]
+    complaints = [text for text in near if _SOUNDS_LIKE_ERROR.search(text)]
     if not complaints or (_PROGRESS.match(near[-1]) and near[-1] not in complaints):
         return Reason(near[-1][:MAX_REASON], is_guess=True)
     is_oom = any(map(_OUT_OF_GPU_MEMORY.search, complaints))

@@ -143,7 +143,7 @@ class ProgramLog:
             return
         self._write("".join(f"{line}\n" for line in lines).encode(), file)
         self.tail.extend(line[:MAX_LINE] for line in lines if line.strip())
-        self._last_words.hear(lines[-KEPT_LINES:], time.monotonic())
+        self._last_words.add(lines[-KEPT_LINES:], time.monotonic())
         self._show(lines)
 
     def _show(self, lines: list[str], *, is_last: bool = False) -> None:

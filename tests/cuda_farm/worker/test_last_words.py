@@ -29,7 +29,7 @@ NO_COLUMN = "val.csv has no column 'label'"
 
 def reason_in(output):
     words = LastWords()
-    words.hear(output.splitlines(), 0)
+    words.add(output.splitlines(), 0)
     return words.reason()
 
 
@@ -104,8 +104,8 @@ def test_hydras_own_errors(tmp_path, override, text):
 
 def test_an_error_expires_as_the_program_goes_on():
     words = LastWords()
-    words.hear(["RuntimeError: CUDA out of memory.", "Halving the batch"], 0)
-    words.hear(["the scores file is missing"], 60)
+    words.add(["RuntimeError: CUDA out of memory.", "Halving the batch"], 0)
+    words.add(["the scores file is missing"], 60)
     assert words.reason() == ("the scores file is missing", False, False)
 
 

@@ -33,7 +33,7 @@ from tests.cuda_farm.worker.jobs import Job
     ],
 )
 def test_a_refused_fork_or_allocation_is_a_want_of_ram(printed, is_ram):
-    (words := LastWords()).hear(printed.splitlines(), 0)
+    (words := LastWords()).add(printed.splitlines(), 0)
     ending = Ending(exit_code=1, last_words=words.reason().text)
     assert (ending.ran_out_of_ram, "want of RAM" in ending.reason) == (is_ram, is_ram)
     assert not Ending(exit_code=0, last_words=ending.last_words).ran_out_of_ram
