@@ -15,7 +15,8 @@ Point = tuple[float, float]
 class Curve:
     """A step that comes again replaces the old one and all after it, as after a resume.
 
-    `counts` numbers each point among all the reports. Thinning spares the counts in `kept`.
+    `counts` has the number of reports up to each point. Thinning keeps the points whose count is
+    in `kept`.
     """
 
     def __init__(self, kept: Container[int] = ()) -> None:

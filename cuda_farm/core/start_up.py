@@ -5,6 +5,9 @@ import gc
 
 
 def collect_garbage_rarely() -> None:
-    """Imports and service models make many objects and little garbage, and nor does an exit."""
+    """Loading libraries makes many objects and little garbage, so collecting then wastes time.
+
+    The collection at exit is skipped for the same reason.
+    """
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)

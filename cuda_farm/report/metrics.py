@@ -114,7 +114,7 @@ class MetricReader:
             source, curves = type(source)(source.name), {}
         if source.offset < old_bytes:
             source.read(path, lambda *_: None, end=old_bytes, is_whole=False)
-        if not source.is_other:
+        if not source.has_no_metrics:
             report = self._reporter(curves, source.name)
             source.read(path, report, end=version.size, is_whole=is_whole)
         if curves or not followed.curves:  # else it is in the middle of being rewritten

@@ -16,7 +16,7 @@ _LOWER = {
     *("loss", "error", "err", "error_rate", "perplexity", "ppl", "nll", "bpc", "bpb"),
     *("mse", "rmse", "mae", "wer", "cer", "fid", "lpips"),
 }
-# From the least to the most telling. A name with none of them comes after the first.
+# Data splits, from least to most preferred. A name with no split ranks just above the first.
 _SPLITS: tuple[set[str], ...] = (
     {"train", "training"},
     set(),

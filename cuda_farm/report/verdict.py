@@ -13,7 +13,7 @@ LEAST_SECONDS = 5
 BUSY_PERCENT = 70
 STARVED_PERCENT = 50
 SATURATED = 0.85
-# On top of the peak that was seen, which samples a second apart can miss.
+# A margin above the measured peak, since samples a second apart can miss the real one.
 HEADROOM = 1.2
 # The fleets' chips, and the memory that each really shows in MiB.
 SMALLER_CHIPS = (("t4", 15360), ("l4", 23034), ("l40s", 46068))

@@ -49,7 +49,7 @@ class CsvTable(GrowingFile):
         self._columns, self._step = cells, step_name_among(cells)
         name = self.name.rpartition("/")[2].lower()
         is_named_so = NAMED_LIKE_METRICS.search(name) and not name.endswith(".log")
-        self.is_other = not (self._step or is_named_so)
+        self.has_no_metrics = not (self._step or is_named_so)
 
     def _take_row(self, cells: list[str], report: Report) -> None:
         row = {}

@@ -34,12 +34,12 @@ class JsonLines(GrowingFile):
             try:
                 numbers = dict(numbers_in(json.loads(line)))
             except (ValueError, RecursionError, AttributeError):
-                self.is_other = not self._records
+                self.has_no_metrics = not self._records
                 continue
             self._records += 1
             step_name = step_name_among(numbers)
             if not step_name and (self._has_steps or not self._is_named_so):
-                self.is_other = self._records > MAX_OPENING_LINES and not self._has_steps
+                self.has_no_metrics = self._records > MAX_OPENING_LINES and not self._has_steps
                 continue
             self._has_steps |= bool(step_name)
             step = numbers.pop(step_name) if step_name else self._records

@@ -25,7 +25,7 @@ class GrowingFile(ABC):
 
     def __init__(self, name: str) -> None:
         self.name, self.offset, self._seen = name, 0, (b"", b"")
-        self.is_other = False  # it has turned out to hold no metrics
+        self.has_no_metrics = False
 
     @staticmethod
     @abstractmethod
@@ -37,7 +37,7 @@ class GrowingFile(ABC):
 
     def was_rewritten(self, path: Path) -> bool:
         with path.open("rb") as file:
-            return self._sample(file) != self._seen
+            return self._both_ends(file) != self._seen
 
     def read(self, path: Path, report: Report, *, end: int, is_whole: bool) -> None:
         with path.open("rb") as file:
@@ -45,9 +45,9 @@ class GrowingFile(ABC):
             try:
                 self._read_on(file, report, end=end, is_whole=is_whole)
             finally:
-                self._seen = self._sample(file)
+                self._seen = self._both_ends(file)
 
-    def _sample(self, file: IO[bytes]) -> tuple[bytes, bytes]:
+    def _both_ends(self, file: IO[bytes]) -> tuple[bytes, bytes]:
         """The two ends of what has been read."""
         size = min(self.offset, _CHECKED_BYTES)
         file.seek(0)
@@ -56,9 +56,9 @@ class GrowingFile(ABC):
         return start, file.read(size)
 
     def _lines(self, file: IO[bytes], *, end: int, is_whole: bool) -> Iterator[str]:
-        while self.offset < end and not self.is_other:
+        while self.offset < end and not self.has_no_metrics:
             line = file.readline(MAX_RECORD_BYTES)
-            self.is_other = len(line) == MAX_RECORD_BYTES
+            self.has_no_metrics = len(line) == MAX_RECORD_BYTES
             if not (line.endswith(b"\n") or (line and is_whole)):
                 return
             self.offset += len(line)

@@ -25,9 +25,13 @@ class WandbHistory(GrowingFile):
         from google.protobuf.message import DecodeError
 
         if not self.offset and end >= _FILE_HEADER_BYTES:
-            self.is_other = not file.read(_FILE_HEADER_BYTES).startswith(_MAGIC)
+            self.has_no_metrics = not file.read(_FILE_HEADER_BYTES).startswith(_MAGIC)
             self.offset = _FILE_HEADER_BYTES
-        while self.offset and not self.is_other and (record := _next_record(file, end)) is not None:
+        while (
+            self.offset
+            and not self.has_no_metrics
+            and (record := _next_record(file, end)) is not None
+        ):
             self.offset = file.tell()
             with suppress(DecodeError, TypeError):
                 histories = (data for number, data in _fields(record) if number == _HISTORY)
