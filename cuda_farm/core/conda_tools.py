@@ -20,7 +20,7 @@ MAX_REASON = 1500
 _UNSOLVABLE = 3
 _START = (
     "import sys; sys.path.insert(0, sys.argv[1]); "
-    "from cuda_farm.core.conda_tools import install_here; install_here(sys.argv[2])"
+    "from cuda_farm.core.conda_tools import install_and_exit; install_and_exit(sys.argv[2])"
 )
 
 
@@ -31,12 +31,12 @@ def conda_tool(packages: Sequence[str], what: str = "") -> Path:
             if what:
                 say(f"Installing {what} from conda-forge, once for this machine.")
             entry.clear()
-            install_apart(packages, entry.folder, lock=entry.lock)
+            install_in_subprocess(packages, entry.folder, lock=entry.lock)
             entry.mark_complete()
         return entry.folder
 
 
-def install_apart(
+def install_in_subprocess(
     packages: Sequence[str],
     prefix: Path,
     *,
@@ -60,7 +60,7 @@ def install_apart(
         raise kind(" ".join((result.stdout or result.stderr).split())[:MAX_REASON])
 
 
-def install_here(orders: str) -> NoReturn:
+def install_and_exit(orders: str) -> NoReturn:
     packages, prefix, channels, constraints = json.loads(orders)
     code = 0
     try:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from cuda_farm.core.conda_tools import install_apart
+from cuda_farm.core.conda_tools import install_in_subprocess
 from cuda_farm.worker.environments import missing_tools
 from cuda_farm.worker.environments.environment import Environment
 from tests.cuda_farm.worker.jobs import Job
@@ -70,7 +70,7 @@ def test_a_worker_with_no_mpi_or_compiler_gets_them(tmp_path, bare_path):
 
 def test_conda_forges_triton_finds_its_compiler_and_header(tmp_path, bare_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    install_apart(
+    install_in_subprocess(
         ["python 3.12.*", "triton"],
         prefix := tmp_path / "conda",
         env=os.environ | {"CONDA_OVERRIDE_CUDA": "13.0"},

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cuda_farm.core.conda_tools import install_apart
+from cuda_farm.core.conda_tools import install_in_subprocess
 from cuda_farm.core.console import duration, say
 from cuda_farm.core.environment_files import read_conda_file
 from cuda_farm.core.errors import FarmError
@@ -27,14 +27,14 @@ _ACTIVATE = (
 @dataclass(frozen=True)
 class CondaEnvironmentFile:
     path: Path
-    own_names: Collection[str]  # of the variables that the user set, which win
+    user_variables: Collection[str]  # of the variables that the user set, which win
 
     def build(self, base: Environment, site: BuildSite) -> Environment:
         started, file, prefix = time.monotonic(), read_conda_file(self.path), site.prefix
         needs_cuda = site.has_gpu and not any(map(_ASKS_FOR_CPU.search, file.packages))
         say(f"Installing {self.path.name}.")
         try:
-            install_apart(
+            install_in_subprocess(
                 [*file.packages, *(["pip"] if file.pip_lines else [])],
                 prefix,
                 channels=file.channels,
@@ -47,7 +47,7 @@ class CondaEnvironmentFile:
                 said = said.replace(secret, "[secret]")
             raise FarmError(f"{self.path.name}: {said}") from None
         own = _activated(base, prefix).with_variables(
-            {n: v for n, v in file.variables.items() if n not in self.own_names}
+            {n: v for n, v in file.variables.items() if n not in self.user_variables}
         )
         if file.pip_lines:
             # Beside the file, as conda puts it, since its paths start there.
@@ -62,7 +62,7 @@ class CondaEnvironmentFile:
 
 def _activated(base: Environment, prefix: Path) -> Environment:
     has_python = (prefix / "bin/python").exists()
-    own = base.entering(prefix) if has_python else base.with_commands_of(prefix)
+    own = base.with_python_in(prefix) if has_python else base.with_commands_of(prefix)
     env = own.variables | {"CONDA_PREFIX": str(prefix), "PYTHONNOUSERSITE": "1"}
     env.pop("VIRTUAL_ENV", None)
     listing = subprocess.run(["bash", "-c", _ACTIVATE], env=env, capture_output=True).stdout

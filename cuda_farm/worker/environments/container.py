@@ -12,7 +12,7 @@ from cuda_farm.worker.environments.environment import BuildSite, Environment
 from cuda_farm.worker.execution.inspection import PythonInfo, probe_source
 
 # These name files of the host, or hold the registry's login.
-_OF_THE_HOST = re.compile(
+_HOST_ONLY_VARIABLES = re.compile(
     r"APPTAINER_DOCKER_|CONDA_|_CE_|VIRTUAL_ENV|PYTHON(PATH|HOME)|LD_|SSL_CERT_|.*_CA_BUNDLE$"
     r"|PIP_CERT|BASH_ENV|(CC|CXX|CPATH|CUDA_HOME|MPI4PY_LIBMPI)$"
 )
@@ -28,7 +28,7 @@ class Container:
     root: Path
     folders: Sequence[Path]
     has_gpu: bool
-    own_names: Sequence[str]  # of the variables that the user set
+    user_variables: Sequence[str]  # of the variables that the user set
 
     def wrap(
         self, command: Sequence[str], env: Mapping[str, str], *, cwd: Path, insist_on: Sequence[str]
@@ -39,9 +39,11 @@ class Container:
         for folder in self.folders:
             path = str(folder).replace('"', '""')
             words += ["--mount", f'type=bind,"source={path}","destination={path}"']
-        variables = {name: value for name, value in env.items() if not _OF_THE_HOST.match(name)}
+        variables = {
+            name: value for name, value in env.items() if not _HOST_ONLY_VARIABLES.match(name)
+        }
         variables["PYTHONNOUSERSITE"] = "1"  # the host's ~/.local would hide the image's packages
-        for name in env.keys() & {*insist_on, *self.own_names}:
+        for name in env.keys() & {*insist_on, *self.user_variables}:
             if name not in ("HOME", "PWD") and not name.startswith("APPTAINER"):
                 variables[f"APPTAINERENV_{name}"] = env[name]
         return [*words, "--cwd", str(cwd), str(self.root), *command], variables
@@ -52,7 +54,7 @@ class Container:
             raise images.no_user_namespaces()
         if result.returncode and '"sh"' not in result.stderr:  # an image may have no shell
             said = _on_one_line(result.stderr)
-            raise FarmError(f"Image = {self.image}: doesn't start. {said} {images.WAY_OUT}")
+            raise FarmError(f"Image = {self.image}: doesn't start. {said} {images.ADVICE}")
         return (
             PythonInfo.from_probe_output(result.stdout) if result.stdout.strip() else PythonInfo()
         )
@@ -68,7 +70,7 @@ class Container:
 class ContainerImage:
     reference: str
     folders: Sequence[Path]  # that the program must see
-    own_names: Sequence[str]
+    user_variables: Sequence[str]
     agree: images.Agree
 
     def build(self, base: Environment, site: BuildSite) -> Environment:
@@ -84,7 +86,7 @@ class ContainerImage:
             root=root,
             folders=sorted({folder for folder in folders if folder.is_dir()}),
             has_gpu=site.has_gpu,
-            own_names=self.own_names,
+            user_variables=self.user_variables,
         )
         if site.has_gpu:
             _require_gpu(container, base)

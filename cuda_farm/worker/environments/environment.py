@@ -11,11 +11,11 @@ from cuda_farm.worker.execution.inspection import PythonInfo, inspect_python
 
 
 class Wrapper(Protocol):
-    """Runs a command somewhere else than directly on the host."""
+    """Runs a command in a container."""
 
     @property
     def image(self) -> str:
-        """By its digest."""
+        """The image's name, with its digest."""
 
     def wrap(
         self, command: Sequence[str], env: Mapping[str, str], *, cwd: Path, insist_on: Sequence[str]
@@ -30,7 +30,7 @@ class Environment:
     variables: dict[str, str]
     secrets: list[str]  # texts to hide from logs
     python: str = sys.executable
-    # Whether the user's own file or image decided all that it holds.
+    # Whether all of its packages come from the user's own file or image.
     is_self_contained: bool = False
     # Whether it imports packages from one copy of the code, and so can't serve another.
     is_tied_to_code: bool = False
@@ -43,7 +43,7 @@ class Environment:
         folders = [str(prefix / "bin"), *os.get_exec_path(self.variables)]
         return self.with_variables({"PATH": os.pathsep.join(folders[last:] + folders[:last])})
 
-    def entering(self, prefix: Path) -> Self:
+    def with_python_in(self, prefix: Path) -> Self:
         return replace(self.with_commands_of(prefix), python=str(prefix / "bin" / "python"))
 
     def inspect(self, *commands: str) -> PythonInfo:

@@ -23,20 +23,20 @@ Answer = TypeVar("Answer")
 
 REGISTRY_SECONDS = 60
 APPTAINER = ["apptainer 1.4.*"]
-WAY_OUT = (
+ADVICE = (
     "Without --image, the job can install its packages from a uv.lock, pyproject.toml or "
     "environment.yml."
 )
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _NEW_USER_NAMESPACE = 0x10000000
 
-# Gives the value that the run has for a name, and calls the function if it has none yet.
+# Returns the run's stored value for a name. The first task to ask stores the function's result.
 Agree = Callable[[str, Callable[[], str]], str]
 
 
 def apptainer() -> Path:
     if sys.platform != "linux":
-        raise FarmError(f"An image needs Linux. Run the job on the farm. {WAY_OUT}")
+        raise FarmError(f"An image needs Linux. Run the job on the farm. {ADVICE}")
     # In a process of its own, as one with threads can't enter a namespace.
     attempt = f"import ctypes; exit(ctypes.CDLL(None).unshare({_NEW_USER_NAMESPACE}))"
     if subprocess.run([sys.executable, "-I", "-c", attempt], check=False).returncode:
@@ -48,21 +48,24 @@ def no_user_namespaces() -> FarmError:
     return FarmError(
         "This host forbids user namespaces, which Apptainer needs to run an image without root. "
         "Allow them, as with `sysctl -w user.max_user_namespaces=15000` in the fleet's "
-        f"host_script or, on Ubuntu, `kernel.apparmor_restrict_unprivileged_userns=0`. {WAY_OUT}"
+        f"host_script or, on Ubuntu, `kernel.apparmor_restrict_unprivileged_userns=0`. {ADVICE}"
     )
 
 
 def pull(reference: str, base: Environment, *, program: Path, agree: Agree) -> tuple[str, Path]:
-    """Its name with the digest, and its folder. A tag may move, so all of a run's tasks agree."""
+    """Returns its name with the digest, and its folder.
+
+    A tag may move, so `agree` makes all tasks use the digest that the first one saw.
+    """
     architecture = _ARCHITECTURES.get(platform.machine(), "amd64")
-    registry = _patiently(lambda: Registry(reference, base.variables, _ecr_client))
-    pinned = _patiently(lambda: agree("image", lambda: registry.pinned(architecture)))
+    registry = _retrying(lambda: Registry(reference, base.variables, _ecr_client))
+    pinned = _retrying(lambda: agree("image", lambda: registry.pinned(architecture)))
     with CacheEntry("images", pinned.partition("@")[2].encode()) as entry:
         folder = entry.folder / "image"
         if entry.is_complete:
             say(f"Reusing this worker's copy of {pinned}.")
             return pinned, folder
-        _patiently(lambda: registry.check_platform(pinned, architecture))
+        _retrying(lambda: registry.check_platform(pinned, architecture))
         say(f"Pulling {pinned}, once for this worker.")
         started = time.monotonic()
         entry.clear()
@@ -83,8 +86,8 @@ def pull(reference: str, base: Environment, *, program: Path, agree: Agree) -> t
         return pinned, folder
 
 
-def _patiently(ask: Callable[[], Answer]) -> Answer:
-    """A mistyped host looks like an outage, and another worker would meet the same."""
+def _retrying(ask: Callable[[], Answer]) -> Answer:
+    """Gives up with a FarmError: a mistyped host looks like an outage on every worker."""
     give_up_at = time.monotonic() + REGISTRY_SECONDS
     try:
         return with_retries(

@@ -15,7 +15,8 @@ from cuda_farm.worker.environments.environment import Environment
 from cuda_farm.worker.execution.program_log import ProgramLog
 
 MAX_REASON = 900
-# As variables, since an address may hold a password. Each with what separates its values.
+# For each pip setting, uv's variable and the separator of its values. They aren't passed as
+# arguments, since an address may hold a password.
 _UV_NAMES = {
     "index-url": ("UV_INDEX_URL", " "),
     "extra-index-url": ("UV_EXTRA_INDEX_URL", " "),
@@ -93,7 +94,7 @@ def run_uv(
 def install_as_pip_would(
     file: Path, environment: Environment, *, what: str, cwd: Path | None = None
 ) -> None:
-    """Into the environment's Python. The file was written for pip, so pip is the way out."""
+    """Into the environment's Python. If uv fails, pip is tried: the file was written for it."""
     python, cwd = environment.python, cwd or file.parent
     constraints = pip_settings(environment.variables).get("constraint", "").split()
     arguments = ["pip", "install", f"--python={python}", "-r", os.path.relpath(file, cwd)]

@@ -38,7 +38,7 @@ def notebook_runner(
         folder.mkdir(exist_ok=True)
         if missing := [spec for name, spec in LIBRARIES.items() if name not in info.modules]:
             say("Installing what runs a notebook, beside the job's own packages.")
-            # An image's Python can't be asked from outside.
+            # uv can't run an image's Python from the host, so it is told the version.
             target = [f"--python={environment.python}", f"--python-version={info.version}"]
             install = ["pip", "install", "--no-config", "--target=libraries", *target, *missing]
             run_uv(install, environment, cwd=folder, what="papermill")

@@ -152,7 +152,7 @@ class _Preparer:
         return ContainerImage(
             reference=settings.image,
             folders=[*folders, Path(tempfile.gettempdir()), cache_root().parent],
-            own_names=[*settings.variables, *settings.secrets],
+            user_variables=[*settings.variables, *settings.secrets],
             agree=around.agree,
         )
 

@@ -47,7 +47,7 @@ class ProjectFile:
         say(f"Installing {self.path.name}.")
         venv = ["venv", "--no-config", "--no-project", f"--python={python}", str(site.prefix)]
         run_uv(venv, base, cwd=site.prefix.parent, what="an environment")
-        own = base.entering(site.prefix).with_variables(variables)
+        own = base.with_python_in(site.prefix).with_variables(variables)
         install = (
             ["sync", *self._extra_options]
             if is_locked

@@ -40,19 +40,19 @@ class RequirementsFiles:
         lines = [f"import site; site.addsitedir({folder!a})\n" for folder in info.site_folders]
         # Last by name, so that an editable package comes before one of the base's.
         (libraries / "~job.pth").write_text("".join(lines))
-        layered = base.entering(prefix).with_variables({"VIRTUAL_ENV": str(prefix)})
+        layered = base.with_python_in(prefix).with_variables({"VIRTUAL_ENV": str(prefix)})
         for path in self.paths:
             started = time.monotonic()
             say(f"Installing {path.name}.")
-            with _standing_in_for(info.site_folders, libraries):
+            with _pretending_installed(info.site_folders, libraries):
                 install_as_pip_would(path, layered, what=path.name, cwd=pip_start(path))
             say(f"Installed {path.name} in {duration(time.monotonic() - started)}.")
-        _adopt_commands(Path(base.python).parent, layered.python)
+        _wrap_base_commands(Path(base.python).parent, layered.python)
         return replace(layered, is_tied_to_code=has_editable_package(prefix))
 
 
 @contextmanager
-def _standing_in_for(site_folders: Sequence[str], libraries: Path) -> Iterator[None]:
+def _pretending_installed(site_folders: Sequence[str], libraries: Path) -> Iterator[None]:
     """uv sees only the environment's own folder, and would install another PyTorch.
 
     So each package of the base is listed there, with its metadata and none of its files.
@@ -79,7 +79,7 @@ def _name_of(record: Path) -> str:
     return re.sub(r"[_.]+", "_", record.stem.partition("-")[0]).lower()
 
 
-def _adopt_commands(folder: Path, python: str) -> None:
+def _wrap_base_commands(folder: Path, python: str) -> None:
     """The base's `torchrun` would start the base's Python, which lacks the new packages."""
     for script in () if folder.parent == Path("/usr") else folder.iterdir():
         own = Path(python).with_name(script.name)
