@@ -60,7 +60,7 @@ def use(target: Target) -> None:
 def use_farm(target: Target) -> None:
     from cuda_farm.farm.client_settings import current_profile, save_as_defaults
     from cuda_farm.farm.default_farm import remember_default
-    from cuda_farm.farm.target import farm_that_wins_over
+    from cuda_farm.farm.target import farm_with_precedence
 
     deployment = target.deployment
     earlier_profile = current_profile()
@@ -73,7 +73,7 @@ def use_farm(target: Target) -> None:
     )
     if current_profile() != earlier_profile:
         click.echo(f"  profile  {current_profile()}, instead of {earlier_profile}")
-    if other := farm_that_wins_over(deployment):
+    if other := farm_with_precedence(deployment):
         click.secho(
             f"Warning: {other} has the default name, so it wins wherever no farm.yaml or --stack "
             "names this one.",

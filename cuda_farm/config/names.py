@@ -22,7 +22,7 @@ OWN_QUEUE = "own"
 AUTHORITY_CONTEXT = "machine_authority"
 JOB_USER = "cuda-farm-job"
 # Of a card's nominal memory, the least that its driver reports.
-SHOWN_SHARE = 0.9
+MIN_REPORTED_SHARE = 0.9
 
 FLEET_OUTPUT_PREFIX = "FleetId"
 MACHINE_ROLE_OUTPUT_PREFIX = "MachineRole"

@@ -13,8 +13,8 @@ from cuda_farm.config.names import (
     FLEET_ATTRIBUTE,
     GPU_ATTRIBUTE,
     GPU_MEMORY_AMOUNT,
+    MIN_REPORTED_SHARE,
     NO_GPU,
-    SHOWN_SHARE,
 )
 from cuda_farm.constructs.queue import Queue
 from cuda_farm.constructs.roles import CREDENTIALS_SERVICE, SERVICE, farm_logs_arn, trust
@@ -99,7 +99,7 @@ def _own_machines(config: FleetConfig, label: str) -> CfnFleet.FleetConfiguratio
     """Only minimums, since a worker that doesn't match its fleet gets no work."""
     size, gib = config.size, config.gpu_memory_gib or 0
     memory = CfnFleet.AcceleratorTotalMemoryMiBRangeProperty(
-        min=int(gib * MIB_PER_GIB * SHOWN_SHARE)
+        min=int(gib * MIB_PER_GIB * MIN_REPORTED_SHARE)
     )
     amounts = [CfnFleet.FleetAmountCapabilityProperty(name=GPU_MEMORY_AMOUNT, min=gib)]
     capabilities = CfnFleet.CustomerManagedWorkerCapabilitiesProperty(

@@ -44,7 +44,7 @@ _NETWORK_ERRORS = (
 )
 
 # Threads may share a client, but a session can make only one at a time.
-MAKING_CLIENT = threading.Lock()
+CLIENT_LOCK = threading.Lock()
 
 EXPIRED = f"Your AWS credentials have expired. {_SIGN_IN}"
 AWS_ERRORS = (exceptions.BotoCoreError, exceptions.ClientError)
@@ -75,7 +75,7 @@ class Account:
 
     def client(self, service: str, *, region: str | None = None) -> Any:
         region = region or self.region
-        with MAKING_CLIENT:
+        with CLIENT_LOCK:
             return self.session.client(service, region_name=region, config=CLIENT_CONFIG)
 
     @property

@@ -37,7 +37,7 @@ ESTIMATES = (
 
 @as_farm_errors()
 def farm_cost(deployment: Deployment, *, since: str | date | datetime | None = None) -> Record:
-    """Spend from `since`, or else the start of this month, in UTC. Each list is dearest first."""
+    """Spend from `since`, or else the start of this month, in UTC. Each list is sorted by cost."""
     now = datetime.now(UTC)
     aggregator = Aggregator(
         client=deployment.account.client("deadline"),
@@ -157,7 +157,7 @@ def _fleet_spend(aggregator: Aggregator) -> tuple[list[Record] | None, list[str]
 
 
 def _totals(rows: list[Record], *fields: str) -> list[tuple[tuple[Any, ...], Record]]:
-    """The spend of each combination of `fields`, dearest first. A missing field is None."""
+    """The spend of each combination of `fields`, most costly first. A missing field is None."""
     groups = defaultdict(list)
     for row in rows:
         groups[tuple(map(row.get, fields))].append(row)

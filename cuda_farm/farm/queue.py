@@ -11,7 +11,7 @@ import boto3
 from deadline.client import api
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.farm.account import CLIENT_CONFIG, MAKING_CLIENT, paged
+from cuda_farm.farm.account import CLIENT_CONFIG, CLIENT_LOCK, paged
 from cuda_farm.farm.client_settings import settings_for, using_library
 from cuda_farm.farm.deployment import Deployment
 from cuda_farm.farm.fleets import Fleet
@@ -86,7 +86,7 @@ class Queue:
 
     def role_client(self, service: str, *, region: str | None = None) -> Any:
         session = self.role_session
-        with MAKING_CLIENT:
+        with CLIENT_LOCK:
             return session.client(service, region_name=region, config=CLIENT_CONFIG)
 
 

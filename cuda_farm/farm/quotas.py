@@ -77,7 +77,7 @@ class OtherUse:
 
     def __init__(self, account: Account, config: FarmConfig, outputs: dict[str, str]) -> None:
         self.amounts: Counter[Quota] = Counter()
-        self.gap = ""  # why the amounts may be too low
+        self.why_incomplete = ""  # why the amounts may be too low
         self._kept_kinds = {
             outputs.get(FLEET_OUTPUT_PREFIX + fleet_key(name)): fleet.has_gpus and not fleet.is_own
             for name, fleet in config.fleets.items()
@@ -92,7 +92,9 @@ class OtherUse:
         except ClientError as error:
             if not is_denied(error):
                 raise
-            self.gap = f"you may not call {error.operation_name} to count the region's other fleets"
+            self.why_incomplete = (
+                f"you may not call {error.operation_name} to count the region's other fleets"
+            )
 
     def _add(self, fleet: dict[str, Any], *, is_ours: bool) -> None:
         ec2 = fleet["configuration"].get("serviceManagedEc2")
@@ -105,7 +107,9 @@ class OtherUse:
             return
         count = chips.get("count", {}) if chips else {"max": 0}
         if "max" not in count:
-            self.gap = f"the fleet {fleet['displayName']} doesn't state its largest GPU count"
+            self.why_incomplete = (
+                f"the fleet {fleet['displayName']} doesn't state its largest GPU count"
+            )
         cache = ec2.get("persistentVolumeConfiguration")
         self.amounts += _fleet_use(
             ec2["instanceMarketOptions"]["type"],
@@ -124,7 +128,7 @@ def check_quotas(
     others = OtherUse(account, config, outputs or {})
     if outputs is None:  # counting the region's fleets might then count ours twice
         others.amounts.clear()
-        others.gap = "this farm's fleets can't be told from the region's others"
+        others.why_incomplete = "this farm's fleets can't be told from the region's others"
     client = account.client("service-quotas")
     for quota, own in needs_of(config).items():
         total = (own + others.amounts[quota]) / quota.units_per_value
@@ -150,8 +154,8 @@ def check_quotas(
             yield Check("failed", f"{text}.\n{remedy}")
         elif total > limit:
             yield Check("warning", f"{text}. It may stop the deployment or workers.\n{remedy}")
-        elif others.gap:
-            yield Check("unknown", f"{text}, but {others.gap}.")
+        elif others.why_incomplete:
+            yield Check("unknown", f"{text}, but {others.why_incomplete}.")
         else:
             yield Check("ok", text)
 

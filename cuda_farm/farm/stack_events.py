@@ -25,7 +25,7 @@ def latest_event_id(account: Account, stack_name: str) -> str | None:
 
 
 def explain_failure(account: Account, stack: str, *, after_event: str | None) -> str | None:
-    """From the first resource that failed after `after_event`: the later ones only followed it."""
+    """Describes the first resource that failed after `after_event`. It caused the others."""
     if describe_stack(account, stack) is None:
         return None
     newest_first = paged(account.client("cloudformation"), "describe_stack_events", StackName=stack)

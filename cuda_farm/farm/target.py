@@ -126,8 +126,8 @@ def find_farm(target: Target) -> Target:
     return found
 
 
-def farm_that_wins_over(deployment: Deployment) -> Deployment | None:
-    """The one that commands would still use, where nothing names a farm."""
+def farm_with_precedence(deployment: Deployment) -> Deployment | None:
+    """Another farm that commands would use instead of this one when no option names a farm."""
     usual = Target(config_path=Path(os.devnull))  # as in a folder with no farm.yaml
     is_other = usual.finds_a_farm() and usual.deployment.stack_id != deployment.stack_id
     return usual.deployment if is_other else None

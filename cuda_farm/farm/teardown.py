@@ -10,7 +10,7 @@ from cuda_farm.core.console import duration
 from cuda_farm.core.errors import FarmError
 from cuda_farm.farm.account import AWS_ERRORS, Account, is_denied, is_transient, paged
 from cuda_farm.farm.deployment import describe_stack, stack_outputs
-from cuda_farm.farm.machines.removal import machines_dismissed
+from cuda_farm.farm.machines.removal import removing_machines
 from cuda_farm.farm.stack_events import explain_failure, latest_event_id
 
 POLL_SECONDS = 3
@@ -43,7 +43,7 @@ def delete_stack(
 
     `on_wait` is told which resources are being deleted.
     """
-    with machines_dismissed(account, describe_stack(account, stack_id) or {}):
+    with removing_machines(account, describe_stack(account, stack_id) or {}):
         _delete_and_wait(account, stack_id, on_wait)
 
 

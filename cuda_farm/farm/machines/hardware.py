@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import psutil
 
 from cuda_farm.config.hardware import MIB_PER_GIB
-from cuda_farm.config.names import SHOWN_SHARE
+from cuda_farm.config.names import MIN_REPORTED_SHARE
 from cuda_farm.core.console import counted
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.limits import Limits
@@ -44,7 +44,7 @@ class Hardware:
 
 def shares_of(machine: Hardware, fleet: Credential, *, split: bool) -> list[Hardware]:
     """One for each worker. A card that is too small, such as the display's, is left alone."""
-    least_mib = int(fleet.gpu_memory_gib * MIB_PER_GIB * SHOWN_SHARE)
+    least_mib = int(fleet.gpu_memory_gib * MIB_PER_GIB * MIN_REPORTED_SHARE)
     cards = [card for card in machine.cards if card.memory_mib >= least_mib]
     if len(cards) < fleet.gpus:
         have = ", ".join(f"{c.name} ({c.memory_mib / MIB_PER_GIB:.0f} GiB)" for c in machine.cards)

@@ -44,7 +44,7 @@ def remove_machine(
 
 
 @contextmanager
-def machines_dismissed(account: Account, stack: Record) -> Iterator[None]:
+def removing_machines(account: Account, stack: Record) -> Iterator[None]:
     """Around a stack's deletion. Its workers and its revocation list are no part of the stack."""
     if "MachineAnchorArn" not in farms_in(stack).get("", {}):
         yield

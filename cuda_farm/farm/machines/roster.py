@@ -45,7 +45,7 @@ class Machine:
 
 
 class Roster:
-    """Certificates are known only where the authority is. The service knows the workers."""
+    """Combines the certificates issued on this computer with the workers that the service lists."""
 
     def __init__(self, deployment: Deployment) -> None:
         if "MachineAnchorArn" not in deployment.outputs:
