@@ -27,47 +27,50 @@ def stop_tree(
     is_between_saves: Callable[[float], bool],
     root_first: bool,
 ) -> None:
-    """SIGTERM for every process, then SIGKILL. Notes on the tree if either interrupted a save.
+    """SIGTERM for every process, then SIGKILL. Sets `tree.was_cut` if either interrupted a save.
 
-    `is_between_saves` takes the share of the wait for a pause that has been used up.
+    The first signal waits briefly for a pause between saves. `is_between_saves` is given the
+    fraction of that wait that has passed.
     `root_first` is for a program that is known to end its own children.
     """
     started = time.monotonic()
-    told: set[psutil.Process] = set()
+    signalled: set[psutil.Process] = set()
     while members := tree.members():
-        spent = (time.monotonic() - started) / grace_seconds
-        if spent >= 1:
+        grace_used = (time.monotonic() - started) / grace_seconds
+        if grace_used >= 1:
             with tree.frozen():
                 tree.was_cut |= is_saving()
                 tree.was_stopped |= not tree.exited.is_set()
                 _kill(tree)
             break
-        due = [process for process in members if process not in told]
-        if spent < 1 / 2:
-            due = _first_in_line(due, members, is_first_round=not told and not root_first)
+        due = [process for process in members if process not in signalled]
+        if grace_used < 1 / 2:
+            due = _to_signal_first(due, members, is_first_round=not signalled and not root_first)
         # Most programs die of the signal on the spot, so a save that is under way may finish first.
-        is_patient = spent < (1 if told else 1 / 3)
+        may_wait = grace_used < (1 if signalled else 1 / 3)
         waited = (time.monotonic() - started) / min(WAIT_FOR_QUIET_SECONDS, grace_seconds / 3)
-        if due and not (is_patient and is_saving()) and (told or is_between_saves(waited)):
+        if due and not (may_wait and is_saving()) and (signalled or is_between_saves(waited)):
             with tree.frozen():
                 saving = is_saving()
-                if not (saving and is_patient):
+                if not (saving and may_wait):
                     tree.was_cut |= saving
                     tree.was_stopped |= tree.root.pid in {p.pid for p in tree.members()}
                     tree.signalled_at = min(tree.signalled_at, time.time() - CLOCK_TICK_SECONDS)
                     send(due, signal.SIGTERM)
-                    told.update(due)
+                    signalled.update(due)
         time.sleep(TICK_SECONDS)
     tree.exited.wait(KILL_WAIT_SECONDS)
 
 
-def _first_in_line(
+def _to_signal_first(
     waiting: list[psutil.Process], members: list[psutil.Process], *, is_first_round: bool
 ) -> list[psutil.Process]:
     """Leaves out those whose death would spoil the save that the signal asks for.
 
-    PyTorch raises in the main process when a data loader dies, a launcher kills its ranks soon
-    after its own signal, what a handler starts is part of the save, and its prints need their pipe.
+    - A data loader: PyTorch raises in the main process when one dies.
+    - A launcher: it kills its ranks soon after its own signal.
+    - A process that the signal's handler starts: it is part of the save.
+    - A filter such as `tee`: the handler's prints need their pipe.
     """
     by_pid = {process.pid: process for process in members}
     ranks = [process for process in members if rank_of(process)]
