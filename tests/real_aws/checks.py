@@ -25,6 +25,12 @@ count, driver = ctypes.c_int(), ctypes.CDLL("libcuda.so.1")
 assert not driver.cuInit(0) and not driver.cuDeviceGetCount(ctypes.byref(count))
 json.dump({"gpus": count.value}, open(os.environ["OUTPUT_DIR"] + "/metrics.json", "w"))
 """
+MEASURES_ITS_DATA = """\
+import json, os
+size = os.path.getsize(os.environ["DATA_DIR"] + "/large.bin")
+json.dump({"bytes": size}, open(os.environ["OUTPUT_DIR"] + "/metrics.json", "w"))
+"""
+DATA_BYTES = 10 * 2**20
 PROJECT = '[project]\nname = "check"\nversion = "1"\ndependencies = ["torch", "numpy"]\n'
 SAVES_SLOWLY = """\
 import json, os, pathlib, signal, sys, time
@@ -120,6 +126,12 @@ CHECKS = (
     question("Folder and hash", "folder_and_hash"),
     question("Job user", "user"),
     question("Whole card", "whole_card"),
+    question("Overcommit", "overcommit"),
+    Check(
+        "Large input",
+        "run code/measures.py --data data -p CondaPackages=python=3.12",
+        {"bytes": DATA_BYTES},
+    ),
     Cancellation("Cancellation", "run code/saves.py -p CondaPackages=python=3.12", {"restored": 1}),
     Check("Package build", "build cuda-hello"),
     Check("Its kernel", "run run_script -p CondaPackages=cuda-hello -p Command=cuda-hello"),
@@ -149,5 +161,8 @@ def write_inputs(folder):
     (folder / "code/in_an_image.py").write_text(IN_AN_IMAGE)
     (folder / "code/pyproject.toml").write_text(PROJECT)
     (folder / "code/saves.py").write_text(SAVES_SLOWLY)
+    (folder / "code/measures.py").write_text(MEASURES_ITS_DATA)
+    (folder / "data").mkdir()
+    (folder / "data/large.bin").write_bytes(bytes(DATA_BYTES))
     shutil.copytree(Path(__file__).with_name("questions"), folder / "questions")
     write_capture(folder / "walk.mp4")

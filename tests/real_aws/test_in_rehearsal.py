@@ -56,7 +56,7 @@ def test_after_a_failure_it_goes_on_and_when_stopped_it_removes_everything(user)
 def test_it_questions_the_worker_and_cancels_a_job(user, monkeypatch):
     monkeypatch.setenv("REHEARSAL_CONDA_REFUSES", "undocumented")
     names = ["Conda environment", "Its reuse", "Folder and hash", "Job user", "Whole card"]
-    names += ["Cancellation", "Own machine"]
+    names += ["Overcommit", "Large input", "Cancellation", "Own machine"]
     output = user.run(*COMMAND, *(f"--only={name}" for name in names), "--yes")
     assert results(output) == dict.fromkeys(["Deployment", *names, "Removal"], "passed")
     assert re.search("Its reuse .*/home/.persistent_envs/", output)

@@ -56,8 +56,13 @@ def whole_card():
     return least_mib >= WHOLE_CARD_MIB, "; ".join(f"{card} MiB" for card in cards)
 
 
+def overcommit():
+    mode = Path("/proc/sys/vm/overcommit_memory").read_text().strip()
+    return mode != "2", f"vm.overcommit_memory is {mode}"
+
+
 if __name__ == "__main__":
-    questions = {f.__name__: f for f in (entered, reused, folder_and_hash, user, whole_card)}
-    is_as_assumed, seen = questions[sys.argv[1]]()
+    questions = (entered, reused, folder_and_hash, user, whole_card, overcommit)
+    is_as_assumed, seen = {f.__name__: f for f in questions}[sys.argv[1]]()
     print(f"Answer: {seen}" if is_as_assumed else f"openjd_fail: {seen}")
     sys.exit(not is_as_assumed)
