@@ -58,11 +58,12 @@ def _missing_under(node: ast.AST) -> Iterator[tuple[int, str]]:
 
 
 def _exists(dotted_name: str) -> bool:
-    """Whether it is a module, or a word in the module before its last dot."""
+    """Whether it is a module, or a name that appears in the module before its last dot."""
     path = PACKAGE.parent.joinpath(*dotted_name.split("."))
     if path.with_suffix(".py").is_file() or (path / "__init__.py").is_file():
         return True
     if path.parent.with_suffix(".py").is_file():
         return path.name in re.findall(r"\w+", path.parent.with_suffix(".py").read_text("utf-8"))
     package = path.parent / "__init__.py"
-    return package.is_file() and f'"{path.name}"' in package.read_text("utf-8")  # in its __all__
+    offered = rf'"{path.name}"|(def|class) {path.name}\b'  # the first is in its __all__
+    return package.is_file() and bool(re.search(offered, package.read_text("utf-8")))
