@@ -1,6 +1,7 @@
 # Every target installs what it needs under .venv. Paths stay relative, so that the checkout's
 # own path may hold spaces.
 PYTHON ?= python3
+TEST_PROCESSES ?= 6
 CDK_VERSION := $(shell sed -n 's/^CDK_VERSION = "\(.*\)"/\1/p' cuda_farm/project/cdk.py)
 # For the test of the splat viewer, at the versions that its page names.
 VIEWER := job_bundles/gsplat_pipeline/scripts/farm_splat/results/viewer.html
@@ -13,7 +14,7 @@ AGENT_PINS := cuda_farm/farm/machines/agent-requirements.txt
 CONDA_TOOLS := .venv/rehearsal/conda-forge/.downloaded
 OFFLINE := $(BIN)/python -m tests.rehearsal.offline
 
-.PHONY: setup archives demo lint test test-slow test-gpu gpu-kit test-aws generate benchmark
+.PHONY: setup archives demo lint test pytest test-slow test-gpu gpu-kit test-aws generate benchmark
 
 setup: .venv/.installed $(BIN)/cdk $(SERVERS) $(WHEELS) $(CONDA_TOOLS) archives
 
@@ -33,8 +34,12 @@ lint: setup
 	@for scripts in job_bundles/*/scripts; do \
 	  echo "mypy $$scripts"; MYPYPATH="$$scripts" $(BIN)/mypy "$$scripts" || exit 1; done
 
-test: lint
-	$(OFFLINE) $(BIN)/python -m pytest -n 3 --dist loadfile
+test: setup
+	@$(MAKE) --no-print-directory -j2 lint pytest
+
+# The tests spend most of their time waiting, so there are more processes than cores.
+pytest: setup
+	$(OFFLINE) $(BIN)/python -m pytest -n $(TEST_PROCESSES) --dist loadfile
 
 test-slow: setup
 	$(BIN)/python -m pytest -m slow
