@@ -16,13 +16,10 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from benchmarks.runtime import ARCHIVE, s3_variables, sweep_of
-from benchmarks.stored_runs import store_run
+from benchmarks.stored_runs import store_run, stored_trials
 from cuda_farm.core.files import Version
-from cuda_farm.jobs.history.delivery import bare_plan
 from cuda_farm.report.closing import report
 from cuda_farm.report.metrics import MetricReader
-from cuda_farm.report.stored import StoredTrials
-from cuda_farm.store.s3_store import S3Store
 from tests.large_runs import write_sweep
 from tests.rehearsal.cloud import Cloud
 
@@ -106,8 +103,7 @@ def requests_of_show(folder: Path) -> None:
         for points in (10, 1000):
             options = {"SweepFile": sweep_of(folder / "code", 100), "Metrics": r"'loss=loss (\S+)'"}
             store_run(folder, env, f"p{points}", Command=PRINTS_POINTS % points, **options)
-            store = S3Store(f"s3://benchmark/Root/Checkpoints/p{points}", s3)
-            assert StoredTrials(store, S3Store, bare_plan(None, "")).summary(how="")["best"]
+            assert stored_trials(s3, f"p{points}").summary(how="")["best"]
     print(f"Requests of `show` for 100 trials, by their points: {dict(requests)}")
 
 

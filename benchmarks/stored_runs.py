@@ -20,6 +20,7 @@ from cuda_farm.jobs.events import ignore
 from cuda_farm.jobs.history.delivery import Delivery, bare_plan
 from cuda_farm.jobs.history.fetched import FetchedFiles
 from cuda_farm.report.stored import StoredTrials
+from cuda_farm.store.run import Run
 from cuda_farm.store.s3_store import S3Store
 from tests.rehearsal.cloud import Cloud
 
@@ -34,9 +35,14 @@ def store_run(folder: Path, env: dict[str, str], job_id: str, **parameters: obje
     shutil.rmtree(folder / job_id)
 
 
+def stored_trials(s3: Any, job_id: str) -> StoredTrials:
+    run = Run.open(S3Store.of_queue("benchmark", "Root", s3), job_id)
+    assert run
+    return StoredTrials(run, bare_plan(job_id, ""))
+
+
 def delivery(s3: Any, job_id: str) -> Delivery:
-    store = S3Store(f"s3://benchmark/Root/Checkpoints/{job_id}", s3)
-    return Delivery(lambda: StoredTrials(store, S3Store, bare_plan(job_id, "")), {})
+    return Delivery(partial(stored_trials, s3, job_id), {})
 
 
 def cost(action: Callable[[Path], object]) -> tuple[float, float]:

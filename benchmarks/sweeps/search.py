@@ -11,7 +11,7 @@ import optuna
 
 from cuda_farm.core.records import TrialRecord
 from cuda_farm.spec.sweep import Trial, read_sweep
-from cuda_farm.store.ledger import Ledger
+from cuda_farm.store.run import Run
 from cuda_farm.store.store import FolderStore
 from cuda_farm.worker.scheduling.adaptive_trials import AdaptiveTrials
 from cuda_farm.worker.scheduling.trial_source import ListedTrials
@@ -43,9 +43,9 @@ def ours(function: Function, bounds: Bounds, seed: int, search: str) -> float:
         sweep = read_sweep(Path(name, "sweep.yaml"))
         if search == "random":
             return min(map(value_of, sweep.trials))
-        ledger = Ledger([FolderStore(Path(name))], run_id="run", fingerprint="")
+        run = Run.create(FolderStore(Path(name)), {"run": "run", "command": ""})
         numbers = ListedTrials(sweep.trials, lambda _: True)
-        source, best = AdaptiveTrials(numbers, sweep, ledger, worker=1, is_shared=False), math.inf
+        source, best = AdaptiveTrials(numbers, sweep, run, worker=1, is_shared=False), math.inf
         while trial := source.take():
             metrics = {"f": value_of(trial)}
             record = TrialRecord(

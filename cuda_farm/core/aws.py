@@ -12,7 +12,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from cuda_farm.core.errors import Unreachable
+from cuda_farm.core.errors import AccessDenied, Unreachable
 
 # Short, as the callers try again themselves and a spot notice leaves two minutes.
 _CONFIG = Config(
@@ -43,6 +43,12 @@ def translating_errors() -> Iterator[None]:
     try:
         yield
     except (Boto3Error, BotoCoreError, ClientError) as error:
+        # boto3 wraps the error of a managed upload in one of its own.
+        if error_code(error) in DENIED or error_code(error.__context__) in DENIED:
+            raise AccessDenied(
+                f"The queue's role was denied access: {str(error).rstrip('.')}. Check the bucket's "
+                "policy and its KMS key, or run `cuda-farm up` to restore the role."
+            ) from error
         raise Unreachable(str(error)) from error
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, holds_run
 
-_CLUTTER = (".git", ".hg", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__")
+CLUTTER = {".git", ".hg", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"}
 
 
 def is_environment(folder: Path) -> bool:
@@ -14,7 +14,7 @@ def is_environment(folder: Path) -> bool:
 
 
 def is_clutter(path: Path) -> bool:
-    return path.name in _CLUTTER
+    return path.name in CLUTTER
 
 
 def copy_code(source: Path, destination: Path, *, is_chosen: bool = False) -> None:

@@ -10,8 +10,16 @@ class FarmError(Exception):
     """A problem that the user can fix. Its message is shown whole, with no traceback."""
 
 
-class Unreachable(Exception):
-    """S3 or another service didn't answer as it should. It may later."""
+class ServiceError(Exception):
+    """A request to S3 or another service failed."""
+
+
+class Unreachable(ServiceError):
+    """The service didn't answer as it should. It may later."""
+
+
+class AccessDenied(ServiceError, FarmError):
+    """The service refused the request, so trying again won't help."""
 
 
 def nearest(typed: str, choices: Iterable[str]) -> str | None:

@@ -1,6 +1,7 @@
 """Lists and places the files of a folder."""
 
 import errno
+import hashlib
 import itertools
 import os
 import shutil
@@ -18,10 +19,11 @@ class Version(NamedTuple):
     mtime_ns: int
     inode: int
     link: str = ""  # a symbolic link's target, from the link's own folder
+    mode: int = 0
 
     @classmethod
     def of(cls, status: os.stat_result) -> Self:
-        return cls(status.st_size, status.st_mtime_ns, status.st_ino)
+        return cls(status.st_size, status.st_mtime_ns, status.st_ino, "", status.st_mode & 0o777)
 
 
 def scan(folder: Path, *, skip: Callable[[str], bool] = lambda _: False) -> dict[str, Version]:
@@ -39,12 +41,13 @@ def scan(folder: Path, *, skip: Callable[[str], bool] = lambda _: False) -> dict
                         found[name] = Version.of(status)
                     elif stat.S_ISDIR(status.st_mode) and not skip(name):
                         waiting.append(f"{name}/")
-                    elif item.is_symlink() and (target := _inner_target(Path(item), folder)):
+                    elif item.is_symlink() and (target := inner_target(Path(item), folder)):
                         found[name] = Version(0, 0, 0, link=target)
     return found
 
 
-def _inner_target(link: Path, folder: Path) -> str | None:
+def inner_target(link: Path, folder: Path) -> str | None:
+    """None for a link that leads nowhere, out of `folder`, or to a folder above itself."""
     target = Path(os.path.realpath(link))
     is_loop = link.parent.resolve().is_relative_to(target)
     if target.exists() and target.is_relative_to(folder.resolve()) and not is_loop:
@@ -64,6 +67,11 @@ def place(source: Path, version: Version, destination: Path) -> None:
         if error.errno == errno.EEXIST:
             raise
         shutil.copy2(source, destination)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def numbered(path: Path) -> Iterator[Path]:

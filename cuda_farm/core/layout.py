@@ -1,6 +1,5 @@
 """Names in a run's output folder, and in the farm's bucket. Stored runs depend on them."""
 
-import re
 from pathlib import Path
 
 FORMAT = 1
@@ -18,35 +17,37 @@ REWOUND_LOG = "output-repeated.log"
 DOUBTFUL_CHECKPOINT = "checkpoint-maybe-half-written"
 FAILED_CHECKPOINT = "checkpoint-that-failed"
 IGNORED_CHECKPOINT = "checkpoint-before-resume"
-ASIDE = (DOUBTFUL_CHECKPOINT, FAILED_CHECKPOINT, IGNORED_CHECKPOINT)
+# The run's own copies of files that the user has edited since.
+BEFORE_EDITS = "before-your-edits"
+ASIDE = (DOUBTFUL_CHECKPOINT, FAILED_CHECKPOINT, IGNORED_CHECKPOINT, BEFORE_EDITS)
 # While a trial runs: OUTPUT_DIR, the working folder's parent, and the code's copy in that.
 OUTPUT, WORK, CODE = "output", "work", "code"
 # In a trial's outputs, the folder with those of each node but the first, by its number.
 NODES = "nodes"
+OF_OTHER_NODES = (f"{OUTPUT}/{NODES}/", f"{WORK}/{CODE}/{NODES}/")
 # Starts the name of a file that is neither in the working folder nor in its parent.
 FURTHER_UP = "cuda-farm-further-up"
 # A bundle's own program has this file in CHECKPOINT_DIR while it saves.
 SAVING = "saving"
 # Each task's record of its work. It isn't hidden, as the worker agent uploads no hidden file.
 TASK_RECORDS = "workers"
-# A local run's store and scratch space.
+# The stores and the scratch space of the local runs in an output folder.
 STATE = ".cuda-farm"
+# Where the results of a run go when another continues it in its folder.
+EARLIER = "earlier"
 RESULT_NAMES = (SUMMARY, REPORT, TRIALS, TASK_RECORDS)
 # The folder under a queue's attachments where its role may also delete.
 STORE_FOLDER = "Checkpoints"
 CHANNELS_PREFIX = "Conda"
 CHANNEL_PREFIX = f"{CHANNELS_PREFIX}/Default"
+CURVES = "curves"
 RUN_KEY = "run.json"
-CHECKPOINTS_KEY = "checkpoints"
-OUTPUTS_KEY = "outputs"
-PLAN_KEY = "plan.json"
-CURVES_KEY = "curves"
-SUMMARIES_KEY = "summaries"
-DRAWS_KEY = "draws"
 # Starts a line of the task's log that tells a client which trials have ended.
 TALLY_MARK = "cuda_farm_trials: "
 # Holds the pid of the process that runs a local job.
 RUNNER_VARIABLE = "CUDA_FARM_RUNNER"
+# Holds a local job's ID, which its run is stored under.
+RUN_VARIABLE = "CUDA_FARM_RUN"
 # Holds a worker's name, on one of the user's own machines.
 MACHINE_VARIABLE = "CUDA_FARM_MACHINE"
 # Marks a folder as wanted, since job attachments carry no empty ones.
@@ -66,13 +67,15 @@ def delivered_name(name: str) -> str:
     )
 
 
-def unhidden(name: str) -> str:
-    """The worker agent uploads nothing whose name starts with a dot."""
-    return re.sub(r"(^|/)\.", r"\1_", name)
+def aside_name(area: str, name: str) -> str:
+    """The name of a running trial's file once it is kept in one of the ASIDE areas."""
+    if area_of(name) == WORK:
+        return f"{area}/project/{delivered_name(name)}"
+    return f"{area}/{name.removeprefix(f'{CHECKPOINT}/')}"
 
 
-def local_store(output_dir: Path) -> Path:
-    return output_dir / STATE / "store"
+def holds_local_store(output_dir: Path) -> bool:
+    return any((output_dir / STATE).glob(f"*/{RUN_KEY}"))
 
 
 def fetched_record(output_dir: Path) -> Path:
@@ -85,7 +88,7 @@ def task_record_file(output_dir: Path, worker: int) -> Path:
 
 
 def curves_file(output_dir: Path, trial: str) -> Path:
-    return output_dir / TASK_RECORDS / CURVES_KEY / f"{trial}.json"
+    return output_dir / TASK_RECORDS / CURVES / f"{trial}.json"
 
 
 def holds_run(folder: Path) -> bool:

@@ -13,6 +13,8 @@ from cuda_farm.core.layout import SUMMARY, holds_run
 # The last two are only ever shown, of a job that hasn't ended.
 RunStatus = Literal["succeeded", "stopped", "failed", "running", "pending"]
 TrialStatus = RunStatus | Literal["pruned"]
+# How a job ended before its report step, as in "it was cancelled". Empty while it runs.
+CutShort = Literal["", "cancelled", "interrupted", "cut short"]
 ENDED = ("succeeded", "pruned", "failed")
 
 
@@ -80,58 +82,6 @@ class StoredCurves(MetricFacts):
     interruptions: int
 
 
-class FileEntry(TypedDict, total=False):
-    """A stored file, or else a symbolic link."""
-
-    sha256: str
-    size: int
-    mtime_ns: int
-    link: str
-
-
-Manifest = dict[str, FileEntry]  # by path
-
-
-class StoredRun(TypedDict):
-    """`run.json` in the store."""
-
-    format: int
-    continues: list[str]  # the stores of earlier runs, the nearest first
-
-
-class StoredResult(TypedDict):
-    """`results/KEY` in the store."""
-
-    format: int
-    record: TrialRecord
-    files: Manifest
-
-
-class SaveNote(TypedDict, total=False):
-    name: str  # its main file or folder
-    saved_at: float
-    provisional: bool  # a first save, which the program hadn't gone on from
-    log_bytes: int  # the length of the log at the time
-    last_line: str
-
-
-class StoredPattern(TypedDict):
-    """What the program's saves look like."""
-
-    groups: list[list[str]]  # the files that it saves together, in its order
-    in_place: list[str]  # names whose numbers aren't steps
-    marked: NotRequired[bool]  # it says when a save is complete
-
-
-class StoredCheckpoint(TypedDict):
-    """`checkpoints/KEY` in the store or, for a running trial that has none, `outputs/KEY`."""
-
-    format: int
-    generations: list[Manifest]  # the newest first
-    saves: NotRequired[list[SaveNote]]  # one for each
-    pattern: NotRequired[StoredPattern]
-
-
 class PlannedTrial(TypedDict):
     name: str
     key: str
@@ -163,6 +113,8 @@ class DataFile(TypedDict):
     Key: str
     ETag: str
     Size: int
+    # For a file that isn't one whole object: each piece's key, offset and length.
+    Pieces: NotRequired[list[tuple[str, int, int]]]
 
 
 class TaskRecord(TypedDict):
@@ -179,7 +131,6 @@ class TaskRecord(TypedDict):
     command: NotRequired[str]
     has_details: NotRequired[bool]
     sweep: NotRequired[PlannedSweep]
-    stores: NotRequired[list[str]]
     origin: NotRequired[Origin]
     stamp: NotRequired[Stamp]
     records: NotRequired[dict[str, TrialRecord]]  # by the trial's key
@@ -187,8 +138,7 @@ class TaskRecord(TypedDict):
     is_follower: NotRequired[bool]  # a node other than the first, which has no records
     out_of_time: NotRequired[bool]
     host_fault: NotRequired[str]
-    # Set by a client that makes the report: how the job ended, as in `was cancelled`.
-    cut_short: NotRequired[str]
+    cut_short: NotRequired[CutShort]  # set by a client that makes the report
     is_live: NotRequired[bool]  # likewise, for a job that hasn't ended
 
 
@@ -245,6 +195,7 @@ class Summary(Origin):
     files: list[str]
     time: NotRequired[dict[str, float]]  # of the best trial, and the job's steps before it
     early_stop: NotRequired[EarlyStopping]
+    cut_short: NotRequired[CutShort]
 
 
 def load_summary(folder: Path) -> Summary | None:
@@ -253,5 +204,8 @@ def load_summary(folder: Path) -> Summary | None:
         found = json.loads((folder / SUMMARY).read_bytes()) if holds_run(folder) else None
         # Someone else's bundle may also write a summary.json and a report.html.
         if isinstance(found, dict) and found.keys() >= {"format", "status", "trials", "verdict"}:
+            # The summaries of 76af267 said this only in words.
+            if str(found.get("reason")).startswith("The job was cancelled"):
+                found.setdefault("cut_short", "cancelled")
             return cast(Summary, found)
     return None

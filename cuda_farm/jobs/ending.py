@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from cuda_farm.core.console import duration
+from cuda_farm.core.records import Summary
 
 Interval = tuple[datetime, datetime]
 
@@ -33,6 +34,15 @@ class Ending:
     phases: Phases
     reason: str = ""
     last_lines: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_summary(cls, summary: Summary | None) -> "Ending":
+        """For a run that is known only by what it stored. An interrupted one has no summary."""
+        status = "CANCELED"
+        if summary and not summary.get("cut_short"):
+            status = "FAILED" if summary["status"] == "failed" else "SUCCEEDED"
+        work = sum(trial.get("seconds", 0) for trial in summary["trials"]) if summary else 0
+        return cls(status=status, phases=Phases(waiting=0, environment=0, work=work))
 
     @property
     def succeeded(self) -> bool:

@@ -15,7 +15,7 @@ from cuda_farm.jobs.events import Emit, Event, LogLines, ignore
 from cuda_farm.jobs.history.delivery import trial_log
 from cuda_farm.jobs.history.job_files import JobFile
 from cuda_farm.jobs.history.overview import Overview, overview_from_store
-from cuda_farm.jobs.result import Result, Status
+from cuda_farm.jobs.result import Result, Status, how_it_ended
 from cuda_farm.report.stored import StoredTrials
 
 Pause = Callable[[float], object]
@@ -121,6 +121,7 @@ class Job(ABC):
         return overview_from_store(
             Overview(id=self.id, name=self.name, status=status, output=self.output),
             self._open_store,
+            how_it_ended(status),
         )
 
     @abstractmethod

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from cuda_farm.core.layout import REPORT
-from cuda_farm.core.records import Summary, TrialSummary, load_summary
+from cuda_farm.core.records import CutShort, Summary, TrialSummary, load_summary
 from cuda_farm.jobs.ending import Ending, Phases
 from cuda_farm.jobs.history.output_folders import Outputs
 
@@ -17,9 +17,11 @@ def final_status(service_status: str) -> Status:
     return _BY_SERVICE_STATUS.get(service_status, "failed")
 
 
-def how_it_ended(service_status: str) -> str:
+def how_it_ended(status: Status) -> CutShort:
     """For the summary of a job that no worker reported on."""
-    return "was cancelled" if service_status == "CANCELED" else "was cut short"
+    if status in ("pending", "running"):
+        return ""
+    return "cancelled" if status == "cancelled" else "cut short"
 
 
 @dataclass(frozen=True, kw_only=True)

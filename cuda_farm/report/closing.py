@@ -7,29 +7,28 @@ from contextlib import suppress
 from pathlib import Path
 
 from cuda_farm.core.console import counted, say
-from cuda_farm.core.errors import Unreachable
-from cuda_farm.core.layout import REPORT, SUMMARIES_KEY, SUMMARY
+from cuda_farm.core.errors import ServiceError
+from cuda_farm.core.layout import REPORT, SUMMARY
 from cuda_farm.core.records import Summary
-from cuda_farm.report.collection import Collected, collect
+from cuda_farm.report.collection import Collected, collect_from_store, read_task_records
 from cuda_farm.report.details import details_by_trial, promote
 from cuda_farm.report.objective import in_order_of_interest, metrics_seen, ranking_text
 from cuda_farm.report.page import metric_text, render_report, value_text
 from cuda_farm.report.rung_counts import early_stopping_text
 from cuda_farm.report.summary import build_summary
 from cuda_farm.report.trial_files import TrialFiles
-from cuda_farm.store.store import open_store
 
 RANKED_IN_THE_LOG = 5
 METRICS_IN_THE_LOG = 12
 
 
 def report(output_dir: Path) -> int:
-    collected = collect(output_dir)
+    collected = read_task_records(output_dir)
+    run = collect_from_store(collected, output_dir)
     summary = write_report(collected, output_dir, into=output_dir)
-    with suppress(Unreachable, OSError):  # a client then makes it from the trials' records
-        for address in collected.plan.get("stores", [])[:1]:
-            key = f"{SUMMARIES_KEY}/{collected.plan['run']}"
-            open_store(address).write(key, json.dumps(summary).encode())
+    with suppress(ServiceError, OSError):  # a client then makes it from the trials' records
+        if run:
+            run.write_summary(summary)
     for line in (*_results(summary), *_verdict(summary)):
         say(line.replace("\n", " "))
     return 0
@@ -47,8 +46,12 @@ def write_report(
         _write(into / REPORT, render_report(summary, collected, details, output_dir, files=files))
     except Exception as error:
         say(f"{REPORT} couldn't be made, and the results are unaffected: {error!r}")
-    _write(into / SUMMARY, json.dumps(summary, indent=1, ensure_ascii=False))
+    write_summary(summary, into)
     return summary
+
+
+def write_summary(summary: Summary, into: Path) -> None:
+    _write(into / SUMMARY, json.dumps(summary, indent=1, ensure_ascii=False))
 
 
 def _write(path: Path, text: str) -> None:

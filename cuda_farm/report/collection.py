@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cuda_farm.core import layout
-from cuda_farm.core.errors import FarmError, Unreachable
+from cuda_farm.core.errors import FarmError, ServiceError
 from cuda_farm.core.files import numbered
 from cuda_farm.core.records import TaskRecord, TrialRecord
 from cuda_farm.report.curve_records import write_curves
 from cuda_farm.report.making_room import make_room
-from cuda_farm.store.blobs import Blobs, Damaged
-from cuda_farm.store.ledger import Ledger, Result, read_curves
+from cuda_farm.store.objects import Damaged
 from cuda_farm.store.retry import with_retries
-from cuda_farm.store.store import open_store
+from cuda_farm.store.run import Run, home_of_this_task
+from cuda_farm.store.snapshot import delivered_files
 
 TRIALS_AT_ONCE = 4
 
@@ -40,37 +40,37 @@ def read_task_records(output_dir: Path) -> Collected:
     return Collected(tasks=tasks, plan=plan, records=records)
 
 
-def collect(output_dir: Path) -> Collected:
-    collected = read_task_records(output_dir)
+def collect_from_store(collected: Collected, output_dir: Path) -> Run | None:
+    """Adds the trials that an interrupted task, or an earlier job, finished. Returns the run."""
     plan, records = collected.plan, collected.records
-    trials = plan["sweep"]["trials"] if "sweep" in plan else []
-    if missing := {each["key"]: each["name"] for each in trials if each["key"] not in records}:
+    if "stamp" not in plan:  # no task got as far as the store
+        return None
+    run = Run.of_task(home_of_this_task(output_dir), plan["stamp"])
+    names = {
+        each["key"]: each["name"] for each in plan["sweep"]["trials"] if each["key"] not in records
+    }
+
+    def fetch(key: str, record: TrialRecord) -> TrialRecord:
+        found = run.latest(key)
+        assert found
+        holder, state = found
+        make_room(folder := output_dir / layout.TRIALS / names[key])
+        files = delivered_files(state, plan, has_ended=True)
+        free = {n: next(p for p in numbered(folder / n) if not os.path.lexists(p)) for n in files}
         try:
-            records |= with_retries(lambda: _fetch(plan, missing, output_dir), what="the report")
-        except Unreachable as error:
-            raise FarmError(f"The earlier trials can't be fetched: {error}") from None
-    return collected
-
-
-def _fetch(plan: TaskRecord, names: dict[str, str], output_dir: Path) -> dict[str, TrialRecord]:
-    """Trials that an interrupted task, or an earlier job, finished."""
-    stores = [open_store(address) for address in plan["stores"]]
-    ledger = Ledger.of_plan(stores, plan)
-
-    def fetch(key: str, result: Result) -> TrialRecord:
-        folder = output_dir / layout.TRIALS / names[key]
-        make_room(folder)
-        try:
-            files = ledger.files_of(key, result)
-            free = {
-                n: next(p for p in numbered(folder / n) if not os.path.lexists(p)) for n in files
-            }
-            Blobs(result.store, key).fetch(files, free.__getitem__, source=result.store)
+            holder.objects(key).fetch(files, free.__getitem__)
         except Damaged as error:
-            return {**result.record, "status": "failed", "reason": f"its stored file {error}"}
-        write_curves(layout.curves_file(output_dir, names[key]), read_curves(result.store, key))
-        return result.record
+            return {**record, "status": "failed", "reason": f"its stored file {error}"}
+        write_curves(layout.curves_file(output_dir, names[key]), holder.curves(key))
+        return record
 
-    results = ledger.finished(set(names))
-    with ThreadPoolExecutor(TRIALS_AT_ONCE) as pool:
-        return dict(zip(results, pool.map(fetch, results, results.values()), strict=True))
+    def fetch_all() -> dict[str, TrialRecord]:
+        results = run.finished(names)
+        with ThreadPoolExecutor(TRIALS_AT_ONCE) as pool:
+            return dict(zip(results, pool.map(fetch, results, results.values()), strict=True))
+
+    try:
+        records |= with_retries(fetch_all, what="the report") if names else {}
+    except ServiceError as error:
+        raise FarmError(f"The earlier trials can't be fetched: {error}") from None
+    return run

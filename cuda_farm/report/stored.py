@@ -1,63 +1,53 @@
 """Reads what a run has so far from its store alone, laid out as its output folder is."""
 
-import json
 import tempfile
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import cast
 
 from cuda_farm.core import layout
-from cuda_farm.core.files import numbered
 from cuda_farm.core.records import (
-    Manifest,
+    CutShort,
     PlannedTrial,
-    SaveNote,
-    StoredCheckpoint,
     StoredCurves,
-    StoredResult,
     Summary,
     TaskRecord,
     TrialRecord,
 )
-from cuda_farm.report.closing import write_report
+from cuda_farm.report.closing import write_report, write_summary
 from cuda_farm.report.collection import Collected
 from cuda_farm.report.curve_records import facts_of, write_curves
 from cuda_farm.report.metrics import read_metrics
 from cuda_farm.report.summary import build_summary
 from cuda_farm.report.trial_files import end_of
-from cuda_farm.store.blobs import Blobs, Damaged
 from cuda_farm.store.draws import Draws
-from cuda_farm.store.ledger import READS_AT_ONCE, RESULTS, Ledger, read_curves, read_plan
-from cuda_farm.store.store import Store
-
-# Where two files would get one name, the earlier area's keeps it.
-_AREAS = (layout.LOG, layout.REWOUND_LOG, layout.CHECKPOINT, *layout.ASIDE, layout.OUTPUT)
+from cuda_farm.store.objects import Damaged, Objects
+from cuda_farm.store.run import READS_AT_ONCE, Run
+from cuda_farm.store.snapshot import Manifest, delivered_files
 
 
 @dataclass(frozen=True, kw_only=True)
 class StoredTrial:
     name: str
-    key: str
-    store: Store  # the one that has its files
+    objects: Objects
     files: Manifest
-    record: TrialRecord | None = None  # None if it hasn't ended
-    save: SaveNote = field(default_factory=SaveNote)
+    record: TrialRecord | None  # None if it hasn't ended
+    has_checkpoint: bool
+    provisional: frozenset[str]  # the files of a first save, which may not be complete
 
 
 class StoredTrials:
     """`plan` stands in for that of a run which stored none."""
 
-    def __init__(self, store: Store, open_other: Callable[[str], Store], plan: TaskRecord) -> None:
-        run = json.loads(store.read(layout.RUN_KEY) or "null")
-        self._stores = [store, *map(open_other, run["continues"])] if run else []
-        self._plan = (read_plan(store) if run else None) or plan
+    def __init__(self, run: Run, plan: TaskRecord) -> None:
+        self._run, self._plan = run, run.plan() or plan
+        run.stamp = self._plan.get("stamp")
 
-    def __bool__(self) -> bool:
-        return bool(self._stores)
+    @property
+    def name(self) -> str:
+        return self._plan["job_name"]
 
     def read(self, name: str | None = None) -> list[StoredTrial]:
         """Those that have stored anything, or only the one of that name."""
@@ -73,29 +63,29 @@ class StoredTrials:
 
     @cached_property
     def planned(self) -> list[PlannedTrial]:
-        holders = self._holders
+        keys = sorted({key for run in self._run.chain for key in run.trial_keys()})
         if "sweep" in self._plan:
             return self._plan["sweep"]["trials"]
-        keys = sorted({key for keys in holders.values() for key in keys})
         return [PlannedTrial(name=key, key=key, values={}) for key in keys]
 
-    def summary(self, *, how: str) -> Summary:
-        """`how` says what became of the job, as in `was cancelled`. It is empty while it runs."""
-        if content := self._stores[0].read(f"{layout.SUMMARIES_KEY}/{self._plan['run']}"):
-            return cast(Summary, json.loads(content))
-        return build_summary(self._collected(self.read(), None, how), {})
+    def summary(self, *, how: CutShort) -> Summary:
+        return self._run.summary() or build_summary(self._collected(self.read(), None, how), {})
 
     def write_report(
-        self, trials: list[StoredTrial], folder: Path, *, into: Path, how: str
+        self, trials: list[StoredTrial], folder: Path, *, into: Path, how: CutShort
     ) -> None:
         """`folder` has their files."""
         for trial in trials:
             write_curves(layout.curves_file(into, trial.name), self.curves(trial.name))
         write_report(self._collected(trials, folder, how), folder, into=into, files=self)
+        if (
+            summary := self._run.summary()
+        ):  # its worker's knows more, but none of the best files are here
+            write_summary(summary | {"files": []}, into)
 
     def curves(self, trial: str) -> StoredCurves | None:
-        store = self._holders[layout.CURVES_KEY].get(key := self._keys[trial])
-        return read_curves(store, key) if store else None
+        run = self._runs_with_curves.get(key := self._keys[trial])
+        return run.curves(key) if run else None
 
     def sizes(self, trial: str) -> dict[str, int]:
         return {n: e.get("size", 0) for each in self.read(trial) for n, e in each.files.items()}
@@ -104,14 +94,16 @@ class StoredTrials:
         with tempfile.TemporaryDirectory() as folder, suppress(Damaged):  # a newer one replaced it
             for each in (each for each in self.read(trial) if layout.LOG in each.files):
                 log = {layout.LOG: each.files[layout.LOG]}
-                Blobs(each.store, each.key).fetch(log, Path(folder).joinpath, source=each.store)
+                each.objects.fetch(log, Path(folder).joinpath)
             return end_of(Path(folder, layout.LOG))
         return ""
 
-    def _collected(self, trials: list[StoredTrial], folder: Path | None, how: str) -> Collected:
+    def _collected(
+        self, trials: list[StoredTrial], folder: Path | None, how: CutShort
+    ) -> Collected:
         plan = self._plan | {"cut_short": how, "is_live": not how}
         plan.setdefault("sweep", {"trials": self.planned, "metric": None, "goal": None})
-        stored, draws = {trial.name: trial for trial in trials}, Draws(self._stores)
+        stored, draws = {trial.name: trial for trial in trials}, Draws(self._run)
         if plan["sweep"].get("is_adaptive"):
             draws.listed()
 
@@ -140,59 +132,40 @@ class StoredTrials:
         return {trial["name"]: trial["key"] for trial in self.planned}
 
     @cached_property
-    def _holders(self) -> dict[str, dict[str, Store]]:
-        """For each kind of document, the nearest store that has a trial's."""
-        # An earlier run's outputs are no part of a trial that starts over.
-        asked = dict.fromkeys((RESULTS, layout.CHECKPOINTS_KEY, layout.CURVES_KEY), self._stores)
-        return {
-            kind: {key: store for store in stores[::-1] for key in store.names(kind)}
-            for kind, stores in (asked | {layout.OUTPUTS_KEY: self._stores[:1]}).items()
-        }
+    def _runs_with_curves(self) -> dict[str, Run]:
+        """The nearest for each trial."""
+        return {key: run for run in self._run.chain[::-1] for key in run.keys_with_curves()}
 
     def _trial(self, planned: PlannedTrial) -> StoredTrial | None:
-        name, key = planned["name"], planned["key"]
-        for kind in (RESULTS, layout.CHECKPOINTS_KEY, layout.OUTPUTS_KEY):
-            if not (
-                (store := self._holders[kind].get(key)) and (content := store.read(f"{kind}/{key}"))
-            ):
-                continue
-            if kind != RESULTS:
-                running: StoredCheckpoint = json.loads(content)
-                files = self._laid_out(running["generations"][0])
-                save = running.get("saves", [SaveNote()])[0]
-                return StoredTrial(name=name, key=key, store=store, files=files, save=save)
-            result: StoredResult = json.loads(content)
-            if "stamp" not in self._plan or self._ledger.counts(result["record"]):
-                files, record = result["files"], result["record"]
-                return StoredTrial(name=name, key=key, store=store, files=files, record=record)
-        return None
-
-    @cached_property
-    def _ledger(self) -> Ledger:
-        return Ledger.of_plan(self._stores, self._plan)
-
-    def _laid_out(self, manifest: Manifest) -> Manifest:
-        def rank(name: str) -> int:
-            area = layout.area_of(name)
-            return _AREAS.index(area) if area in _AREAS else len(_AREAS)
-
-        files: Manifest = {}
-        for name in sorted(manifest, key=rank):
-            path = layout.delivered_name(name)
-            path = layout.unhidden(path) if self._plan["job_id"] else path
-            free = next(each for each in numbered(Path(path)) if each.as_posix() not in files)
-            files[free.as_posix()] = manifest[name]
-        return files
+        if not (found := self._run.latest(planned["key"])):
+            return None
+        holder, state = found
+        record, snapshot = self._run.result_in(state), state["snapshots"][0]
+        files = delivered_files(state, self._plan, has_ended=bool(record))
+        save = snapshot["save"]
+        is_provisional = not record and save.get("provisional") and save.get("is_checkpoint")
+        return StoredTrial(
+            name=planned["name"],
+            objects=holder.objects(planned["key"]),
+            files=files,
+            record=record,
+            has_checkpoint=save.get("is_checkpoint", False),
+            provisional=frozenset(
+                map(layout.delivered_name, snapshot["saved"] if is_provisional else ())
+            ),
+        )
 
 
-def _unfinished(trial: StoredTrial | None, curves: StoredCurves | None, how: str) -> TrialRecord:
+def _unfinished(
+    trial: StoredTrial | None, curves: StoredCurves | None, how: CutShort
+) -> TrialRecord:
     record: TrialRecord = {
         "run": "",
         "command": "",
         "status": "stopped" if how else "running",
-        "reason": how and f"the job {how}",
+        "reason": how and f"the job was {how}",
         "metrics": {},
-        "has_checkpoint": layout.CHECKPOINT in map(layout.area_of, trial.files if trial else ()),
+        "has_checkpoint": bool(trial and trial.has_checkpoint),
     }
     if curves:
         record = {**record, **facts_of(curves)}

@@ -37,7 +37,7 @@ def build_summary(collected: Collected, details: dict[str, Details]) -> Summary:
     if out_of_time:
         unrun = {"status": "stopped", "reason": "MaxHours passed before it started"}
     fault = next((each["host_fault"] for each in tasks if "host_fault" in each), "")
-    cut_short = plan.get("cut_short", "")
+    cut_short = plan.get("cut_short", "") and f"was {plan['cut_short']}"
     if fault or cut_short:
         unrun = {"status": "stopped", "reason": f"the job {cut_short or 'ended'} before it started"}
     if plan.get("is_live"):
@@ -75,6 +75,8 @@ def build_summary(collected: Collected, details: dict[str, Details]) -> Summary:
         "trials": rows,
         "files": [],
     }
+    if cut_short:
+        summary["cut_short"] = plan["cut_short"]
     summary.update(cast(Summary, max((each.get("origin", Origin()) for each in tasks), key=len)))
     summary = ranked(
         summary, sweep["metric"], sweep["goal"], uses_best=sweep.get("uses_best", False)
@@ -108,7 +110,7 @@ def _reason(status: str, rows: list[TrialSummary], problem: str, *, cause: str) 
         left = sum(row["status"] == "stopped" for row in rows)
         what = "the run" if len(rows) == 1 else counted(left, "trial")
         is_lost = any(r["status"] == "stopped" and r.get("has_checkpoint") is False for r in rows)
-        warning = " With nothing in CHECKPOINT_DIR, a resumed trial starts over." if is_lost else ""
+        warning = " With no checkpoint so far, a resumed trial starts over." if is_lost else ""
         return f"{cause or 'MaxHours passed'} with {what} unfinished.{warning}"
     if status == "succeeded":
         return ""

@@ -1,1 +1,1 @@
-"""The run's store, which outlives its workers: files, claims and finished trials."""
+"""A run's store, which outlives its workers. `Run` is its only reader and writer."""

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Container
 from typing import NamedTuple
 
-from cuda_farm.store.ledger import Ledger
+from cuda_farm.store.run import Run
 
 # One more value matters less the more there are, so a long list is read again less often.
 SECONDS_AN_ENTRY = 0.01
@@ -24,11 +24,9 @@ class Rungs:
     Only the trials in `keys` count. `is_shared` says that other tasks write entries too.
     """
 
-    def __init__(
-        self, ledger: Ledger, metric: str, keys: Container[str], *, is_shared: bool
-    ) -> None:
-        self._stores, self._keys, self._is_shared = ledger.stores, keys, is_shared
-        self._folder = f"rungs/{ledger.name_of_work(metric)}"
+    def __init__(self, run: Run, metric: str, keys: Container[str], *, is_shared: bool) -> None:
+        self._run, self._keys, self._is_shared = run, keys, is_shared
+        self._folder = f"rungs/{run.name_of_work(metric)}"
         self._entries: dict[int, dict[str, Entry]] = defaultdict(dict)
         self._listed_at: dict[int, float] = {}
         self._unsent: set[str] = set()
@@ -40,8 +38,8 @@ class Rungs:
             rest = SECONDS_AN_ENTRY * len(self._entries[rung])
             if not self._is_shared or now < listed_at + rest:
                 return
-        stores = self._stores if listed_at is None else self._stores[:1]
-        names = [name for store in stores for name in store.names(f"{self._folder}/{rung}")]
+        runs = self._run.chain if listed_at is None else [self._run]
+        names = [name for run in runs for name in run.names(f"{self._folder}/{rung}")]
         with self.lock:
             for key, value, verdict in (name.split("_") for name in names):
                 if key in self._keys:
@@ -64,6 +62,6 @@ class Rungs:
         with self.lock:
             unsent = sorted(self._unsent)
         for name in unsent:
-            self._stores[0].write(name, b"")
+            self._run.write(name, "")
             with self.lock:
                 self._unsent.discard(name)

@@ -1,8 +1,11 @@
 """The store under a prefix in S3."""
 
+import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import ClientError
 
 from cuda_farm.core.aws import (
@@ -10,15 +13,19 @@ from cuda_farm.core.aws import (
     TRANSFER,
     client,
     error_code,
-    read_object,
     split_address,
     translating_errors,
 )
-from cuda_farm.core.errors import Unreachable
-from cuda_farm.store.store import PAGE
+from cuda_farm.core.errors import ServiceError, Unreachable
+from cuda_farm.core.layout import STORE_FOLDER
+from cuda_farm.store.store import PAGE, FolderStore, Store
 
 # Below this a transfer is one request, which needs none of the transfer manager's threads.
 SMALL_BYTES = 2**20
+# S3 copies a part itself, so the parts can be large.
+_COPY = TransferConfig(
+    multipart_threshold=2**27, multipart_chunksize=2**27, preferred_transfer_client="classic"
+)
 
 
 class S3Store:
@@ -28,34 +35,58 @@ class S3Store:
         self._bucket, self._prefix = split_address(address)
         self._s3 = s3 or client("s3")
 
+    @classmethod
+    def of_queue(cls, bucket: str, root_prefix: str, s3: Any = None) -> "S3Store":
+        """The one that holds the runs of a queue, whose job attachments are at `root_prefix`."""
+        return cls(f"s3://{bucket}/{root_prefix.strip('/')}/{STORE_FOLDER}", s3)
+
+    def inside(self, folder: str) -> "S3Store":
+        return S3Store(f"{self.address}/{folder}", self._s3)
+
     def read(self, key: str) -> bytes | None:
-        return read_object(self._s3, self._bucket, f"{self._prefix}/{key}")
+        return (self.read_tagged(key) or (None, None))[0]
+
+    def read_tagged(self, key: str) -> tuple[bytes, str] | None:
+        with translating_errors(), suppress(self._s3.exceptions.NoSuchKey):
+            reply = self._s3.get_object(**self._at(key))
+            return reply["Body"].read(), reply["ETag"]
+        return None
 
     def write(self, key: str, content: bytes) -> None:
         with translating_errors():
             self._s3.put_object(**self._at(key), Body=content)
 
-    def create(self, key: str, content: bytes) -> bytes:
+    def replace(self, key: str, content: bytes, tag: str | None) -> str | None:
+        """A write whose reply was lost is refused when it is repeated, so read before giving up."""
+        condition = {"IfMatch": tag} if tag else {"IfNoneMatch": "*"}
         with translating_errors():
             try:
-                self._s3.put_object(**self._at(key), Body=content, IfNoneMatch="*")
-                return content
+                return str(self._s3.put_object(**self._at(key), Body=content, **condition)["ETag"])
             except ClientError as error:
-                if error_code(error) not in ("PreconditionFailed", "ConditionalRequestConflict"):
+                if error_code(error) == "ConditionalRequestConflict":
+                    raise Unreachable(f"another write of {key} is under way") from error
+                # For a key that has been deleted, If-Match fails with NoSuchKey.
+                if error_code(error) not in ("PreconditionFailed", *MISSING):
                     raise
-        # It may be ours all the same: a write whose reply was lost is refused when it is repeated.
-        if (found := self.read(key)) is None:
-            raise Unreachable(f"another write of {key} is under way")
-        return found
+        return None
 
     def names(self, folder: str, *, page_after: str | None = None) -> list[str]:
-        prefix = f"{self._prefix}/{folder}/"
+        prefix = f"{self._prefix}/{folder}".rstrip("/") + "/"
         request: dict[str, object] = {"Bucket": self._bucket, "Prefix": prefix}
         if page_after is not None:
             request |= {"StartAfter": prefix + page_after, "PaginationConfig": {"MaxItems": PAGE}}
         with translating_errors():
             pages = self._s3.get_paginator("list_objects_v2").paginate(**request)
             return [key.removeprefix(prefix) for key in pages.search("Contents[].Key") if key]
+
+    def all_keys(self) -> list[str]:
+        return self.names("")
+
+    def folders(self, start: str = "") -> list[str]:
+        request = {"Bucket": self._bucket, "Prefix": f"{self._prefix}/{start}", "Delimiter": "/"}
+        with translating_errors():
+            pages = self._s3.get_paginator("list_objects_v2").paginate(**request)
+            return [name.split("/")[-2] for name in pages.search("CommonPrefixes[].Prefix") if name]
 
     def delete(self, key: str) -> None:
         with translating_errors():
@@ -69,9 +100,40 @@ class S3Store:
             self._s3.upload_file(str(path), **self._at(key), Config=TRANSFER)
 
     def download(self, key: str, path: Path) -> bool:
+        return self._unless_missing(
+            self._s3.download_file, key, Filename=str(path), Config=TRANSFER
+        )
+
+    def copy(self, key: str, source: Store) -> bool:
+        if isinstance(source, S3Store):
+            return self._unless_missing(
+                self._s3.copy, key, CopySource=source._at(key), Config=_COPY
+            )
+        assert isinstance(source, FolderStore)
+        if found := (source.folder / key).exists():
+            self.upload(key, source.folder / key)
+        return found
+
+    def share(self, key: str, delivered: Path) -> None:
+        """Job attachments name a file by its hash, and the agent skips one that is there already.
+
+        If the copy fails, the agent uploads the file as usual.
+        """
+        from xxhash import xxh3_128
+
+        with delivered.open("rb") as file:
+            digest = hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[type-var]
+        root = self._prefix.rpartition(f"/{STORE_FOLDER}/")[0]
+        with suppress(ServiceError), translating_errors():
+            self._s3.copy(self._at(key), self._bucket, f"{root}/Data/{digest}.xxh128", Config=_COPY)
+
+    def was_edited(self, key: str, *, after_ns: int) -> bool:
+        return False
+
+    def _unless_missing(self, transfer: Any, key: str, **arguments: Any) -> bool:
         with translating_errors():
             try:
-                self._s3.download_file(**self._at(key), Filename=str(path), Config=TRANSFER)
+                transfer(**self._at(key), **arguments)
             except ClientError as error:
                 if error_code(error) in MISSING:
                     return False

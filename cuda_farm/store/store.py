@@ -1,13 +1,16 @@
 """Keys and their contents, in a folder here or under a prefix in S3."""
 
+import hashlib
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
 PAGE = 1000
+# A smaller file is cheaper to copy than to share.
+MIN_SHARED_BYTES = 2**20
 
 
 class Store(Protocol):
@@ -15,69 +18,120 @@ class Store(Protocol):
 
     address: str
 
+    def inside(self, folder: str) -> "Store": ...
     def read(self, key: str) -> bytes | None: ...
+    def read_tagged(self, key: str) -> tuple[bytes, str] | None:
+        """The content, and the tag that `replace` takes."""
+
     def write(self, key: str, content: bytes) -> None: ...
-    def create(self, key: str, content: bytes) -> bytes:
-        """Writes only if the key is new. Returns what the key holds afterwards."""
+    def replace(self, key: str, content: bytes, tag: str | None) -> str | None:
+        """Writes only if the key still has `tag` or, for None, is new. Returns the new tag."""
 
     def names(self, folder: str, *, page_after: str | None = None) -> list[str]: ...
+    def all_keys(self) -> list[str]: ...
+    def folders(self, start: str = "") -> list[str]:
+        """The names of those at its top that start so."""
+
     def delete(self, key: str) -> None: ...
-    def upload(self, key: str, path: Path) -> None: ...
+    def upload(self, key: str, path: Path) -> None:
+        """The file must not be written again, since the store may share it."""
+
     def download(self, key: str, path: Path) -> bool:
         """False if there is no such key."""
 
+    def copy(self, key: str, source: "Store") -> bool:
+        """From the same key of another store. False if that lacks it."""
 
-def open_store(address: str) -> Store:
-    if address.startswith("s3://"):
-        from cuda_farm.store.s3_store import S3Store  # boto3 is slow to import
+    def share(self, key: str, delivered: Path) -> None:
+        """Keeps an output with the key's content from being sent, or kept, a second time."""
 
-        return S3Store(address)
-    return FolderStore(Path(address))
+    def was_edited(self, key: str, *, after_ns: int) -> bool:
+        """Whether the user has changed the output that the key shares its content with."""
 
 
 class FolderStore:
+    """A large file is a hard link to the delivered one, so that it takes its room only once."""
+
     def __init__(self, folder: Path) -> None:
-        self._folder, self.address = folder, str(folder)
+        self.folder, self.address = folder, str(folder)
+
+    def inside(self, folder: str) -> "FolderStore":
+        return type(self)(self.folder / folder)
 
     def read(self, key: str) -> bytes | None:
-        try:
-            return (self._folder / key).read_bytes()
-        except FileNotFoundError:
-            return None
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return (self.folder / key).read_bytes()
+        return None
+
+    def read_tagged(self, key: str) -> tuple[bytes, str] | None:
+        content = self.read(key)
+        return None if content is None else (content, _tag(content))
 
     def write(self, key: str, content: bytes) -> None:
         with self._draft(key) as draft:
             draft.write_bytes(content)
-            draft.replace(self._folder / key)
 
-    def create(self, key: str, content: bytes) -> bytes:
-        # The tasks of a local run follow one another, so there is no race to guard against.
-        if (found := self.read(key)) is None:
-            self.write(key, content)
-        return content if found is None else found
+    def replace(self, key: str, content: bytes, tag: str | None) -> str | None:
+        # A local task holds its folder's lock, so nothing comes between the check and the write.
+        if (self.read_tagged(key) or (None, None))[1] != tag:
+            return None
+        self.write(key, content)
+        return _tag(content)
 
     def names(self, folder: str, *, page_after: str | None = None) -> list[str]:
-        found = sorted(path.name for path in (self._folder / folder).glob("[!.]*"))
+        found = sorted(path.name for path in (self.folder / folder).glob("[!.]*"))
         return found if page_after is None else [n for n in found if n > page_after][:PAGE]
 
+    def all_keys(self) -> list[str]:
+        paths = (path for path in self.folder.rglob("[!.]*") if path.is_file())
+        return sorted(path.relative_to(self.folder).as_posix() for path in paths)
+
+    def folders(self, start: str = "") -> list[str]:
+        return [name for name in self.names("") if name.startswith(start)]
+
     def delete(self, key: str) -> None:
-        (self._folder / key).unlink(missing_ok=True)
+        (self.folder / key).unlink(missing_ok=True)
 
     def upload(self, key: str, path: Path) -> None:
         with self._draft(key) as draft:
-            shutil.copyfile(path, draft)
-            draft.replace(self._folder / key)
+            if path.stat().st_size >= MIN_SHARED_BYTES:
+                with suppress(OSError):  # it is on another disk, or one with no links
+                    draft.hardlink_to(path)
+            if not draft.exists():
+                shutil.copyfile(path, draft)
 
     def download(self, key: str, path: Path) -> bool:
-        if found := (self._folder / key).exists():
-            shutil.copyfile(self._folder / key, path)
+        if found := (self.folder / key).exists():
+            shutil.copyfile(self.folder / key, path)
         return found
+
+    def copy(self, key: str, source: Store) -> bool:
+        if not isinstance(source, FolderStore):
+            with suppress(FileNotFoundError), self._draft(key) as draft:
+                return source.download(key, draft)
+            return False
+        if found := (source.folder / key).exists():
+            self.upload(key, source.folder / key)
+        return found
+
+    def share(self, key: str, delivered: Path) -> None:
+        with suppress(OSError), self._draft(key) as draft:
+            draft.hardlink_to(delivered)
+
+    def was_edited(self, key: str, *, after_ns: int) -> bool:
+        status = (self.folder / key).stat()
+        return status.st_nlink > 1 and status.st_mtime_ns > after_ns
 
     @contextmanager
     def _draft(self, key: str) -> Iterator[Path]:
-        draft = (self._folder / key).with_name(f".{uuid.uuid4().hex}")
+        draft = (self.folder / key).with_name(f".{uuid.uuid4().hex}")
         draft.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
+            draft.replace(self.folder / key)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _tag(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -19,25 +19,26 @@ from typing import Any, NamedTuple
 
 from cuda_farm.core import layout
 from cuda_farm.core.console import say, size_text
-from cuda_farm.core.errors import FarmError, Unreachable
+from cuda_farm.core.errors import FarmError, ServiceError, Unreachable
 from cuda_farm.core.limits import Limits
 from cuda_farm.core.parameters import parameters_in
-from cuda_farm.core.records import TaskRecord
+from cuda_farm.core.records import Stamp, TaskRecord
 from cuda_farm.report.origin import origin_of
 from cuda_farm.spec.notebooks import check_notebook_job
 from cuda_farm.spec.settings import DATA_FILES, MORE_PARAMETERS, Settings
 from cuda_farm.spec.sweep import Sweep, Trial, read_sweep
 from cuda_farm.spec.sweep_checks import check_sweep
-from cuda_farm.store.ledger import Ledger, open_run
 from cuda_farm.store.retry import with_retries
-from cuda_farm.store.store import open_store
+from cuda_farm.store.run import Run, home_of_this_task
+from cuda_farm.store.trial_writer import Superseded
 from cuda_farm.worker import fingerprint, ownership
 from cuda_farm.worker.environments.preparation import PreparedEnvironment, Surroundings, prepare
 from cuda_farm.worker.execution.gpus import Gpus
-from cuda_farm.worker.execution.halt import Halt, Reason
+from cuda_farm.worker.execution.halt import INTERRUPTIONS, Halt, Reason
 from cuda_farm.worker.execution.host_faults import HostFault
 from cuda_farm.worker.execution.janitor import janitor
 from cuda_farm.worker.execution.preloading import Preloader
+from cuda_farm.worker.execution.time_limits import stop_before_service_limits
 from cuda_farm.worker.execution.tuning import temporary_root
 from cuda_farm.worker.execution.usage import Sampler
 from cuda_farm.worker.nodes.follower import Follower
@@ -56,8 +57,6 @@ from cuda_farm.worker.scheduling.tally import Tally
 from cuda_farm.worker.scheduling.trial_run import TrialRun
 from cuda_farm.worker.scheduling.trial_source import ListedTrials
 
-# The service ends a task after 120 hours.
-TASK_HOURS = 119.0
 TRY_AGAIN = 75
 # A program may itself be what breaks each GPU that it gets.
 HOST_FAULT_RETRIES = 2
@@ -79,7 +78,7 @@ class Work(NamedTuple):
     settings: Settings
     sweep: Sweep
     trials: list[Trial]  # those that haven't finished
-    ledger: Ledger
+    run: Run
     scratch: Path
 
 
@@ -89,9 +88,11 @@ class Task:
         self._output_dir = Path(parameters["OutputDir"]).resolve()
         self._session = Path(parameters["Session"])
         self._worker = int(parameters.get("Worker", 1))
-        self._bucket = os.environ.get("DEADLINE_JA_S3_BUCKET")
-        self._job_id = os.environ.get("DEADLINE_JOB_ID") if self._bucket else None
-        self._run_id = self._job_id or hashlib.sha256(bytes(self._session)).hexdigest()[:16]
+        is_on_farm = "DEADLINE_JA_S3_BUCKET" in os.environ
+        self._job_id = os.environ.get("DEADLINE_JOB_ID") if is_on_farm else None
+        # A session that our own runner didn't start has no job's ID.
+        of_session = f"local-{hashlib.sha256(bytes(self._session)).hexdigest()[:12]}"
+        self._run_id = self._job_id or os.environ.pop(layout.RUN_VARIABLE, of_session)
         self._halt = Halt(self._session)
         self._tally = Tally(list(filter(None, parameters.get("Steps", "").split(","))))
         self._record: TaskRecord = {
@@ -104,8 +105,7 @@ class Task:
     def run(self) -> int:
         self._refuse_another_runs_folder()
         if self._job_id:
-            hours = float(os.environ.get("CUDA_FARM_TASK_HOURS", TASK_HOURS))
-            self._halt.after(hours * 3600, Reason.TASK_LIMIT)
+            stop_before_service_limits(self._halt)
             self._session.mkdir(parents=True, exist_ok=True)
             owning = ownership.worker_scratch(self._session)
         else:
@@ -137,18 +137,10 @@ class Task:
         return code
 
     def _refuse_another_runs_folder(self) -> None:
-        first = layout.task_record_file(self._output_dir, 1)
-        is_ours = first.exists() and json.loads(first.read_text())["run"] == self._run_id
-        is_used = (layout.local_store(self._output_dir) / layout.RUN_KEY).exists()
-        if is_used and not (is_ours or self._job_id or self._parameters.get("Resume")):
+        if self._job_id or self._parameters.get("Resume"):
+            return
+        if (other := Run.in_folder(self._output_dir)) and other.id != self._run_id:
             raise FarmError(f"{self._output_dir} holds another run. Resume it, or choose another.")
-
-    def _store_address(self, run: str | None) -> str:
-        """`run` is a job's ID or an output folder, and None is this run."""
-        if not self._job_id:
-            return str(layout.local_store(Path(run).resolve() if run else self._output_dir))
-        root = f"s3://{self._bucket}/{os.environ['DEADLINE_JA_ROOT_PREFIX'].strip('/')}"
-        return f"{root}/{layout.STORE_FOLDER}/{run or self._job_id}"
 
     def _work(self, scratch: Path) -> int:
         settings = Settings.of(self._parameters, self._program)
@@ -156,27 +148,31 @@ class Task:
         check_sweep(settings, sweep, is_own_program=settings.is_own_program)
         if settings.code_dir:
             check_notebook_job(settings, sweep, settings.code_dir / settings.work_dir)
-        ledger = with_retries(lambda: self._open_ledger(settings), what="the start")
+        stamp = Stamp(run=self._run_id, command=fingerprint.of_command(settings))
+        if inputs := fingerprint.of_inputs(settings, self._output_dir):
+            stamp["inputs"] = inputs
+        run = with_retries(lambda: self._create_run(settings.resume, stamp), what="the start")
         self._record |= {
             "command": "" if settings.is_own_program else shlex.join(settings.command),
             "has_details": settings.is_own_program,
             "sweep": sweep.planned(),
-            "stores": [store.address for store in ledger.stores],
             "origin": origin_of(settings, self._parameters),
-            "stamp": ledger.stamp(),
+            "stamp": stamp,
         }
-        if with_retries(lambda: ledger.publish_plan(self._record), what="the start"):
+        with_retries(lambda: run.write_plan(self._record), what="the start")
+        before = with_retries(lambda: run.chain[1:] and run.chain[1].stamp, what="the start")
+        if before and before.get("inputs", "") != inputs:
             say("The inputs have changed, so finished trials run again, from their checkpoints.")
         trials = with_retries(
-            lambda: self._open_trials(ledger, sweep.trials, settings), what="the start"
+            lambda: self._open_trials(run, sweep.trials, settings), what="the start"
         )
         handover = None
         if self._job_id and settings.workers > settings.nodes:
-            handover = Handover(ledger, worker=self._worker)
+            handover = Handover(run, worker=self._worker)
         if not (trials or (handover and with_retries(handover.has_offers, what="the start"))):
             say("Nothing is left to run: every trial has finished.")
             return 0
-        work = Work(settings, sweep, trials, ledger, scratch)
+        work = Work(settings, sweep, trials, run, scratch)
         return self._as_a_node(work) if settings.nodes > 1 else self._run_trials(work, handover)
 
     def _run_trials(self, work: Work, handover: Handover | None) -> int:
@@ -188,20 +184,20 @@ class Task:
             packer,
             need,
             source=source_for(
-                work.trials, work.sweep, work.settings, work.ledger, worker=self._worker
+                work.trials, work.sweep, work.settings, work.run, worker=self._worker
             ),
-            begin=lambda trial: TrialRun(context, work.ledger, trial, output_dir=self._output_dir),
+            begin=lambda trial: TrialRun(context, work.run, trial, output_dir=self._output_dir),
             handover=handover if context.gpus.cards else None,
             shared=shared,
         )
-        code = self._see_through(scheduler, context, work.ledger)
+        code = self._see_through(scheduler, context, work.run)
         if shared and shared.problem:
             say(shared.problem)
             self._record["problem"] = shared.problem
         return code
 
     def _as_a_node(self, work: Work) -> int:
-        settings, ledger = work.settings, work.ledger
+        settings, run = work.settings, work.run
         if settings.workers != settings.nodes or not self._job_id:
             raise FarmError(f"Nodes = {settings.nodes} needs the farm, and as many Workers.")
 
@@ -213,9 +209,9 @@ class Task:
                 packer,
                 need,
                 source=ListedTrials(work.trials, lambda _: True),
-                begin=lambda t: JointRun(context, ledger, t, members, output_dir=self._output_dir),
+                begin=lambda t: JointRun(context, run, t, members, output_dir=self._output_dir),
             )
-            return self._see_through(scheduler, context, ledger)
+            return self._see_through(scheduler, context, run)
 
         def follow(follower: Follower) -> bool:
             # The leader says when MaxHours has passed.
@@ -231,18 +227,18 @@ class Task:
             return is_over
 
         minutes = settings.node_wait_minutes
-        meeting = Meeting(ledger, node=self._worker, nodes=settings.nodes, minutes=minutes)
+        meeting = Meeting(run, node=self._worker, nodes=settings.nodes, minutes=minutes)
         return take_part(meeting, lead=lead, follow=follow)
 
     def _set_up(self, work: Work) -> tuple[TaskContext, Packer, Need]:
-        settings, sweep, trials, ledger, scratch = work
+        settings, sweep, trials, run, scratch = work
         limits, gpus = Limits.here(), self._find_gpus(settings)
         say(_describe(limits, gpus))
         is_shared = layout.MACHINE_VARIABLE in os.environ and settings.nodes == 1
         packer, need = fit(settings, limits, gpus, is_shared=is_shared)
-        environment = self._prepare(settings, scratch, gpus, ledger)
+        environment = self._prepare(settings, scratch, gpus, run)
         if settings.max_hours:
-            started_at = with_retries(ledger.started_at, what="the start")
+            started_at = with_retries(run.started_at, what="the start")
             self._halt.after(started_at + settings.max_hours * 3600 - time.time(), Reason.MAX_HOURS)
         context = TaskContext(
             settings=settings,
@@ -258,31 +254,34 @@ class Task:
             objective=sweep.metric or "",
             tally=self._tally,
             passing=sweep.passing,
-            pruner=pruner_for(sweep, settings, ledger),
+            pruner=pruner_for(sweep, settings, run),
             is_adaptive=bool(sweep.adaptive),
             job_id=self._job_id,
         )
         return context, packer, need
 
-    def _see_through(self, scheduler: Scheduler, context: TaskContext, ledger: Ledger) -> int:
+    def _see_through(self, scheduler: Scheduler, context: TaskContext, run: Run) -> int:
         self._halt.listen()
         with context.sampler.running():
             scheduler.run()
-        if error := scheduler.wait_for_uploads():
+        if (error := scheduler.wait_for_uploads()) and not isinstance(error, Superseded):
             say(f"Some work couldn't be stored, so a later run can't continue from it: {error}")
         self._record |= {"records": scheduler.records, "usage": _usage(context)}
         self._record["out_of_time"] = self._halt.reason is Reason.MAX_HOURS
         if self._halt.reason is Reason.SIGNAL:
             return TERMINATED
         if scheduler.host_fault:
-            return self._after_host_fault(scheduler.host_fault, ledger)
-        if self._halt.reason in (Reason.TASK_LIMIT, Reason.NODE_LOST) and scheduler.is_unfinished:
+            return self._after_host_fault(scheduler.host_fault, run)
+        if isinstance(error, Superseded):
+            say(f"openjd_fail: Stopped, as {error}.")
+            return TRY_AGAIN
+        if self._halt.reason and self._halt.reason in INTERRUPTIONS and scheduler.is_unfinished:
             say(f"openjd_fail: Stopped, as {self._halt.reason.value}. The task's retry continues.")
             return TRY_AGAIN
         return 0
 
     def _prepare(
-        self, settings: Settings, scratch: Path, gpus: Gpus, ledger: Ledger
+        self, settings: Settings, scratch: Path, gpus: Gpus, run: Run
     ) -> PreparedEnvironment:
         environment = prepare(
             settings,
@@ -293,30 +292,36 @@ class Task:
                 environments=self._environments,
                 copies=self._copies,
                 gpus=gpus,
-                agree=ledger.agree_on,
+                agree=run.agree_on,
                 earlier_files=json.loads(self._parameters.get(DATA_FILES, "{}")),
             ),
         )
         self._record["origin"]["packages"] = dict(environment.packages)
         if environment.container:
             self._record["origin"]["image"] = environment.container.image
-        with suppress(Unreachable):  # it only adds to what a client can show
-            ledger.store.write(layout.PLAN_KEY, json.dumps(self._record).encode())
+        with suppress(ServiceError):  # it only adds to what a client can show
+            run.write_plan(self._record)
         return environment
 
-    def _open_ledger(self, settings: Settings) -> Ledger:
-        earlier = self._store_address(settings.resume) if settings.resume else None
-        stores = open_run(open_store(self._store_address(None)), earlier, resume=settings.resume)
-        return Ledger(
-            stores,
-            run_id=self._run_id,
-            fingerprint=fingerprint.of_command(settings),
-            inputs=fingerprint.of_inputs(settings, self._output_dir),
-        )
+    def _create_run(self, resume: str, stamp: Stamp) -> Run:
+        """`resume` is a run's ID or, for a local run, also an output folder."""
+        home, earlier = home_of_this_task(self._output_dir), None
+        if resume:
+            is_folder = not self._job_id and Path(resume).is_dir()
+            earlier = Run.in_folder(Path(resume).resolve()) if is_folder else Run.open(home, resume)
+            if not earlier:
+                raise FarmError(
+                    f"Resume = {resume}: there is no earlier run. Give the ID of a job of this "
+                    "queue or, for a local run, its output folder."
+                )
+        return Run.create(home, stamp, continues=earlier)
 
-    def _after_host_fault(self, fault: HostFault, ledger: Ledger) -> int:
+    def _after_host_fault(self, fault: HostFault, run: Run) -> int:
         may_move = self._job_id and fault.is_of_this_host_alone
-        if may_move and with_retries(ledger.count_host_fault, what="a retry") <= HOST_FAULT_RETRIES:
+        if (
+            may_move
+            and with_retries(lambda: run.count("faults"), what="a retry") <= HOST_FAULT_RETRIES
+        ):
             say(f"openjd_fail: This worker can't go on: {fault.cause}.")
             return TRY_AGAIN
         self._tally.tell({}, is_failure=True)
@@ -325,19 +330,16 @@ class Task:
         )
         return 0
 
-    def _open_trials(self, ledger: Ledger, trials: list[Trial], settings: Settings) -> list[Trial]:
+    def _open_trials(self, run: Run, trials: list[Trial], settings: Settings) -> list[Trial]:
         """Those that haven't finished, with the ones that this task had already taken first."""
-        finished = ledger.finished({trial.key for trial in trials})
-        ledger.find_checkpoints()
+        finished = run.finished({trial.key for trial in trials})
         self._tally.total = len(trials)
-        self._tally.tell(
-            {t.name: finished[t.key].record["status"] for t in trials if t.key in finished}
-        )
+        self._tally.tell({t.name: finished[t.key]["status"] for t in trials if t.key in finished})
         trials = [trial for trial in trials if trial.key not in finished]
         if finished and trials:
             say(f"{len(finished):,} of the trials have already finished.")
         names = {trial.name for trial in trials}
-        own = ledger.own_claims(names, self._worker) if settings.workers > settings.nodes else set()
+        own = run.own_claims(names, self._worker) if settings.workers > settings.nodes else set()
         return sorted(trials, key=lambda trial: trial.name not in own)
 
     def _find_gpus(self, settings: Settings) -> Gpus:

@@ -76,8 +76,9 @@ def test_a_failing_program_runs_once_and_its_last_step_is_not_retried_for_long(
     farm, user, tmp_path
 ):
     script = """
-    (OUT / "model").write_text("early"); (OUT / "gone").write_text("soon"); await_file("fetched")
-    (OUT / "model").write_text("final"); (OUT / "gone").unlink(); sys.exit("it broke")
+    (OUT / "model").write_text("early"); (OUT / "gone.png").write_text("soon")
+    await_file("fetched")
+    (OUT / "model").write_text("final"); (OUT / "gone.png").unlink(); sys.exit("it broke")
     """
     user.run(*command(user, tmp_path, script), "--detach")
     wait_for(lambda: "main/gone" in user.cuda_farm("ls", "out"), what="a sync")

@@ -97,11 +97,11 @@ def test_sigterm_and_then_sigkill_lose_nothing(cloud, farm, user, script):
         job = farm.latest_job()
         job.host.give_spot_notice()
         assert "from step 10" in read_until(process, "waiting at 11")
-        key = f"DeadlineCloud/Checkpoints/{job.ids['jobId']}/checkpoints/main"
+        key = f"DeadlineCloud/Checkpoints/{job.ids['jobId']}/trials/main"
 
         def newest():
             body = cloud.client("s3").get_object(Bucket=farm.bucket, Key=key)["Body"]
-            return json.load(body)["generations"][0]["checkpoint/step"]["sha256"]
+            return json.load(body)["snapshots"][0]["files"]["checkpoint/step"]["sha256"]
 
         wait_for(lambda: newest() == hashlib.sha256(b"11").hexdigest(), what="the sync")
         job.host.power_off()

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from cuda_farm.core import layout
-from cuda_farm.core.errors import FarmError, Unreachable, suggestion
-from cuda_farm.core.records import TaskRecord
+from cuda_farm.core.errors import FarmError, ServiceError, suggestion
+from cuda_farm.core.records import CutShort, TaskRecord
 from cuda_farm.jobs.events import Emit
 from cuda_farm.jobs.history.fetched import FetchedFiles
 from cuda_farm.jobs.history.job_files import (
@@ -23,7 +23,7 @@ from cuda_farm.jobs.history.job_files import (
     trial_of,
 )
 from cuda_farm.report.stored import StoredTrial, StoredTrials
-from cuda_farm.store.blobs import Damaged
+from cuda_farm.store.objects import Damaged
 
 Value = TypeVar("Value")
 # A running job deletes the content of its old saves and logs, perhaps while they are read.
@@ -75,7 +75,11 @@ class Delivery:
             self._trials = self._store.read() if self._store else []
             stored = files_of(self._trials, delivered=self._delivered)
             wanted = chosen([*stored, *self._delivered], paths)
-            into.fetch({name: stored[name] for name in stored.keys() & wanted}, emit)
+            # The files of one pack follow each other, so that it is read once.
+            names = sorted(
+                stored.keys() & wanted, key=lambda name: stored[name].entry.get("pack", "")
+            )
+            into.fetch({name: stored[name] for name in names}, emit)
 
             # What has expired from the store is all the more worth keeping here.
             known = set(filter(None, map(trial_of, [*stored, *self._delivered])))
@@ -91,8 +95,8 @@ class Delivery:
 
         return from_store(attempt)
 
-    def report(self, into: FetchedFiles, emit: Emit, *, how: str) -> None:
-        """After `fetch`, for a job that ended with no report. `how` is as in `was cancelled`."""
+    def report(self, into: FetchedFiles, emit: Emit, *, how: CutShort) -> None:
+        """After `fetch`, for a job that ended with no report."""
         if self._store:
             with tempfile.TemporaryDirectory() as folder:
                 self._store.write_report(self._trials, into.folder, into=Path(folder), how=how)
@@ -134,5 +138,5 @@ def from_store(action: Callable[[], Value]) -> Value:
         return action()
     except Damaged as error:
         raise FarmError(f"The job's store has lost a file, or it has expired: {error}.") from None
-    except Unreachable as error:
+    except ServiceError as error:
         raise error.__cause__ or FarmError(str(error)) from None

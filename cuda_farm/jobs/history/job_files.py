@@ -12,10 +12,9 @@ from typing import Protocol
 
 from cuda_farm.core import layout
 from cuda_farm.core.errors import FarmError, suggestion
-from cuda_farm.core.files import Version, scan
-from cuda_farm.core.records import FileEntry
+from cuda_farm.core.files import Version, scan, sha256_of
 from cuda_farm.report.stored import StoredTrial
-from cuda_farm.store.blobs import Blobs, sha256_of
+from cuda_farm.store.snapshot import FileEntry
 
 
 @dataclass(frozen=True)
@@ -59,8 +58,7 @@ class InStore:
         return self.entry.get("link", "")
 
     def write_to(self, path: Path) -> None:
-        store = self.trial.store
-        Blobs(store, self.trial.key).fetch({self.name: self.entry}, lambda _: path, source=store)
+        self.trial.objects.fetch({self.name: self.entry}, lambda _: path)
 
     def is_in(self, path: Path) -> bool:
         return path.stat().st_size == self.size and sha256_of(path) == self.version
@@ -102,7 +100,7 @@ def trial_of(name: str) -> str | None:
     return rest.partition("/")[0] if folder == layout.TRIALS else None
 
 
-def files_of(trials: Iterable[StoredTrial], *, delivered: Iterable[str]) -> dict[str, Content]:
+def files_of(trials: Iterable[StoredTrial], *, delivered: Iterable[str]) -> dict[str, InStore]:
     """Less the trials that have files among `delivered`, which are then the final ones."""
     done = set(map(trial_of, delivered))
     files = {
@@ -116,11 +114,9 @@ def files_of(trials: Iterable[StoredTrial], *, delivered: Iterable[str]) -> dict
 
 def listing(sizes: Mapping[str, int], trials: Iterable[StoredTrial]) -> list[JobFile]:
     doubted = {
-        (layout.TRIALS, trial.name, layout.CHECKPOINT)
-        for trial in trials
-        if trial.save.get("provisional")
+        f"{layout.TRIALS}/{each.name}/{name}" for each in trials for name in each.provisional
     }
-    return [JobFile(n, sizes[n], tuple(n.split("/")[:3]) in doubted) for n in sorted(sizes)]
+    return [JobFile(name, sizes[name], name in doubted) for name in sorted(sizes)]
 
 
 def chosen(names: Iterable[str], patterns: Sequence[str]) -> set[str]:

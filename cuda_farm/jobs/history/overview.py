@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from cuda_farm.core.errors import FarmError, nearest
-from cuda_farm.core.records import Objective, Summary, TrialSummary, load_summary
+from cuda_farm.core.records import CutShort, Objective, Summary, TrialSummary, load_summary
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.history.delivery import OpenStore, bare_plan, from_store
 from cuda_farm.jobs.history.references import job_in
@@ -162,13 +162,10 @@ class Overview:
                 yield {"trial": trial, "metric": metric, "step": step, "value": value}
 
 
-def overview_from_store(bare: Overview, open_store: OpenStore) -> Overview:
+def overview_from_store(bare: Overview, open_store: OpenStore, how: CutShort) -> Overview:
     def read() -> Overview:
         if not ((store := open_store()) and store.planned):
             return bare
-        how = {"pending": "", "running": "", "cancelled": "was cancelled"}.get(
-            bare.status, "was cut short"
-        )
         summary = store.summary(how=how)
         status = summary["status"] if bare.status == "succeeded" else bare.status
         return replace(bare, status=status, summary=summary, files=store)
@@ -181,5 +178,5 @@ def downloaded_run(typed: str) -> Overview | None:
     found = Overview.of_folder(folder.absolute()) if (folder := user_path(typed)).is_dir() else None
     if not (found and found.id.startswith("job-") and job_in(folder) == found.id):
         return None
-    is_cancelled = found.reason.startswith("The job was cancelled")
+    is_cancelled = found.summary and found.summary.get("cut_short") == "cancelled"
     return replace(found, status="cancelled") if is_cancelled else found

@@ -1,6 +1,8 @@
 """Tells what a REF names: a job's ID, the start of one, or a run's output folder."""
 
+import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from cuda_farm.core import layout
@@ -26,7 +28,7 @@ def job_named(typed: str) -> str | None:
 
 
 def is_stored_in(folder: Path) -> bool:
-    return (layout.local_store(folder) / layout.RUN_KEY).is_file()
+    return layout.holds_local_store(folder)
 
 
 def is_local(typed: str) -> bool:
@@ -35,4 +37,22 @@ def is_local(typed: str) -> bool:
             f"{typed}: no such folder, and not a job's ID. `cuda-farm status` lists jobs."
         )
     named = job_named(typed)
-    return named.startswith(LOCAL_PREFIX) if named else is_stored_in(user_path(typed))
+    return named.startswith(LOCAL_PREFIX) if named else layout.holds_run(user_path(typed))
+
+
+def results_folder(output: Path, job_id: str, *, started_at: float | None = None) -> Path:
+    """Where a job's results are. A job that continues it in its folder moves them to earlier/."""
+    if job_in(output) in (None, job_id):
+        return output
+    moved = (folder for folder in (output / layout.EARLIER).glob("*") if folder.name.isdecimal())
+    for folder in sorted(moved, key=lambda folder: int(folder.name)):
+        with suppress(OSError, ValueError):
+            if (summary := load_summary(folder)) and summary["job_id"] == job_id:
+                return folder
+            run = json.loads((record := layout.task_record_file(folder, 1)).read_bytes())["run"]
+            # The local runs of 76af267 weren't stored under their jobs' IDs.
+            is_unnamed = started_at is not None and not run.startswith(LOCAL_PREFIX)
+            if run == job_id or (is_unnamed and record.stat().st_mtime >= (started_at or 0)):
+                return folder
+    has_been_continued = (output / layout.EARLIER).is_dir() or is_stored_in(output)
+    return output / layout.EARLIER / job_id if has_been_continued else output

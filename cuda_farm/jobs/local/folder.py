@@ -1,31 +1,32 @@
 """A local run's output folder, which also holds its store."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from cuda_farm.core import layout
+from cuda_farm.core.records import CutShort
 from cuda_farm.jobs.events import Emit
 from cuda_farm.jobs.history.delivery import Delivery, bare_plan
 from cuda_farm.jobs.history.fetched import FetchedFiles
 from cuda_farm.jobs.history.job_files import Content, JobFile, files_in, trial_of
 from cuda_farm.report.stored import StoredTrials
-from cuda_farm.store.store import open_store
+from cuda_farm.store.run import Run
 
 
 class RunFolder:
-    def __init__(self, path: Path, name: str) -> None:
-        self._path, self._name = path, name
+    """`run` finds the run whose results belong in the folder."""
+
+    def __init__(self, path: Path, name: str, run: Callable[[], Run | None]) -> None:
+        self._path, self._name, self._run = path, name, run
         self._key = str(path.resolve())  # the same for each job that continues there
 
     def open_store(self) -> StoredTrials | None:
-        if not self._path.is_dir():
-            return None
         plan = bare_plan(None, self._name)
         with suppress(OSError, ValueError):
             plan = json.loads(layout.task_record_file(self._path, 1).read_bytes())
-        return StoredTrials(open_store(str(layout.local_store(self._path))), open_store, plan)
+        return StoredTrials(run, plan) if (run := self._run()) else None
 
     def files(self) -> list[JobFile]:
         with FetchedFiles.at(self._path, self._key) as fetched:
@@ -34,7 +35,7 @@ class RunFolder:
         found += [JobFile(name, (self._path / name).stat().st_size) for name in made]
         return sorted(found, key=lambda file: file.path)
 
-    def get(self, output: Path | None, paths: Sequence[str], emit: Emit, *, how: str) -> Path:
+    def get(self, output: Path | None, paths: Sequence[str], emit: Emit, *, how: CutShort) -> Path:
         """`how` says how it ended, if it did so with no report."""
         is_elsewhere = output is not None and output.resolve() != self._path.resolve()
         delivered = self._delivered()

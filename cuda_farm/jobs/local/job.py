@@ -11,7 +11,7 @@ from cuda_farm.jobs.events import Emit, LogLines
 from cuda_farm.jobs.history.job_files import JobFile
 from cuda_farm.jobs.history.local_jobs import JobFolder, LocalRecord, is_alive
 from cuda_farm.jobs.history.output_folders import outputs_in
-from cuda_farm.jobs.history.references import is_stored_in, job_in
+from cuda_farm.jobs.history.references import is_stored_in, results_folder
 from cuda_farm.jobs.job import Job, Pause
 from cuda_farm.jobs.local.event_file import SOURCE, EventReader
 from cuda_farm.jobs.local.folder import RunFolder
@@ -20,6 +20,7 @@ from cuda_farm.jobs.log_filter import SessionLog
 from cuda_farm.jobs.result import Result, Status, final_status, how_it_ended
 from cuda_farm.jobs.trial_progress import TrialProgress
 from cuda_farm.report.stored import StoredTrials
+from cuda_farm.store.run import Run, home_in
 
 POLL_SECONDS = 0.05
 
@@ -31,7 +32,9 @@ class LocalJob(Job):
 
     @property
     def output(self) -> Path | None:
-        return Path(self._record.output) if self._record.output else None
+        if not self._record.output:
+            return None
+        return results_folder(Path(self._record.output), self.id, started_at=self._record.started)
 
     @property
     def started_at(self) -> datetime:
@@ -56,7 +59,12 @@ class LocalJob(Job):
         ending = self._ending()
         if ending.status == "FAILED":
             ending = replace(ending, last_lines=list(log.tail))
-        paths = list(map(Path, self._record.output_paths))
+        has_moved = self.output and str(self.output) != self._record.output
+        paths = (
+            [self.output]
+            if self.output and has_moved
+            else list(map(Path, self._record.output_paths))
+        )
         return Result.of(
             self.id,
             ending,
@@ -101,21 +109,28 @@ class LocalJob(Job):
         self._folder.cancel_request.touch()
 
     def _own_folder(self) -> Path | None:
-        """A later job may be continuing in it."""
-        return self.output if self.output and job_in(self.output) in (None, self.id) else None
+        return self.output
 
     def _open_store(self) -> StoredTrials | None:
-        return RunFolder(self.output, self.name).open_store() if self.output else None
+        return folder.open_store() if (folder := self._run_folder()) else None
 
     def _files(self) -> list[JobFile]:
-        return RunFolder(self.output, self.name).files() if self.output else []
+        return folder.files() if (folder := self._run_folder()) else []
 
     def _get(self, output: Path | None, paths: Sequence[str], emit: Emit) -> Path | None:
-        if not self.output:
-            return None
-        has_ended = not self._is_running and self._own_folder()
-        how = how_it_ended(self._ending().status) if has_ended else ""
-        return RunFolder(self.output, self.name).get(output, paths, emit, how=how)
+        folder, how = self._run_folder(), how_it_ended(self._status())
+        return folder.get(output, paths, emit, how=how) if folder else None
+
+    def _run_folder(self) -> RunFolder | None:
+        return RunFolder(self.output, self.name, self._run) if self.output else None
+
+    def _run(self) -> Run | None:
+        first_output = Path(self._record.output or "")
+        if run := Run.open(home_in(first_output), self.id):
+            return run
+        # The local runs of 76af267 weren't stored under their jobs' IDs.
+        run = Run.in_folder(first_output) if self.output == first_output else None
+        return run if run and run.is_of_format_1 else None
 
 
 def _relay(reader: EventReader, log: SessionLog, emit: Emit) -> bool:

@@ -4,6 +4,7 @@ As a process of its own, the job needs none of its caller's threads or signal ha
 followed and cancelled from any other process.
 """
 
+import os
 import pickle
 import shutil
 import signal
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from openjd import model as openjd
 
+from cuda_farm.core.layout import RUN_VARIABLE
 from cuda_farm.jobs.history.local_jobs import JobFolder, is_alive
 from cuda_farm.jobs.local.event_file import EventWriter
 from cuda_farm.project.locations import PACKAGE
@@ -77,6 +79,7 @@ def main(path: str) -> None:
     from cuda_farm.jobs.local.session import LocalSession  # which the caller needn't import
 
     folder = JobFolder(Path(path))
+    os.environ[RUN_VARIABLE] = folder.id
     try:
         if content := sys.stdin.buffer.read():
             orders: Orders = pickle.loads(content)

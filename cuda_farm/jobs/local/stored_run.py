@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cuda_farm.core.layout import LOG, TRIALS
 from cuda_farm.core.records import load_summary
-from cuda_farm.jobs.ending import Ending, Phases
+from cuda_farm.jobs.ending import Ending
 from cuda_farm.jobs.events import Emit, LogLines
 from cuda_farm.jobs.history.job_files import JobFile
 from cuda_farm.jobs.history.output_folders import outputs_in
@@ -13,12 +13,14 @@ from cuda_farm.jobs.job import Job, Pause
 from cuda_farm.jobs.local.folder import RunFolder
 from cuda_farm.jobs.result import Result, Status, final_status
 from cuda_farm.report.stored import StoredTrials
+from cuda_farm.store.run import Run
 
 
 class StoredRun(Job):
     def __init__(self, folder: Path) -> None:
         self._folder, self._summary = folder, load_summary(folder)
         super().__init__(str(folder), self._summary["name"] if self._summary else folder.name)
+        self._run_folder = RunFolder(folder, self.name, lambda: Run.in_folder(folder))
 
     @property
     def output(self) -> Path:
@@ -31,24 +33,15 @@ class StoredRun(Job):
         folder = self._get(output, (), emit)
         return Result.of(
             self.id,
-            self._ending(),
+            Ending.of_summary(self._summary),
             outputs_in([folder]),
             output=folder,
             resumable_as=self.id,
             advice="",
         )
 
-    def _ending(self) -> Ending:
-        """A run that was interrupted wrote no summary."""
-        status = "CANCELED"
-        if self._summary:
-            status = "FAILED" if self._summary["status"] == "failed" else "SUCCEEDED"
-        trials = self._summary["trials"] if self._summary else []
-        work = sum(trial.get("seconds", 0) for trial in trials)
-        return Ending(status=status, phases=Phases(waiting=0, environment=0, work=work))
-
     def _status(self) -> Status:
-        return final_status(self._ending().status)
+        return final_status(Ending.of_summary(self._summary).status)
 
     def _read_log(self, emit: Emit) -> None:
         for path in sorted((self._folder / TRIALS).glob(f"*/{LOG}")):
@@ -63,10 +56,10 @@ class StoredRun(Job):
         return self._folder
 
     def _open_store(self) -> StoredTrials | None:
-        return RunFolder(self._folder, self.name).open_store()
+        return self._run_folder.open_store()
 
     def _files(self) -> list[JobFile]:
-        return RunFolder(self._folder, self.name).files()
+        return self._run_folder.files()
 
     def _get(self, output: Path | None, paths: Sequence[str], emit: Emit) -> Path:
-        return RunFolder(self._folder, self.name).get(output, paths, emit, how="was interrupted")
+        return self._run_folder.get(output, paths, emit, how="interrupted")

@@ -9,21 +9,27 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import SUMMARY
 from cuda_farm.core.records import DataFile
 from cuda_farm.farm.queue import Queue, Record, find_job, has_ended
-from cuda_farm.jobs.history.job_files import InStore, files_of
+from cuda_farm.jobs.history.farm_runs import find_stored_run
+from cuda_farm.jobs.history.job_files import files_of
 from cuda_farm.jobs.planning.data_source import place_in_output
 from cuda_farm.jobs.remote.download import Uploads
 from cuda_farm.jobs.remote.job import main_output, stored_trials
-from cuda_farm.store.blobs import blob_key
 
 
 def find_earlier_output(queue: Queue, source: str) -> tuple[str, dict[str, DataFile]]:
     reference, _, typed = source.partition(":")
-    job_id = find_job([queue], reference)[1]["jobId"]
-    if not has_ended(job := queue.job(job_id)):
-        raise FarmError(f"--data {source}: that job hasn't ended. Wait for it, or cancel it.")
-    files = _uploaded(queue, job)
-    if SUMMARY not in files:  # it was cancelled, so some of its work is only in its store
-        files = dict(_stored(queue, job, delivered=list(files))) | files
+    try:
+        job_id = find_job([queue], reference)[1]["jobId"]
+    except FarmError:
+        if not (run := find_stored_run(queue, reference)):
+            raise
+        job_id, files = run.id, {}
+    else:
+        if not has_ended(job := queue.job(job_id)):
+            raise FarmError(f"--data {source}: that job hasn't ended. Wait for it, or cancel it.")
+        files = _uploaded(queue, job)
+    if SUMMARY not in files:  # it was cancelled or forgotten, so its work is only in its store
+        files = dict(_stored(queue, job_id, delivered=list(files))) | files
     place = PurePosixPath(place_in_output(typed, files, source=source))
     start = place.parent if str(place) in files else place
     return f"{job_id}:{place}", {
@@ -44,13 +50,15 @@ def _uploaded(queue: Queue, job: Record) -> dict[str, DataFile]:
     }
 
 
-def _stored(queue: Queue, job: Record, *, delivered: list[str]) -> Iterator[tuple[str, DataFile]]:
-    store = stored_trials(queue, job["jobId"], job["name"])
+def _stored(queue: Queue, job_id: str, *, delivered: list[str]) -> Iterator[tuple[str, DataFile]]:
+    store = stored_trials(queue, job_id, "")
     files = files_of(store.read() if store else [], delivered=delivered)
     for name, content in files.items():
         target = posixpath.normpath(posixpath.join(posixpath.dirname(name), content.link))
         found = files.get(target) if content.link else content
-        if isinstance(found, InStore) and not found.link:
-            prefix = split_address(found.trial.store.address)[1]
-            key = f"{prefix}/{blob_key(found.trial.key, found.version)}"
-            yield name, DataFile(Key=key, ETag=found.version, Size=found.size)
+        if found and not found.link:
+            pieces = found.trial.objects.pieces_of(found.entry)
+            pieces = [(split_address(address)[1], at, size) for address, at, size in pieces]
+            file = DataFile(Key=pieces[0][0], ETag=found.version, Size=found.size)
+            is_whole = "pack" not in found.entry and len(pieces) == 1
+            yield name, file if is_whole else file | {"Pieces": pieces}

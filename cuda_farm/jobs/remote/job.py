@@ -12,17 +12,17 @@ from cuda_farm.farm.mistakes import as_farm_errors
 from cuda_farm.farm.queue import Queue, Record, has_ended, job_status
 from cuda_farm.jobs.events import Emit
 from cuda_farm.jobs.history.delivery import Delivery, bare_plan
+from cuda_farm.jobs.history.farm_runs import stored_run
 from cuda_farm.jobs.history.fetched import FetchedFiles
 from cuda_farm.jobs.history.job_files import JobFile
 from cuda_farm.jobs.history.output_folders import MAIN_PARAMETER, Outputs, count_files
-from cuda_farm.jobs.history.resume import is_stored, store_address
+from cuda_farm.jobs.history.references import results_folder
 from cuda_farm.jobs.job import Job, Pause
 from cuda_farm.jobs.remote.download import Uploads, download_places
 from cuda_farm.jobs.remote.follow import Follower
 from cuda_farm.jobs.remote.retry import with_retries
 from cuda_farm.jobs.result import Result, Status, final_status, how_it_ended
 from cuda_farm.report.stored import StoredTrials
-from cuda_farm.store.s3_store import S3Store
 
 POLL_SECONDS = 1
 
@@ -35,7 +35,8 @@ class RemoteJob(Job):
     @property
     def output(self) -> Path | None:
         with as_farm_errors():
-            return main_output(self._queue.job(self.id), None)
+            job = self._queue.job(self.id)
+            return main_output(job, moved_output(job))
 
     def cost(self, *, wait_seconds: float = 60) -> float | None:
         with as_farm_errors():
@@ -46,11 +47,12 @@ class RemoteJob(Job):
     ) -> Result:
         follower = self._followed_to_the_end(emit, verbose=verbose, pause=pause, is_attached=True)
         ending = with_retries(follower.result, emit, pause)
+        output = output or moved_output(follower.job)
         outputs = with_retries(lambda: self._deliver(follower.job, output, (), emit), emit)
         can_resume = "Resume" in follower.job.get("parameters", {})
         if can_resume and not ending.succeeded:
             with suppress(*AWS_ERRORS):  # it is only a hint
-                can_resume = is_stored(self._queue, self.id)
+                can_resume = bool(stored_run(self._queue, self.id))
         return Result.of(
             self.id,
             ending,
@@ -82,7 +84,7 @@ class RemoteJob(Job):
             wanted = delivery.fetch(into, paths, emit, is_final=lambda n: uploads.is_here(main, n))
             outputs = uploads.download(emit, only={main / n for n in wanted} if paths else None)
             if has_ended(job) and not paths:
-                delivery.report(into, emit, how=how_it_ended(job_status(job)))
+                delivery.report(into, emit, how=how_it_ended(final_status(job_status(job))))
         if not delivery.used_the_store:
             return outputs
         return [Outputs(main, count_files(main)), *(each for each in outputs if each.path != main)]
@@ -125,14 +127,20 @@ class RemoteJob(Job):
 
     def _get(self, output: Path | None, paths: Sequence[str], emit: Emit) -> Path | None:
         job = self._queue.job(self.id)
-        self._deliver(job, output, paths, emit)
+        self._deliver(job, output := output or moved_output(job), paths, emit)
         return main_output(job, output)
 
 
-def stored_trials(queue: Queue, job_id: str, name: str) -> StoredTrials:
-    s3 = queue.role_client("s3")
-    own = S3Store(store_address(queue, job_id), s3)
-    return StoredTrials(own, lambda address: S3Store(address, s3), bare_plan(job_id, name))
+def stored_trials(queue: Queue, job_id: str, name: str) -> StoredTrials | None:
+    return (
+        StoredTrials(run, bare_plan(job_id, name)) if (run := stored_run(queue, job_id)) else None
+    )
+
+
+def moved_output(job: Record) -> Path | None:
+    """Where its outputs belong, if a later job has taken its folder over."""
+    main = main_output(job, None)
+    return moved if main and (moved := results_folder(main, job["jobId"])) != main else None
 
 
 def main_output(job: Record, folder: Path | None) -> Path | None:

@@ -1,43 +1,42 @@
-"""Finds the content of a trial's files: in copies that wait for their upload, or in a store."""
+"""Copies of a trial's files that wait for their upload, which may outlast a file's version."""
 
 import os
 import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from cuda_farm.core.files import Version
-from cuda_farm.core.records import FileEntry, Manifest
-from cuda_farm.store.blobs import Blobs
-from cuda_farm.store.store import Store
-from cuda_farm.worker.checkpoints.save_detection import is_log
+from cuda_farm.core.file_kinds import is_log
+from cuda_farm.core.files import Version, sha256_of
+from cuda_farm.store.objects import set_mode_and_time
+from cuda_farm.store.snapshot import FileEntry, Manifest
+from cuda_farm.store.trial_writer import TrialWriter
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 
 
 class Copies:
-    """An upload may take longer than the program leaves a file alone."""
-
-    def __init__(self, store: Store, folders: TrialFolders, blobs: Blobs) -> None:
-        self._store, self._folders, self._blobs = store, folders, blobs
-        self.earlier_store = store  # that of the run which this one was restored from
-        self._taken: dict[str, tuple[Version, FileEntry]] = {}
-        self._paths: dict[str, Path] = {}  # by the content's hash
+    def __init__(self, folders: TrialFolders, writer: TrialWriter) -> None:
+        self._folders, self._writer = folders, writer
+        self._entries: dict[Version, FileEntry] = {}
+        self.paths: dict[str, Path] = {}  # by the content's hash
 
     def take(self, name: str, version: Version) -> FileEntry | None:
         """None for a file that changes while it is read."""
-        earlier, entry = self._taken.get(name, (None, FileEntry()))
-        if earlier == version and (not self._blobs.lacks(entry) or entry["sha256"] in self._paths):
-            return entry
+        if known := self.known(version):
+            return known
         self._folders.staging.mkdir(exist_ok=True)
         copy = self._folders.staging / uuid.uuid4().hex
         try:
             with suppress(FileNotFoundError), self._folders.readable(name, version) as (path, here):
-                entry = self._blobs.describe(path, here, copy_to=copy)
-                if version.link or is_log(name) or Version.of(path.stat()) == here:
-                    if copy.exists():
-                        self._paths[entry["sha256"]] = copy.replace(copy.with_name(entry["sha256"]))
-                    self._taken[name] = version, entry
+                shutil.copyfile(path, copy)
+                is_unchanged = Version.of(path.stat()) == here
+                if is_unchanged or is_log(name):
+                    entry = _entry_of(copy, version)
+                    if not self._has(entry):
+                        os.utime(copy, ns=(version.mtime_ns, version.mtime_ns))
+                        self.paths[entry["sha256"]] = copy.replace(copy.with_name(entry["sha256"]))
+                    self._entries |= {version: entry} if is_unchanged else {}
                     return entry
             return None
         finally:
@@ -45,37 +44,56 @@ class Copies:
 
     def take_in_place(self, name: str, version: Version) -> FileEntry:
         """Once the program has ended, nothing needs copying."""
-        path = self._folders.locate(name)
-        entry = self._blobs.describe(path, version)
-        if "sha256" in entry:
-            self._paths.setdefault(entry["sha256"], path)
+        if known := self.known(version):
+            return known
+        entry = self._entries[version] = _entry_of(path := self._folders.locate(name), version)
+        self.paths.setdefault(entry["sha256"], path)
         return entry
 
-    def send(self, manifest: Manifest) -> None:
-        lacking = {e["sha256"]: e for e in manifest.values() if self._blobs.lacks(e)}
-        if inherited := {digest: e for digest, e in lacking.items() if digest not in self._paths}:
-            self._blobs.fetch(inherited, self._folders.staging.joinpath, source=self.earlier_store)
-            self._paths |= {digest: self._folders.staging / digest for digest in inherited}
-        self._blobs.send((entry, self._paths[digest]) for digest, entry in lacking.items())
+    def note_restored(self, manifest: Manifest, on_disk: Mapping[str, Version]) -> None:
+        """So that those files aren't read again."""
+        self._entries |= {
+            v: manifest[n] for n, v in on_disk.items() if n in manifest and not v.link
+        }
 
-    def put_back(self, manifest: Manifest) -> None:
-        """Writes those files into the trial's folders."""
-        own: Manifest = {}
-        inherited: Manifest = {}
+    def put_back(self, manifest: Manifest) -> list[str]:
+        """Writes those files into the trial's folders. Returns those that the user has edited."""
+        stored: Manifest = {}
         for name, entry in manifest.items():
-            if copy := self._paths.get(entry.get("sha256", "")):
+            if copy := self.paths.get(entry.get("sha256", "")):
                 path = self._folders.locate(name)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.unlink(missing_ok=True)
-                os.utime(shutil.copyfile(copy, path), ns=(entry["mtime_ns"], entry["mtime_ns"]))
+                set_mode_and_time(shutil.copyfile(copy, path), entry)
             else:
-                (inherited if self._blobs.lacks(entry) else own)[name] = entry
-        self._blobs.fetch(inherited, self._folders.locate, source=self.earlier_store)
-        self._blobs.fetch(own, self._folders.locate, source=self._store)
+                stored[name] = entry
+        return self._writer.fetch(stored, self._folders.path_of)
 
     def keep_only(self, entries: Iterable[FileEntry]) -> None:
         """Frees the disk of all but those of `entries` that the store lacks."""
-        wanted = {entry["sha256"] for entry in entries if self._blobs.lacks(entry)}
-        for digest in self._paths.keys() - wanted:
-            if (path := self._paths.pop(digest)).parent == self._folders.staging:
+        if not self.paths:
+            return
+        wanted = {entry["sha256"] for entry in entries if not self._writer.has(entry)}
+        for digest in self.paths.keys() - wanted:
+            if (path := self.paths.pop(digest)).parent == self._folders.staging:
                 path.unlink(missing_ok=True)
+
+    def forget_unavailable(self) -> None:
+        self._entries = {v: entry for v, entry in self._entries.items() if self._has(entry)}
+
+    def known(self, version: Version) -> FileEntry | None:
+        """The entry of a file that needn't be read again."""
+        if version.link:
+            return {"link": version.link}
+        known = self._entries.get(version)
+        return known if known and self._has(known) else None
+
+    def _has(self, entry: FileEntry) -> bool:
+        return self._writer.has(entry) or entry["sha256"] in self.paths
+
+
+def _entry_of(content: Path, version: Version) -> FileEntry:
+    size = content.stat().st_size
+    return FileEntry(
+        sha256=sha256_of(content), size=size, mtime_ns=version.mtime_ns, mode=version.mode
+    )

@@ -1,148 +1,157 @@
-"""Keeps a trial's last whole save, with its outputs and log, and brings them back."""
+"""Keeps a trial's last whole save, with all else that it has written, and brings them back."""
 
 import shutil
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container, Mapping
 from pathlib import Path
 
 from cuda_farm.core.console import say
-from cuda_farm.core.files import Version, empty
+from cuda_farm.core.file_kinds import is_stream, looks_like_checkpoint
+from cuda_farm.core.files import Version, empty, place
 from cuda_farm.core.layout import (
     ASIDE,
+    BEFORE_EDITS,
     CHECKPOINT,
     DOUBTFUL_CHECKPOINT,
     FAILED_CHECKPOINT,
     IGNORED_CHECKPOINT,
     LOG,
-    OUTPUT,
     REWOUND_LOG,
     SAVING,
     area_of,
+    aside_name,
 )
-from cuda_farm.core.records import FileEntry, Manifest, SaveNote, StoredPattern
-from cuda_farm.store.blobs import Blobs, Damaged
-from cuda_farm.store.store import Store
-from cuda_farm.worker.checkpoints import doubt
+from cuda_farm.core.records import TrialRecord
+from cuda_farm.store.objects import Damaged
+from cuda_farm.store.snapshot import (
+    FileEntry,
+    Manifest,
+    SaveNote,
+    Snapshot,
+    StoredPattern,
+    is_deliverable,
+)
+from cuda_farm.store.trial_writer import TrialWriter
+from cuda_farm.worker.checkpoints import resumption
 from cuda_farm.worker.checkpoints.copies import Copies
-from cuda_farm.worker.checkpoints.generations import Generation, Generations, read_generations
+from cuda_farm.worker.checkpoints.edits import edited_since, with_originals
 from cuda_farm.worker.checkpoints.good_files import GoodFiles
-from cuda_farm.worker.checkpoints.resumption import IGNORED, ReadCheck, note_of, rewind_log
-from cuda_farm.worker.checkpoints.save_detection import (
+from cuda_farm.worker.checkpoints.half_written import (
+    ProcessExit,
+    is_any_cut_short,
     is_being_rewritten,
-    is_state,
-    is_stream,
-    looks_cut_short,
-    state_of,
+    is_torn,
 )
-from cuda_farm.worker.checkpoints.watcher import SaveWatcher, Sight
+from cuda_farm.worker.checkpoints.watcher import SaveState, SaveWatcher
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.processes import ProcessTree
 
 ROUNDS, ROUND_PAUSE_SECONDS = 20, 0.013
 # A line such as "saved step 200" comes this soon after the save that it belongs with.
 LOG_SLACK_SECONDS = 0.03
+_NOTHING = Snapshot(files={}, saved=[], save=SaveNote())
 
 
-class Checkpoints:
+class SnapshotKeeper:
+    """`_lock` guards what is known to be good. It is never held during an upload."""
+
     def __init__(
-        self, store: Store, trial_key: str, folders: TrialFolders, blobs: Blobs, *, label: str = ""
+        self, writer: TrialWriter, folders: TrialFolders, *, is_own_program: bool, label: str = ""
     ) -> None:
-        self._store, self._folders, self._blobs, self._label = store, folders, blobs, label
-        self._generations = Generations(store, trial_key)
-        self._copies, self._good = Copies(store, folders, blobs), GoodFiles()
-        self._lock = threading.Lock()
-        self._restored: list[Generation] = []  # the one that was restored, then the older
+        self._writer, self._folders, self._label = writer, folders, label
+        self._is_own_program = is_own_program
+        self._copies, self._good = Copies(folders, writer), GoodFiles()
+        self._lock, self._uploading = threading.Lock(), threading.Lock()
+        self._being_sent: Manifest = {}
+        self._restored: list[Snapshot] = []  # the one that was restored, then the older
         self._starting_state: dict[str, Version] = {}
-        self._read_check: ReadCheck | None = None
-        self._last: Sight | None = None  # a whole save that the program left, not yet read
-        self._has_ended = False
-        self.watcher = SaveWatcher(folders, None)
+        self._read_check: resumption.ReadCheck | None = None
+        self._last: SaveState | None = None  # a whole save that the program left, not yet read
+        self._has_ended = self._has_ended_well = False
+        self.has_started_over = False  # it saved without having read its checkpoint
+        self.watcher = SaveWatcher(folders, None, is_own_program=is_own_program)
         self.log_size_at: Callable[[float], int] = lambda _: 0
-
-    @property
-    def exists(self) -> bool:
-        return bool(self._generations.stored)
 
     @property
     def note(self) -> SaveNote:
         return self._good.note
 
     @property
-    def has_save(self) -> bool:
-        return bool(self._good.save or (self._last and self._last.state))
+    def has_checkpoint(self) -> bool:
+        return self._is_checkpoint(self._last.files if self._last else self._good.versions)
 
     @property
     def has_new_save(self) -> bool:
-        sight = self.watcher.latest
-        return sight is not None and sight.is_whole and not self._has_taken(sight)
+        state = self.watcher.latest
+        return state is not None and state.is_whole and not self._has_taken(state)
 
     @property
-    def is_as_restored(self) -> bool:
-        return bool(self._restored) and self._state_on_disk() == self._starting_state
+    def has_saved_since_start(self) -> bool:
+        check = self._read_check
+        return not check or check.is_outdated_by(self.watcher.on_disk())
 
-    @property
-    def can_fall_back(self) -> bool:
-        return self.is_as_restored and (
-            len(self._restored) > 1 or self._restored[0].note.get("provisional", False)
-        )
+    def can_fall_back(self, *, to_the_beginning: bool) -> bool:
+        """A checkpoint is given up for a clean start only if it is provisional, or wasn't read."""
+        check = self._read_check
+        if not (self._restored and check) or self.has_saved_since_start:
+            return False
+        if to_the_beginning:
+            return not (self.has_checkpoint and check.was_read())
+        return self.has_checkpoint and (len(self._restored) > 1 or self._good.is_provisional)
 
-    def restore(self, source: Store) -> bool:
-        """Brings back the newest generation that is whole."""
-        generations, pattern = read_generations(source, self._generations.key)
-        for number, (files, _) in enumerate(generations):
-            self._folders.clear()
-            wanted = {name: entry for name, entry in files.items() if area_of(name) not in ASIDE}
+    def restore(self) -> bool:
+        """Brings back the newest snapshot that is undamaged, or else starts clean."""
+        snapshots = self._writer.take_over()
+        for number, snapshot in enumerate(snapshots):
             try:
-                self._blobs.fetch(wanted, self._folders.locate, source=source)
+                edited = self._switch_to(snapshot, self._writer.pattern, with_log=True)
             except Damaged as error:
-                say(f"A stored checkpoint can't be used: {error}.")
+                say(f"{self._label}A stored checkpoint can't be used: {error}.")
                 continue
-            self._copies.earlier_store, self._restored = source, generations[number:]
-            self._good.absent = {name: e for name, e in files.items() if name not in wanted}
-            self._good.others = {name: e for name, e in wanted.items() if not is_state(name)}
-            if source is self._store:
-                self._generations.stored = list(self._restored)
-                self._blobs.adopt(self._generations.manifests())
-            self._start_from(generations[number], pattern)
-            rewind_log(self._folders, self.note.get("log_bytes"))
+            self._restored = snapshots[number:]
+            resumption.rewind_log(
+                self._folders, self.note.get("log_bytes") if self.has_checkpoint else 0
+            )
+            for line in resumption.about_edits(edited):
+                say(self._label + line)
             return True
-        self._folders.clear()
+        self._switch_to(_NOTHING, None, with_log=True)
         return False
 
-    def keep_earlier_log(self) -> None:
-        """For a trial that starts over, having been interrupted with no checkpoint."""
-        for files, _ in read_generations(self._store, self._generations.outputs_key)[0]:
-            self._generations.outputs = files
-            self._blobs.adopt([files])
-            self._good.absent = {name: e for name, e in files.items() if area_of(name) in ASIDE}
-            self._copies.put_back({n: files[n] for n in (LOG, REWOUND_LOG) if n in files})
-            rewind_log(self._folders, 0)
-
-    def fall_back(self) -> None:
-        """To the generation before the restored one or, from a first save, to none."""
-        with self._lock:
-            self._good.keep_save_as(FAILED_CHECKPOINT)
+    def fall_back(self, *, to_the_beginning: bool) -> None:
+        """To the snapshot before the restored one or, if there is none, to a clean start."""
+        newer, older = self._restored[0], [*self._restored, _NOTHING][-1 if to_the_beginning else 1]
+        with self._uploading, self._lock:
+            aside = {n: e for n, e in self._good.files.items() if area_of(n) in ASIDE}
+            self._switch_to(older, self.watcher.pattern())
+            self._good.absent |= aside
             # From an earlier point, the program would replace its best model with a worse one.
-            self._good.absent |= {
-                f"{FAILED_CHECKPOINT}/{name}": entry
-                for name, entry in self._restored[0].files.items()
-                if area_of(name) == OUTPUT and not is_stream(name)
+            differing = {
+                name: entry
+                for name, entry in newer["files"].items()
+                if area_of(name) not in (*ASIDE, LOG, REWOUND_LOG)
+                and (name in newer["saved"] or older["files"].get(name) != entry)
             }
-            self._switch_to(self._restored[1] if self._restored[1:] else Generation({}, SaveNote()))
-            rewind_log(self._folders, self.note.get("log_bytes"))
+            self._good.keep_as(FAILED_CHECKPOINT, differing)
+            resumption.rewind_log(self._folders, self.note.get("log_bytes"))
 
     def undo_fall_back(self) -> None:
-        with self._lock:
-            self._good.drop(FAILED_CHECKPOINT)
-            self._switch_to(self._restored[0])
+        with self._uploading, self._lock:
+            self._switch_to(self._restored[0], self.watcher.pattern())
             self._has_ended = True
 
     def start_again(self) -> None:
         """For another attempt, from the files that the last one left."""
-        with self._lock:
+        with self._uploading, self._lock:
+            good, changes = self._good, self._folders.changes()
             self._take_last(self._copies.take)
-            self._start_from(Generation(self._good.save, self.note), self.watcher.pattern())
+            self._note_log_sizes()
+            self._take_others(changes.files, good.save, open_paths=())
+            good.note_structure(changes, is_current=True)
+            self._restored = [self._snapshot()]
+            resumption.rewind_appended_logs(self._folders, self.note)
+            self._start_from(good.save, self.note, self.watcher.pattern())
 
     def is_saving(self, being_written: set[Path]) -> bool:
         """Whether a signal now could spoil a save, or the rewriting of an output."""
@@ -155,189 +164,278 @@ class Checkpoints:
                 # Each round copies only what changed in the last, so a small restless file doesn't
                 # keep a large one from ever being taken.
                 for number in range(ROUNDS):
-                    sight = self.watcher.look(tree, at_open_files=True)
-                    if sight is None or not (sight.is_whole or number):
+                    state = self.watcher.look(tree, at_open_files=True)
+                    if state is None or not (state.is_whole or number):
                         return False
-                    if sight.is_whole and (self._has_taken(sight) or self._take(sight)):
+                    if state.is_whole and (self._has_taken(state) or self._take(state)):
                         return True
                     time.sleep(ROUND_PAUSE_SECONDS)
                 return False
             finally:
-                self._copies.keep_only(self._good.manifest.values())
+                self._drop_unneeded_copies()
 
-    def sync_running(self, tree: ProcessTree) -> bool:
-        """Stores the last whole save and the outputs. False if a newer save is under way."""
-        is_current = self.take_save(tree) or not self._state_on_disk()
-        with self._lock:
-            held = self.watcher.latest.held if self.watcher.latest else ()
-            files = {n: v for n, v in self._folders.scan().items() if n in held or not is_state(n)}
-            open_paths, others = tree.files_being_written(), {}
-            for name, version in files.items():
-                path, earlier = self._folders.locate(name), self._good.others.get(name)
-                is_whole = is_stream(name) or not (
-                    path in open_paths or is_being_rewritten(path, version, earlier)
-                )
-                if entry := (is_whole and self._copies.take(name, version)) or earlier:
-                    others[name] = entry
-            if not tree.is_intact():  # then it held nothing open, however far it had got
-                return False
-            self._good.others = others
+    def sync_running(self, tree: ProcessTree) -> None:
+        """Commits the last whole save, and the other files as they are."""
+        with self._uploading:
+            self._folders.changes()  # in a large project, only a whole scan finds every save
+            is_current = self.take_save(tree)
+            with self._lock:
+                good, changes = self._good, self._folders.changes(is_quick=True)
+                save, before = self.watcher.on_disk(), good.others
+                held = self.watcher.latest.held if self.watcher.latest else frozenset()
+                good.narrow_save(changes.files.keys() - save.keys())
+                self._take_others(changes.files, save.keys() - held, tree.files_being_written())
+                if not tree.is_intact():  # then it held nothing open, however far it had got
+                    good.others = before
+                    return
+                good.note_structure(changes, is_current=is_current or not save)
             self._commit()
-        return is_current
 
     def wait_for_sync(self) -> None:
-        with self._lock:
+        with self._uploading:
             pass
-
-    def file_cut_short(self) -> str | None:
-        """The name of one that a failed program seems to have left unfinished."""
-        files, good = self._state_on_disk(), self._good.versions
-        changed = {name: v for name, v in files.items() if good.get(name) != v}
-        newest = max(changed, key=lambda name: changed[name].mtime_ns, default="")
-        kin = {name: version for name, version in files.items() if name != newest} | dict(good)
-        return looks_cut_short(self._folders.root, changed, {n: v.size for n, v in kin.items()})
 
     def end_well(self) -> None:
         """The program ended of its own accord, so all that it left is whole."""
-        self._last, self._has_ended = Sight.of_finished_run(self._state_on_disk()), True
-        if self._restored or self._good.absent:  # else there is no need to wait for a slow store
-            with self._lock:
-                self._before_new_save(self._last)
+        self._folders.changes()
+        self._last = SaveState.of_finished_run(self.watcher.on_disk())
+        self._has_ended = self._has_ended_well = True
+        with self._lock:
+            self._before_new_save(self._last)
 
-    def end_badly(self, death: doubt.Death) -> list[str]:
+    def end_badly(self, exit: ProcessExit) -> list[str]:
         """Sets aside whatever may be half-written, and returns its names."""
         with self._lock:
             folders, good, self._has_ended = self._folders, self._good, True
-            sight = self.watcher.last_look(death)
-            if self.watcher.is_own_program:
-                (folders.checkpoint / SAVING).unlink(missing_ok=True)
-            files = folders.scan()
+            files = folders.changes().files
+            state, open_paths = self.watcher.last_look(exit), self.watcher.open_paths
+            good.narrow_save(files.keys() - state.files.keys() - state.held)
+            if self._is_own_program and f"{CHECKPOINT}/{SAVING}" in files:
+                del files[f"{CHECKPOINT}/{SAVING}"]
+                (folders.checkpoint / SAVING).unlink()
             torn = {
                 name: version
                 for name, version in files.items()
-                if name not in sight.state
-                and doubt.is_torn(
-                    name, version, folders, good, death=death, open_paths=self.watcher.open_paths
+                if not (name in state.files or is_stream(name) or area_of(name) in ASIDE)
+                if not self._copies.known(version)
+                if is_torn(
+                    path := folders.locate(name),
+                    version,
+                    good.others.get(name),
+                    exit=exit,
+                    was_open=path in open_paths,
                 )
             }
-            is_suspect = death.may_have_been_writing and not sight.is_certain
-            if sight.state and not (sight.awaited or (is_suspect and self.file_cut_short())):
-                self._last = sight
-                self._before_new_save(sight)
+            is_suspect = exit.may_have_been_writing and not state.is_certain
+            is_cut = is_suspect and is_any_cut_short(state.files, good.versions, folders.locate)
+            if state.files and not (state.awaited or is_cut):
+                self._last = state
+                self._before_new_save(state)
             else:
-                torn |= {name: v for name, v in sight.state.items() if good.versions.get(name) != v}
+                torn |= {name: v for name, v in state.files.items() if good.versions.get(name) != v}
                 good.absent |= {name: e for name, e in good.save.items() if name not in files}
             if torn:
-                doubt.set_aside(torn, folders, good)
+                self._set_aside(torn)
             return list(torn)
 
     def end_cut_off(self) -> None:
         """A node has gone with its files, so only the last save that was taken is whole."""
         with self._lock:
             good, self._last, self._has_ended = self._good, None, True
-            empty(self._folders.checkpoint)
-            on_disk = self._folders.scan()
+            for name in self.watcher.on_disk():
+                self._folders.remove(name)
+            on_disk = self._folders.changes().files
             good.absent |= {n: e for n, e in (good.others | good.save).items() if n not in on_disk}
 
     def put_back(self, *, leaving_out: Collection[str] = ()) -> None:
         """Writes the files that the trial has only in a store into its folders."""
         good = self._good
-        if wanted := {
-            name: e for name, e in good.absent.items() if area_of(name) not in leaving_out
-        }:
-            with self._lock:
+        if wanted := {n: e for n, e in good.absent.items() if area_of(n) not in leaving_out}:
+            with self._uploading, self._lock:
                 self._copies.put_back(wanted)
                 good.absent = {name: e for name, e in good.absent.items() if name not in wanted}
 
-    def sync_ended(self, *, only_with_a_checkpoint: bool = False) -> None:
+    def sync_ended(self, result: TrialRecord | None) -> None:
+        """Commits the last snapshot, with the result of a trial that is over."""
         if not self._has_ended:
             self.end_well()
-        with self._lock:
-            self._take_last(self._copies.take_in_place)
-            files = {n: v for n, v in self._folders.scan().items() if n not in self._good.save}
-            if only_with_a_checkpoint and not (
-                self._good.save or CHECKPOINT in map(area_of, files)
-            ):
-                return
+        with self._uploading:
+            good, take, changes = self._good, self._copies.take_in_place, self._folders.changes()
+            self._take_last(take)
+            files = {name: v for name, v in changes.files.items() if name not in good.save}
+            sure = {name: v for name, v in files.items() if area_of(name) != DOUBTFUL_CHECKPOINT}
             # What is good goes first, in case there is no time for the rest.
-            for left_out in (DOUBTFUL_CHECKPOINT, None):
-                wanted = {name: v for name, v in files.items() if area_of(name) != left_out}
-                self._good.others = {n: self._copies.take_in_place(n, v) for n, v in wanted.items()}
-                self._commit()
+            for wanted in (sure, files) if sure != files else (files,):
+                good.others = {name: take(name, version) for name, version in wanted.items()}
+                is_current = not any(name in good.absent for name in good.save)
+                good.note_structure(changes, is_current=is_current, is_final=self._has_ended_well)
+                self._commit(result if wanted is files else None)
 
-    def forget_outputs(self, result: Manifest) -> None:
-        """Once the trial's result is stored."""
-        if self._generations.outputs is not None:
-            self._generations.forget_outputs()
-            self._blobs.keep_only([result, *self._generations.manifests()])
+    def share(self, delivered: Mapping[str, Path]) -> None:
+        """After the last commit, for the files that were put in the output folder."""
+        for name, entry in self._good.files.items():
+            if name in delivered:
+                self._writer.share(entry, delivered[name])
 
-    def _start_from(self, generation: Generation, pattern: StoredPattern | None) -> None:
-        good, self._last, self._has_ended = self._good, None, False
-        good.save, good.note = state_of(generation.files), generation.note
-        good.versions = self._starting_state = self._state_on_disk()
-        self.watcher = SaveWatcher(self._folders, pattern, is_sure=not good.is_provisional)
-        self._read_check = ReadCheck(self._folders)
+    def _switch_to(
+        self, snapshot: Snapshot, pattern: StoredPattern | None, *, with_log: bool = False
+    ) -> list[str]:
+        """Makes the trial's folders hold it. Returns the names for which the user's files win."""
+        folders, good = self._folders, self._good
+        folders.clear()
+        wanted = {
+            n: e for n, e in snapshot["files"].items() if with_log or n not in (LOG, REWOUND_LOG)
+        }
+        good.absent = {name: wanted.pop(name) for name in list(wanted) if area_of(name) in ASIDE}
+        good.others, edited = {}, edited_since(wanted, folders.project)
+        if inside := tuple(f"{name}/" for name in edited):
+            good.keep_as(
+                BEFORE_EDITS, {n: wanted.pop(n) for n in list(wanted) if f"{n}/".startswith(inside)}
+            )
+        files = {name: entry for name, entry in wanted.items() if is_deliverable(entry)}
+        with folders.laying_out(wanted):
+            edited += self._copies.put_back(files)
+        files = {name: entry for name, entry in files.items() if name not in edited}
+        self._copies.note_restored(files, folders.changes().files)
+        resumption.rewind_appended_logs(folders, snapshot["save"], apart_from=edited)
+        self._start_from(files, snapshot["save"], pattern)
+        good.others = {name: entry for name, entry in files.items() if name not in good.save}
+        good.structure = {
+            name: entry for name, entry in wanted.items() if not is_deliverable(entry)
+        }
+        return edited
 
-    def _switch_to(self, generation: Generation) -> None:
-        empty(self._folders.checkpoint)
-        self._good.drop(CHECKPOINT)
-        self._copies.put_back(
-            {n: e for n, e in generation.files.items() if area_of(n) == CHECKPOINT}
+    def _start_from(self, files: Manifest, note: SaveNote, pattern: StoredPattern | None) -> None:
+        good, self._last = self._good, None
+        self._has_ended = self._has_ended_well = False
+        self.watcher = SaveWatcher(
+            self._folders, pattern, note, is_own_program=self._is_own_program
         )
-        self._start_from(generation, self.watcher.pattern())
+        self._starting_state = self.watcher.on_disk()
+        good.versions = {name: v for name, v in self._starting_state.items() if name in files}
+        good.save, good.note = {name: files[name] for name in good.versions}, note
+        self._read_check = resumption.ReadCheck(self._folders, self._starting_state)
 
-    def _has_taken(self, sight: Sight) -> bool:
-        is_confirmed = self._good.is_provisional and not sight.is_provisional
-        return sight.state == self._good.versions and not (sight.marked_at or is_confirmed)
+    def _set_aside(self, torn: dict[str, Version]) -> None:
+        """Where a file has an earlier, whole version, that takes its place."""
+        folders, good = self._folders, self._good
+        empty(folders.root / DOUBTFUL_CHECKPOINT)
+        good.drop(DOUBTFUL_CHECKPOINT)
+        earlier = good.files
+        for name, version in torn.items():
+            if not version.link:
+                place(
+                    folders.locate(name),
+                    version,
+                    folders.root / aside_name(DOUBTFUL_CHECKPOINT, name),
+                )
+            folders.remove(name)
+            good.absent |= {name: earlier[name]} if name in earlier else {}
 
-    def _take(self, sight: Sight) -> bool:
-        self._before_new_save(sight)
+    def _is_checkpoint(self, newer: Mapping[str, Version]) -> bool:
+        """Settings are written once. Whatever is written again may be a program's state."""
+        good = self._good
+        is_saved_again = any(good.versions.get(name, v) != v for name, v in newer.items())
+        is_named_so = any(map(looks_like_checkpoint, newer))
+        return (
+            is_named_so or is_saved_again or (bool(newer) and good.note.get("is_checkpoint", False))
+        )
+
+    def _has_taken(self, state: SaveState) -> bool:
+        is_confirmed = self._good.is_provisional and not state.is_provisional
+        return state.files == self._good.versions and not (state.marked_at or is_confirmed)
+
+    def _take(self, state: SaveState) -> bool:
+        self._before_new_save(state)
         # The largest first, so that the small files are read the moment before the check.
-        by_size = sorted(sight.state, key=lambda name: -sight.state[name].size)
-        taken = {name: e for name in by_size if (e := self._copies.take(name, sight.state[name]))}
-        on_disk = {name: v for name, v in self._state_on_disk().items() if name not in sight.held}
-        if on_disk != sight.state or len(taken) < len(on_disk):
+        by_size = sorted(state.files, key=lambda name: -state.files[name].size)
+        taken = {name: e for name in by_size if (e := self._copies.take(name, state.files[name]))}
+        on_disk = {name: v for name, v in self.watcher.on_disk().items() if name not in state.held}
+        if on_disk != state.files or len(taken) < len(on_disk):
             return False
-        self._adopt(sight, taken)
-        self.watcher.acknowledge(sight)
+        self._adopt(state, taken)
+        self.watcher.acknowledge(state)
         return True
 
+    def _take_others(
+        self, files: Mapping[str, Version], save: Container[str], open_paths: Container[Path]
+    ) -> None:
+        """While one of them is being written, its last whole version stands."""
+        others: Manifest = {}
+        for name, version in files.items():
+            if name in save:
+                continue
+            entry, earlier = self._copies.known(version), self._good.others.get(name)
+            if not entry:
+                path = self._folders.locate(name)
+                is_whole = is_stream(name) or not (
+                    path in open_paths or is_being_rewritten(path, version, earlier)
+                )
+                entry = self._copies.take(name, version) if is_whole else None
+            if entry := entry or earlier:
+                others[name] = entry
+        self._good.others = others
+
     def _take_last(self, take: Callable[[str, Version], FileEntry | None]) -> None:
-        if self._last and self._last.state:
-            state = self._last.state
-            self._adopt(self._last, {n: e for n, v in state.items() if (e := take(n, v))})
+        if last := self._last:
+            self._adopt(last, {n: e for n, v in last.files.items() if (e := take(n, v))})
         self._last = None
 
-    def _before_new_save(self, sight: Sight) -> None:
-        if not sight.state or sight.state == self._good.versions:
+    def _before_new_save(self, state: SaveState) -> None:
+        if not state.files or state.files in (self._good.versions, self._starting_state):
             return
         # The work that a doubtful save held has now been done again.
         self._good.drop(DOUBTFUL_CHECKPOINT)
         shutil.rmtree(self._folders.root / DOUBTFUL_CHECKPOINT, ignore_errors=True)
-        check, self._read_check = self._read_check, None
-        if check and check.was_ignored():
-            self._good.keep_save_as(IGNORED_CHECKPOINT)
-            say(self._label + IGNORED)
+        check = self._read_check
+        if check and check.is_outdated_by(state.files):
+            self._read_check, was_read = None, check.was_read()
+            check.close()
+            if not was_read:
+                self._good.keep_as(IGNORED_CHECKPOINT, self._good.save)
+                self.has_started_over = True
+                say(self._label + resumption.IGNORED)
 
-    def _adopt(self, sight: Sight, save: Manifest) -> None:
+    def _adopt(self, state: SaveState, save: Manifest) -> None:
         good = self._good
-        log_bytes = self.log_size_at(sight.written_at + LOG_SLACK_SECONDS)
-        if sight.state == good.versions and not sight.is_of_finished_run:
-            good.note = good.note | {"provisional": good.is_provisional and sight.is_provisional}
-        else:
-            good.others |= {name: good.save[name] for name in sight.held if name in good.save}
-            good.save, good.versions = save, sight.state
-            good.note = note_of(
-                sight.state, self._folders, log_bytes=log_bytes, is_provisional=sight.is_provisional
-            )
+        if state.files == good.versions and not state.is_of_finished_run:
+            good.note = good.note | {"provisional": good.is_provisional and state.is_provisional}
+            return
+        note = resumption.note_of(
+            state.files,
+            self._folders,
+            log_bytes=self.log_size_at(state.written_at + LOG_SLACK_SECONDS),
+            is_provisional=state.is_provisional,
+        )
+        good.note = note | {"is_checkpoint": self._is_checkpoint(state.files)}
+        good.others |= {name: good.save[name] for name in state.held if name in good.save}
+        good.save, good.versions = save, state.files
 
-    def _commit(self) -> None:
-        new = Generation(self._good.manifest, self.note)
-        if not self._generations.holds(new):
-            self._copies.send(new.files)
-            self._generations.write(new, self.watcher.pattern())
-            self._blobs.keep_only(self._generations.manifests())
-        self._copies.keep_only(())
+    def _note_log_sizes(self) -> None:
+        good = self._good
+        if not self._has_ended_well and good.versions != self._starting_state:
+            good.note = good.note | {"log_sizes": self.watcher.log_sizes_at(good.versions)}
 
-    def _state_on_disk(self) -> dict[str, Version]:
-        return state_of(self._folders.scan_checkpoint())
+    def _snapshot(self) -> Snapshot:
+        good = self._good
+        files = with_originals(good.structure | good.files, self._folders.project)
+        return Snapshot(files=files, saved=sorted(good.save), save=good.note)
+
+    def _commit(self, result: TrialRecord | None = None) -> None:
+        """The caller holds `_uploading`."""
+        with self._lock:
+            self._note_log_sizes()
+            snapshot, paths = self._snapshot(), dict(self._copies.paths)
+            self._being_sent = snapshot["files"]
+        try:
+            self._writer.commit(snapshot, paths, pattern=self.watcher.pattern(), result=result)
+        finally:
+            self._being_sent = {}
+        with self._lock:
+            unused = self._writer.unused_objects(apart_from=self._good.files)
+            self._drop_unneeded_copies()
+            self._copies.forget_unavailable()
+        self._writer.delete(unused)
+
+    def _drop_unneeded_copies(self) -> None:
+        self._copies.keep_only([*self._good.files.values(), *self._being_sent.values()])

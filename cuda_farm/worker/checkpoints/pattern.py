@@ -1,7 +1,10 @@
 """Learns which files a program saves together, and in what order, to tell when a save is whole.
 
-A group is the slots that it writes between one write of a slot and the next, which is a lap. Time
-alone never excuses a file that the group's earlier saves went on to write.
+The files that are written between two writes of the same file belong to one save, and form a group.
+Each new round of a group's files is a lap. However long the program pauses, a save isn't whole
+while it lacks a file that the group's earlier laps went on to write.
+
+It is a pure function of the listings and the times that it is given.
 """
 
 import itertools
@@ -11,18 +14,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cuda_farm.core.files import Version
-from cuda_farm.core.records import StoredPattern
-from cuda_farm.worker.checkpoints.save_detection import OPENING_SECONDS, QUIET_SECONDS, SHRUNK
+from cuda_farm.store.snapshot import StoredPattern
+from cuda_farm.worker.checkpoints.half_written import MIN_COMPARED_BYTES, OPENING_SECONDS, SHRUNK
 from cuda_farm.worker.checkpoints.slots import is_part, slots_of
 
 # After this long at rest, a smaller file or another order is taken as meant.
 AT_REST_SECONDS = 8
-# After this long at rest, the program has gone on from its first save.
-GONE_ON_SECONDS = 60
+# Between the files of one save, a program usually pauses for less than this.
+QUIET_SECONDS = 1.0
 # A file that is saved again sooner than this is never at rest.
 RESTLESS_SECONDS = 0.25
-# The size of a smaller file, such as a loss as text, varies too much to tell anything.
-TELLING_BYTES = 256
 # A file that is closed and has grown this often is being saved again and again, not in pieces.
 MAX_GROWTHS = 20
 # A file is seen to be open within about this long.
@@ -99,6 +100,11 @@ class SavePattern:
         self._open_since = {n: self._open_since.get(n, now) for n in open_names if n in files}
         self._outlasted &= self._open_since.keys()
 
+    def exclude(self, names: Collection[str]) -> None:
+        """Those files are still there, but have turned out to be no part of a save."""
+        self._files = {name: v for name, v in self._files.items() if name not in names}
+        self._forget([slot for slot, name in self._latest.items() if name in names])
+
     def judge(self, now: float, *, has_ended: bool = False) -> Judgement:
         held = frozenset(self._held(now, has_ended))
         awaited, settled, first_save_age = [], [1.0], math.inf
@@ -155,9 +161,9 @@ class SavePattern:
         size, usual = self._files[name].size, self._sizes.get(slot, 0)
         if name in self._open_since:
             return True
-        if not size:  # opening a file empties it, and on a busy disk it shows as open much later
+        if not size:
             return bool(usual) and age < OPENING_SECONDS
-        return usual >= TELLING_BYTES and size < SHRUNK * usual and age < AT_REST_SECONDS
+        return usual >= MIN_COMPARED_BYTES and size < SHRUNK * usual and age < AT_REST_SECONDS
 
     def _held(self, now: float, has_ended: bool) -> Iterable[str]:
         """A save's own file isn't open before, and long after, another file is written."""

@@ -1,20 +1,27 @@
-"""What a resumed program is told of its checkpoint, whether it reads it, and its rewound log."""
+"""What a resumed program is told of its checkpoint, whether it reads it, and its rewound logs."""
 
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from cuda_farm.core.file_kinds import looks_like_checkpoint
 from cuda_farm.core.files import Version, empty
-from cuda_farm.core.layout import CHECKPOINT, IGNORED_CHECKPOINT
-from cuda_farm.core.records import SaveNote
-from cuda_farm.worker.checkpoints.save_detection import state_of
+from cuda_farm.core.layout import (
+    BEFORE_EDITS,
+    CHECKPOINT,
+    IGNORED_CHECKPOINT,
+    area_of,
+    delivered_name,
+)
+from cuda_farm.store.snapshot import SaveNote
 from cuda_farm.worker.checkpoints.slots import step_folder
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 
+MAX_NAMED_FILES = 5
 MAX_QUOTED_BYTES = 120
 MAX_WATCHED_FILES = 1000
 _BESIDE_A_MODEL = re.compile(r"/(optim|sched|rng|replay)[^/]*$", re.IGNORECASE)
@@ -25,9 +32,15 @@ IGNORED = (
 )
 
 
-def latest_in(state: Mapping[str, Version]) -> str:
+def checkpoint_among(save: Mapping[str, Version]) -> dict[str, Version]:
+    """Those in CHECKPOINT_DIR or, if it has none, those that are named like a checkpoint."""
+    declared = {name: version for name, version in save.items() if area_of(name) == CHECKPOINT}
+    return declared or {name: v for name, v in save.items() if looks_like_checkpoint(name)}
+
+
+def latest_in(save: Mapping[str, Version]) -> str:
     """The newest numbered folder if there is one, or else the newest of the model's files."""
-    files = {name: version for name, version in state.items() if not version.link}
+    files = {name: v for name, v in (checkpoint_among(save) or save).items() if not v.link}
     if in_folders := [name for name in files if step_folder(name)]:
         return step_folder(max(in_folders, key=lambda name: files[name].mtime_ns))
     files = {n: v for n, v in files.items() if not _BESIDE_A_MODEL.search(n)} or files
@@ -61,7 +74,29 @@ def described(note: SaveNote) -> str:
     when = f"{datetime.fromtimestamp(note['saved_at'], UTC):%Y-%m-%d %H:%M:%S} UTC"
     after = f", after the line `{note['last_line']}`" if note["last_line"] else ""
     first = " (provisional: nothing shows that this save was over)" if note["provisional"] else ""
-    return f"{note['name']}, saved at {when}{after}{first}"
+    return f"{delivered_name(note['name'])}, saved at {when}{after}{first}"
+
+
+def about_edits(names: Sequence[str]) -> Iterator[str]:
+    for name in names[:MAX_NAMED_FILES]:
+        yield f"You have changed {delivered_name(name)} since, so the program gets your version."
+    if names[MAX_NAMED_FILES:]:
+        yield f"The same goes for {len(names) - MAX_NAMED_FILES:,} more files."
+    if names:
+        yield f"What the run had instead is kept in {BEFORE_EDITS}/, if it still has it."
+
+
+def rewind_appended_logs(
+    folders: TrialFolders, note: SaveNote, *, apart_from: Collection[str] = ()
+) -> None:
+    """Cuts each log that is appended with each save back to its length at that save."""
+    for name, size in note.get("log_sizes", {}).items():
+        path = folders.locate(name)
+        if name not in apart_from and path.is_file() and path.stat().st_size > size:
+            with path.open("rb+") as log:
+                log.seek(max(0, size - 1))
+                if not size or log.read(1) == b"\n":  # or it has been rewritten, not appended to
+                    log.truncate(size)
 
 
 def rewind_log(folders: TrialFolders, size: int | None) -> None:
@@ -83,11 +118,13 @@ class ReadCheck:
     times, they count as read.
     """
 
-    def __init__(self, folders: TrialFolders) -> None:
+    def __init__(self, folders: TrialFolders, save: Mapping[str, Version]) -> None:
         self._folder, self._can_tell = folders.root / "restored", False
-        state = state_of(folders.scan_checkpoint())
-        largest = max((version.size for version in state.values()), default=0)
-        large = [name for name, v in state.items() if largest and v.size >= largest / 10]
+        state = checkpoint_among(save)
+        self._least_bytes = max([1, *(version.size / 10 for version in state.values())])
+        large = self._large = self._large_in(state)
+        if not large:
+            return
         with suppress(OSError):
             empty(self._folder)
             (probe := self._folder / "probe").write_bytes(b".")
@@ -95,13 +132,21 @@ class ReadCheck:
             probe.read_bytes()
             keeps_times = probe.stat().st_atime_ns > 0
             probe.unlink()
-            for number, name in enumerate(large[:MAX_WATCHED_FILES]):
+            for number, name in enumerate(list(large)[:MAX_WATCHED_FILES]):
                 (self._folder / str(number)).hardlink_to(folders.locate(name))
                 os.utime(folders.locate(name), ns=(0, state[name].mtime_ns))
-            self._can_tell = keeps_times and 0 < len(large) <= MAX_WATCHED_FILES
+            self._can_tell = keeps_times and len(large) <= MAX_WATCHED_FILES
 
-    def was_ignored(self) -> bool:
-        """Ask once, and before reading those files yourself."""
-        answer = self._can_tell and not any(p.stat().st_atime_ns for p in self._folder.iterdir())
+    def is_outdated_by(self, save: Mapping[str, Version]) -> bool:
+        """Settings that the program writes before it loads its checkpoint are no new save."""
+        return self._large_in(checkpoint_among(save)) != self._large
+
+    def was_read(self) -> bool:
+        """Ask before reading those files yourself."""
+        return not self._can_tell or any(p.stat().st_atime_ns for p in self._folder.iterdir())
+
+    def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
-        return answer
+
+    def _large_in(self, files: Mapping[str, Version]) -> dict[str, Version]:
+        return {name: v for name, v in files.items() if v.size >= self._least_bytes}

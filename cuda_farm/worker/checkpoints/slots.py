@@ -21,11 +21,11 @@ _PART = re.compile(
 
 def slots_of(names: Iterable[str], known: Container[str] = ()) -> dict[str, str]:
     """By name. In a step's own folder, files that differ only by a number are parts of one save."""
-    slots = {name: _without_steps(name) for name in names}
+    slots = {name: without_steps(name) for name in names}
     alike = Counter((step_folder(name), slot) for name, slot in slots.items())
     for name, slot in slots.items():
         if folder := step_folder(name):
-            as_part = _without_steps(folder) + name.removeprefix(folder)
+            as_part = without_steps(folder) + name.removeprefix(folder)
             slots[name] = as_part if alike[folder, slot] > 1 or as_part in known else slot
     return slots
 
@@ -46,7 +46,7 @@ def is_part(name: str) -> bool:
 
 
 @functools.lru_cache(2**16)
-def _without_steps(name: str) -> str:
+def without_steps(name: str) -> str:
     pieces = _PART.split(name)
     pieces[::2] = [_NUMBER.sub("#", piece) for piece in pieces[::2]]
     return "".join(pieces)

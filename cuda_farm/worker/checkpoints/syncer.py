@@ -2,18 +2,21 @@
 
 import threading
 import time
+from collections import deque
 
 from cuda_farm.core.console import say
-from cuda_farm.core.errors import Unreachable
-from cuda_farm.store.blobs import Damaged
-from cuda_farm.worker.checkpoints.keeper import Checkpoints
-from cuda_farm.worker.environments.trial_folders import TrialFolders
-from cuda_farm.worker.execution.halt import Halt
+from cuda_farm.core.errors import ServiceError
+from cuda_farm.core.layout import delivered_name
+from cuda_farm.store.objects import Damaged
+from cuda_farm.store.trial_writer import Superseded
+from cuda_farm.worker.checkpoints.keeper import SnapshotKeeper
+from cuda_farm.worker.execution.halt import Halt, Reason
 from cuda_farm.worker.execution.processes import ProcessTree
 
 RETRY_SECONDS = 0.073  # no multiple of the round numbers that programs sleep for
-# Looking and copying each rest this many times as long as they took.
+# Copying, and looking at a save that is under way, rest this many times as long as they took.
 REST = 9
+REST_BETWEEN_SAVES = 60
 # While the program has been asked to stop, in case it saves and then lingers.
 STOPPING_SECONDS = 5
 WARN_SECONDS = 600
@@ -21,67 +24,80 @@ WARN_SECONDS = 600
 
 class Syncer:
     def __init__(
-        self,
-        checkpoints: Checkpoints,
-        folders: TrialFolders,
-        tree: ProcessTree,
-        halt: Halt,
-        *,
-        seconds: float,
-        label: str,
+        self, keeper: SnapshotKeeper, tree: ProcessTree, halt: Halt, *, seconds: float, label: str
     ) -> None:
-        self._checkpoints, self._tree, self._halt = checkpoints, tree, halt
+        self._keeper, self._tree, self._halt = keeper, tree, halt
         self._seconds, self._label = seconds, label
         self._done = threading.Event()
-        self._is_failing = False
-        # Apart, so that no save goes unseen during a long upload.
-        for work in (self._watch, self._sync):
+        self._is_failing, self._copy_at = False, 0.0
+        self._copier: threading.Thread | None = None
+        # Looking, copying and uploading each have a thread, so that none waits for the next.
+        for work in (self._watch, self._upload):
             threading.Thread(target=work, daemon=True).start()
 
     def close(self) -> None:
         self._done.set()
 
-    @property
-    def _is_marked(self) -> bool:
-        """Then the program may be waiting for the copy."""
-        sight = self._checkpoints.watcher.latest
-        return bool(sight and sight.marked_at and not self._is_failing)
-
     def _watch(self) -> None:
         pause, whole_at, has_warned = RETRY_SECONDS, time.monotonic(), False
+        costs = deque([0.0], maxlen=3)
         while not self._done.wait(pause):
             started = time.thread_time()
-            sight = self._checkpoints.watcher.look(self._tree)
-            pause = max(RETRY_SECONDS, REST * (time.thread_time() - started))
-            if not (sight and sight.awaited):
+            state = self._keeper.watcher.look(self._tree)
+            # One slow look is a whole scan, which keeps to its own share of the time.
+            costs.append(time.thread_time() - started)
+            rest = REST if state and state.awaited else REST_BETWEEN_SAVES
+            pause = max(RETRY_SECONDS, rest * min(costs))
+            # A program that has marked its save may be waiting for the copy.
+            is_due = time.monotonic() >= self._copy_at or (
+                state and state.marked_at and not self._is_failing
+            )
+            if (
+                is_due
+                and self._keeper.has_new_save
+                and not (self._copier and self._copier.is_alive())
+            ):
+                self._copier = threading.Thread(target=self._copy, daemon=True)
+                self._copier.start()
+            if not (state and state.awaited):
                 whole_at, has_warned = time.monotonic(), False
             elif time.monotonic() - whole_at > WARN_SECONDS and not has_warned:
                 has_warned = True
+                lacking = ", ".join(map(delivered_name, state.awaited[:3]))
                 say(
                     f"{self._label}A save has been under way for {WARN_SECONDS // 60} minutes, so "
-                    f"the one before stays stored. It lacks {', '.join(sight.awaited[:3])}."
+                    f"the one before stays stored. It lacks {lacking}."
                 )
 
-    def _sync(self) -> None:
-        synced_at = copy_at = time.monotonic()
-        while not self._done.wait(RETRY_SECONDS):
+    def _copy(self) -> None:
+        started = time.monotonic()
+        try:
+            self._keeper.take_save(self._tree)
+            self._copy_at = time.monotonic() + REST * (time.monotonic() - started)
+        except OSError as error:
+            self._copy_at = started + self._seconds
+            self._note_failure(error)
+
+    def _upload(self) -> None:
+        synced_at = time.monotonic()
+        while not self._done.wait(min(self._seconds / 2, STOPPING_SECONDS / 5)):
             interval = min(self._seconds, STOPPING_SECONDS) if self._halt.reason else self._seconds
-            started = time.monotonic()
+            if time.monotonic() < synced_at + interval:
+                continue
+            synced_at = time.monotonic()
             try:
-                if started >= synced_at + interval:
-                    synced_at = started
-                    self._checkpoints.sync_running(self._tree)
-                    if self._is_failing:
-                        say(f"{self._label}The checkpoint is stored again.")
-                    self._is_failing = False
-                elif self._checkpoints.has_new_save and (started >= copy_at or self._is_marked):
-                    copy_at = synced_at + interval  # should the copy fail
-                    self._checkpoints.take_save(self._tree)
-                    copy_at = time.monotonic() + REST * (time.monotonic() - started)
-            except (Unreachable, OSError, Damaged) as error:
-                if not self._is_failing:
-                    say(
-                        f"{self._label}The checkpoint isn't stored yet, and the run goes on: "
-                        f"{error}"
-                    )
-                self._is_failing = True
+                self._keeper.sync_running(self._tree)
+            except Superseded:
+                self._halt.after(0, Reason.SUPERSEDED)
+                return
+            except (ServiceError, OSError, Damaged) as error:
+                self._note_failure(error)
+                continue
+            if self._is_failing:
+                say(f"{self._label}The checkpoint is stored again.")
+            self._is_failing = False
+
+    def _note_failure(self, error: Exception) -> None:
+        if not self._is_failing:
+            say(f"{self._label}The checkpoint isn't stored yet, and the run goes on: {error}")
+        self._is_failing = True

@@ -1,33 +1,39 @@
-"""Looks at a running program's CHECKPOINT_DIR, and says whether what is there is a whole save."""
+"""Looks at a running program's files, and says whether they hold a whole save."""
 
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from cuda_farm.core.file_kinds import is_log, is_stream, looks_like_checkpoint
 from cuda_farm.core.files import Version
-from cuda_farm.core.layout import CHECKPOINT, SAVING
-from cuda_farm.core.records import StoredPattern
-from cuda_farm.worker.checkpoints.doubt import Death
-from cuda_farm.worker.checkpoints.pattern import GONE_ON_SECONDS, SavePattern
-from cuda_farm.worker.checkpoints.save_detection import is_cut_zip, is_stream, state_of
+from cuda_farm.core.layout import CHECKPOINT, SAVING, area_of
+from cuda_farm.store.snapshot import SaveNote, StoredPattern
+from cuda_farm.worker.checkpoints.appended_logs import AppendedLogs
+from cuda_farm.worker.checkpoints.half_written import ProcessExit, is_cut_zip
+from cuda_farm.worker.checkpoints.pattern import SavePattern
+from cuda_farm.worker.checkpoints.save_files import save_among
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.processes import ProcessTree
 
 # Nothing tells when a first save is over, so a stop waits for this long a pause after one.
 FIRST_SAVE_SECONDS = 5
+# A first save that the program has left alone for this long is no longer provisional.
+CONFIRMED_SECONDS = 60
 OPEN_FILES_SECONDS = 0.5
 SIDE_FILE_BYTES = 4096
 # A stop doesn't wait for an output that has been open for longer, as a video or a database is.
 REWRITING_SECONDS = 30
 
 
-class Sight(NamedTuple):
-    state: dict[str, Version]  # less the held files
-    held: frozenset[str]
+class SaveState(NamedTuple):
+    """What one look at a program's save has shown."""
+
+    files: dict[str, Version]  # less the held ones
+    held: frozenset[str]  # files that stay open beside the saves
     awaited: list[str]  # what a save under way still lacks
     settled: float  # 1 once the pause after a save has passed
     first_save_age: float
@@ -36,8 +42,8 @@ class Sight(NamedTuple):
     marked_at: int = 0  # when it said so, while its mark is still there
 
     @classmethod
-    def of_finished_run(cls, state: dict[str, Version]) -> "Sight":
-        return cls(state, frozenset(), [], 1, math.inf, math.inf, True)
+    def of_finished_run(cls, files: dict[str, Version]) -> "SaveState":
+        return cls(files, frozenset(), [], 1, math.inf, math.inf, True)
 
     @property
     def is_of_finished_run(self) -> bool:
@@ -45,15 +51,16 @@ class Sight(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        return bool(self.state) and not self.awaited and self.settled >= 1
+        return bool(self.files) and not self.awaited and self.settled >= 1
 
     @property
     def is_provisional(self) -> bool:
-        return self.first_save_age < GONE_ON_SECONDS
+        return self.first_save_age < CONFIRMED_SECONDS
 
     @property
     def is_saving(self) -> bool:
-        return bool(self.awaited) or self.first_save_age < FIRST_SAVE_SECONDS
+        is_first = self.first_save_age < FIRST_SAVE_SECONDS
+        return bool(self.awaited) or (is_first and any(map(looks_like_checkpoint, self.files)))
 
 
 class SaveWatcher:
@@ -64,21 +71,31 @@ class SaveWatcher:
     """
 
     def __init__(
-        self, folders: TrialFolders, pattern: StoredPattern | None, *, is_sure: bool = True
+        self,
+        folders: TrialFolders,
+        pattern: StoredPattern | None,
+        note: SaveNote | None = None,
+        *,
+        is_own_program: bool = False,
     ) -> None:
-        self._folders, self._lock = folders, threading.Lock()
-        self._whole = self._seen = state_of(folders.scan_checkpoint())
+        self._folders, self._lock, note = folders, threading.Lock(), note or SaveNote()
+        self._is_own_program = is_own_program
+        self._marks_its_saves = bool(pattern and pattern.get("marked"))
+        watched, is_sure = folders.watched(), not note.get("provisional")
+        self._whole = self._seen = self._save_among(watched)
+        self._logs: dict[str, Version] = {n: v for n, v in watched.items() if is_log(n)}
+        self._appended = AppendedLogs(
+            self._whole, self._logs, note.get("log_sizes", {}), time.time()
+        )
         # A provisional save stays so until the resumed program has gone on from it.
         saved_at = -math.inf if is_sure else time.time() - FIRST_SAVE_SECONDS
         self._pattern = SavePattern(self._whole, pattern, is_sure=is_sure, saved_at=saved_at)
-        self._marks_its_saves = bool(pattern and pattern.get("marked"))
         self._certain = self._whole if is_sure else {}
         self._last_mark = 0
         self._newly_marked: set[str] = set()
         self._asked_at = 0.0
-        self.is_own_program = False
         self._open_since: dict[Path, float] = {}
-        self.latest: Sight | None = None
+        self.latest: SaveState | None = None
 
     @property
     def open_paths(self) -> set[Path]:
@@ -97,10 +114,18 @@ class SaveWatcher:
         with self._lock:
             return self._pattern.stored() | {"marked": self._marks_its_saves}
 
-    def look(self, tree: ProcessTree, *, at_open_files: bool = False) -> Sight | None:
+    def on_disk(self) -> dict[str, Version]:
+        """The files that are part of its saves, whole or not."""
+        return self._save_among(self._folders.watched())
+
+    def log_sizes_at(self, save: Mapping[str, Version]) -> dict[str, int]:
+        with self._lock:
+            return self._appended.sizes_at(save)
+
+    def look(self, tree: ProcessTree, *, at_open_files: bool = False) -> SaveState | None:
         """None once the program has died, as it then holds nothing open, however far it had got."""
         with self._lock:
-            state = state_of(self._folders.scan_checkpoint())
+            state = self._files_now()
             is_due = at_open_files or time.monotonic() - self._asked_at > OPEN_FILES_SECONDS
             is_unsettled = (
                 state != self._seen
@@ -112,50 +137,70 @@ class SaveWatcher:
                 open_paths, self._asked_at = tree.files_being_written(), time.monotonic()
                 if not tree.is_intact():
                     return None
-                again = state_of(self._folders.scan_checkpoint())
+                again = self._files_now(open_paths)
             self._note_open(open_paths)
             # A file may have been closed, or opened, between the two scans. It counts as open for
             # now, and as not yet seen if the program ends before the next look.
             changed = {self._folders.locate(n) for n, v in again.items() if state.get(n) != v}
-            self.latest = self._judge(again, (open_paths | changed).__contains__)
+            self.latest = self._judge(again, open_paths | changed)
             self._seen = state
             return self.latest
 
-    def look_with(self, open_paths: set[Path]) -> Sight:
+    def look_with(self, open_paths: set[Path]) -> SaveState:
         """For a caller that has just asked which files are open."""
         with self._lock:
             self._note_open(open_paths)
-            return self._judge(state_of(self._folders.scan_checkpoint()), open_paths.__contains__)
+            return self._judge(self._files_now(open_paths), open_paths)
 
-    def last_look(self, death: Death) -> Sight:
+    def last_look(self, exit: ProcessExit) -> SaveState:
         """A file that changed after a killed program was last seen may have been open."""
         with self._lock:
-            state, seen = state_of(self._folders.scan_checkpoint()), self._seen
+            state, seen = self._files_now(), self._seen
             changed = {self._folders.locate(n) for n, v in state.items() if seen.get(n) != v}
-            doubted = self.open_paths | changed if death.was_killed else self.open_paths
-            doubted = doubted - changed if death.closed_its_files else doubted
-            sight = self._judge(state, doubted.__contains__, has_ended=True)
+            doubted = self.open_paths | changed if exit.was_killed else self.open_paths
+            doubted = doubted - changed if exit.closed_its_files else doubted
+            judged = self._judge(state, doubted, has_ended=True)
             # What it saves when asked to stop may be less than it usually does.
-            if not death.is_orderly or self._marks_its_saves:
-                return sight
-            age = GONE_ON_SECONDS if sight.written_at > death.signalled_at else sight.first_save_age
-            return sight._replace(awaited=[], first_save_age=age)
+            if not exit.is_orderly or self._marks_its_saves:
+                return judged
+            age = (
+                CONFIRMED_SECONDS
+                if judged.written_at > exit.signalled_at
+                else judged.first_save_age
+            )
+            return judged._replace(awaited=[], first_save_age=age)
 
-    def acknowledge(self, sight: Sight) -> None:
+    def acknowledge(self, judged: SaveState) -> None:
         """Removes the mark of a save that has been copied, which the program may be waiting for."""
         with self._lock, suppress(FileNotFoundError):
-            if sight.marked_at == self._folders.complete_mark.stat().st_mtime_ns:
+            if judged.marked_at == self._folders.complete_mark.stat().st_mtime_ns:
                 self._folders.complete_mark.unlink()
 
+    def _save_among(self, files: dict[str, Version]) -> dict[str, Version]:
+        if self._is_own_program:
+            files = {name: v for name, v in files.items() if area_of(name) == CHECKPOINT}
+        return save_among(files, marks_its_saves=self._marks_its_saves)
+
+    def _files_now(self, open_paths: Collection[Path] = ()) -> dict[str, Version]:
+        watched = self._folders.watched(open_paths)
+        self._marks_its_saves |= not self._is_own_program and self._folders.complete_mark.exists()
+        self._logs = {name: v for name, v in watched.items() if is_log(name)}
+        files = self._save_among(watched)
+        if excluded := (self._seen.keys() - files.keys()) & watched.keys():
+            self._pattern.exclude(excluded)
+        return files
+
     def _judge(
-        self, state: dict[str, Version], is_open: Callable[[Path], bool], *, has_ended: bool = False
-    ) -> Sight:
+        self, state: dict[str, Version], being_written: set[Path], *, has_ended: bool = False
+    ) -> SaveState:
         now, pattern, self._seen = time.time(), self._pattern, state
         begun = f"{CHECKPOINT}/{SAVING}"
-        has_begun = self.is_own_program and begun in state
+        has_begun = self._is_own_program and begun in state
         state = {name: v for name, v in state.items() if not (has_begun and name == begun)}
-        opened = [name for name in state if is_open(self._folders.locate(name))]
+        paths = set(map(str, being_written))
+        opened = {name for name in state if paths and self._folders.path_of(name) in paths}
         pattern.observe(state, opened, now)
+        self._appended.observe({n: v for n, v in state.items() if n not in opened}, self._logs)
         awaited, held, settled, age = pattern.judge(now, has_ended=has_ended)
         closed = {name: v for name, v in state.items() if name not in held}
         mark = 0 if has_begun else self._read_mark(closed, opened)
@@ -164,24 +209,24 @@ class SaveWatcher:
         if has_begun or (self._marks_its_saves and closed != self._certain):
             awaited = ["the mark that the save is complete"]
         elif is_certain and (mark or not awaited):
-            awaited, settled, age = [], 1, GONE_ON_SECONDS
+            awaited, settled, age = [], 1, CONFIRMED_SECONDS
         if closed != self._whole and not awaited and (settled >= 1 or has_ended):
             changed = (n for n, v in closed.items() if self._whole.get(n) != v and not v.link)
             awaited = [n for n in changed if not is_certain and is_cut_zip(self._folders.locate(n))]
             if not awaited:
                 self._whole = closed
                 pattern.accept(is_certain=is_certain)
-        return Sight(closed, held, awaited, settled, age, pattern.written_at, is_certain, mark)
+        return SaveState(closed, held, awaited, settled, age, pattern.written_at, is_certain, mark)
 
     def _note_open(self, paths: set[Path]) -> None:
         self._open_since = {path: self._open_since.get(path, time.monotonic()) for path in paths}
 
-    def _read_mark(self, state: dict[str, Version], opened: list[str]) -> int:
+    def _read_mark(self, state: dict[str, Version], opened: set[str]) -> int:
         """Notes which files the program has said are complete, and returns when it did."""
         marked_at = 0
         with suppress(FileNotFoundError):
             marked_at = self._folders.complete_mark.stat().st_mtime_ns
-            self._marks_its_saves = not self.is_own_program
+            self._marks_its_saves = not self._is_own_program
         largest = max((version.size for version in state.values()), default=0)
         later = {n: v for n, v in state.items() if v.mtime_ns + (n in opened) > marked_at}
         # A pointer or a status file may follow the mark, until the save has been copied.

@@ -63,7 +63,14 @@ def _mirror(uri: str, bucket: str, listing: Mapping[str, Mapping[str, Any]]) -> 
         def download(name: str) -> str:
             path, at = folder / name, {"Bucket": bucket, "Key": listing[name]["Key"]}
             path.parent.mkdir(parents=True, exist_ok=True)
-            if listing[name]["Size"] < SMALL_BYTES:
+            if pieces := listing[name].get("Pieces"):
+                with path.open("wb") as file:
+                    for key, start, size in (piece for piece in pieces if piece[2]):
+                        span = f"bytes={start}-{start + size - 1}"
+                        shutil.copyfileobj(
+                            s3.get_object(Bucket=bucket, Key=key, Range=span)["Body"], file
+                        )
+            elif listing[name]["Size"] < SMALL_BYTES:
                 path.write_bytes(s3.get_object(**at)["Body"].read())
             else:
                 s3.download_file(**at, Filename=str(path), Config=TRANSFER)

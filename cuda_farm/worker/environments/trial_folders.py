@@ -1,23 +1,18 @@
 """Where one trial's files lie while it runs, and where they end up."""
 
 import itertools
+import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cuda_farm.core.files import Version, empty, place, remove_with_empty_folders, scan
-from cuda_farm.core.layout import (
-    ASIDE,
-    CHECKPOINT,
-    LOG,
-    OUTPUT,
-    REWOUND_LOG,
-    WORK,
-    area_of,
-    delivered_name,
-    unhidden,
-)
+from cuda_farm.core.file_kinds import is_watched
+from cuda_farm.core.files import Version, empty, place, scan
+from cuda_farm.core.layout import ASIDE, CHECKPOINT, LOG, OUTPUT, REWOUND_LOG, WORK, area_of
+from cuda_farm.store.objects import set_mode_and_time
+from cuda_farm.store.snapshot import Manifest, delivered_paths
+from cuda_farm.worker.environments.changes import Changes, ChangeTracker
 from cuda_farm.worker.environments.work_folders import WorkFolder
 
 
@@ -30,6 +25,17 @@ class TrialFolders:
         self.staging, self.log = root / "staging", root / LOG
         self.rewound_log, self.complete_mark = root / REWOUND_LOG, root / "complete"
         self.work: WorkFolder | None = None
+        # Once the trial has left its working folder: that folder, and what it had changed there.
+        self._left: tuple[WorkFolder, Changes] | None = None
+        self._own_trackers = [
+            ChangeTracker(root / area, f"{area}/".__add__, is_watched=is_watched)
+            for area in (CHECKPOINT, OUTPUT)
+        ]
+
+    @property
+    def project(self) -> WorkFolder | None:
+        """The working folder that it is in, or last was."""
+        return self.work or (self._left[0] if self._left else None)
 
     def clear(self) -> None:
         """Everything but the log, which runs on through a trial's attempts."""
@@ -42,19 +48,51 @@ class TrialFolders:
 
     def leave_work_folder(self) -> None:
         """Takes what the program wrote there, so that another trial can move in."""
-        if self.work:
-            self.work.reset(keeping_changes_in=self.root / WORK)
-        self.work = None
+        assert self.work
+        changes = self.work.tracker.changes()
+        for name, version in changes.files.items():
+            place(self.locate(name), version, self.root / name)
+        self._left, self.work = (self.work, changes), None
+        self._left[0].reset()
 
     def move_back_into_work_folder(self) -> None:
-        for name, version in _within(WORK, scan(self.root / WORK)).items():
-            self.locate(name).unlink(missing_ok=True)
-            place(self.root / name, version, self.locate(name))
+        assert self._left
+        changes = self._left[1]
+        with self.laying_out(structure_of(changes)):
+            for name, version in changes.files.items():
+                self.locate(name).unlink(missing_ok=True)
+                place(self.root / name, version, self.locate(name))
         shutil.rmtree(self.root / WORK, ignore_errors=True)
 
+    @contextmanager
+    def laying_out(self, manifest: Manifest) -> Iterator[None]:
+        """Makes its deletions and folders, for the body to write its files in."""
+        work, names = self.work, sorted(manifest, reverse=True)
+        for name in (
+            name for name in names if work and area_of(name) == WORK and work.uploaded(name)
+        ):
+            if not (path := self.locate(name)).is_dir():
+                path.unlink(missing_ok=True)
+            elif "folder" not in manifest[name]:
+                with suppress(OSError):  # the user has put a new file there
+                    path.rmdir()
+        folders = [name for name in names if "folder" in manifest[name]]
+        for name in folders:
+            self.locate(name).mkdir(parents=True, exist_ok=True)
+        yield
+        for name in folders:
+            set_mode_and_time(self.path_of(name), manifest[name])
+        for name in (name for name in names if "loose" in manifest[name]):
+            if not os.path.lexists(path := self.locate(name)):
+                path.symlink_to(manifest[name]["link"])
+
+    def path_of(self, name: str) -> str:
+        if self.work and name.startswith(f"{WORK}/"):
+            return f"{self.work.path}/{self.work.relative(name)}"
+        return f"{self.root}/{name}"
+
     def locate(self, name: str) -> Path:
-        area, _, rest = name.partition("/")
-        return self.work.locate(rest) if area == WORK and self.work else self.root / name
+        return Path(self.path_of(name))
 
     @contextmanager
     def readable(self, name: str, version: Version) -> Iterator[tuple[Path, Version]]:
@@ -66,47 +104,76 @@ class TrialFolders:
         return path.is_relative_to(self.output) or bool(work and path.is_relative_to(work.path))
 
     def remove(self, name: str) -> None:
-        """With the folders that it leaves empty, which a program would take for a save."""
-        path = self.locate(name)
-        up_to = self.checkpoint if area_of(name) == CHECKPOINT else path.parent
-        remove_with_empty_folders(path, up_to=up_to)
+        """With the new folders that it leaves empty, which a program would take for a save."""
+        (path := self.locate(name)).unlink(missing_ok=True)
+        work = self.work if area_of(name) == WORK else None
+        if work:
+            work.put_back(work.relative(name))
+        top = work.path if work else self.root / area_of(name)
+        with suppress(OSError):  # at the first that isn't empty
+            for folder in itertools.takewhile(top.__ne__, path.parents):
+                if work and work.tracker.was_folder(str(folder.relative_to(top))):
+                    return
+                folder.rmdir()
 
-    def scan_checkpoint(self) -> dict[str, Version]:
-        return _within(CHECKPOINT, scan(self.checkpoint))
+    def watched(self, open_paths: Collection[Path] = ()) -> dict[str, Version]:
+        """A quick look at its logs, and at the files that may belong to a save."""
+        files = {n: v for n, v in self._left_changes.files.items() if is_watched(n)}
+        for tracker in self._trackers:
+            files |= tracker.watched(open_paths)
+        return files
 
-    def scan(self) -> dict[str, Version]:
-        work = self.work.changes() if self.work else scan(self.root / WORK)
-        logs = {p.name: Version.of(p.stat()) for p in (self.log, self.rewound_log) if p.exists()}
-        files = logs | self.scan_checkpoint()
-        for area in (*ASIDE, OUTPUT):
-            files |= _within(area, scan(self.root / area))
-        return files | _within(WORK, work)
+    def changes(self, *, is_quick: bool = False) -> Changes:
+        """All that the trial has written. A quick look may lack some, in a large project."""
+        found = Changes()
+        found.add(self._left_changes)
+        for path in filter(Path.exists, (self.log, self.rewound_log)):
+            found.files[path.name] = Version.of(path.stat())
+        for area in ASIDE:
+            found.files |= {f"{area}/{name}": v for name, v in scan(self.root / area).items()}
+        for tracker in self._trackers:
+            found.add(tracker.changes(is_quick=is_quick))
+        return found
 
     def deliver(
         self,
         destination: Path,
         *,
-        checkpoint_as: str | None,
+        with_checkpoint: bool,
         unhide: bool,
         make_room: Callable[[Path], None] = empty,
-    ) -> None:
-        """OUTPUT_DIR and the working folder merge. A name that is taken gets a number."""
+    ) -> dict[str, Path]:
+        """OUTPUT_DIR and the working folder merge. Returns where each file went."""
         make_room(destination)
-        for name, version in self.scan().items():
-            relative = delivered_name(name)
-            if area_of(name) in (CHECKPOINT, *ASIDE) and not checkpoint_as:
-                continue
-            if area_of(name) == CHECKPOINT:
-                relative = f"{checkpoint_as}{name.removeprefix(CHECKPOINT)}"
-            relative = unhidden(relative) if unhide else relative
-            place(self.locate(name), version, _free_path(destination, Path(relative)))
+        files, placed = self.changes().files, {}
+        for name, path in delivered_paths(
+            files, unhide=unhide, with_checkpoint=with_checkpoint
+        ).items():
+            placed[name] = _beside_the_users(destination, Path(path))
+            place(self.locate(name), files[name], placed[name])
+        return placed
+
+    @property
+    def _trackers(self) -> list[ChangeTracker]:
+        return [*self._own_trackers, *([self.work.tracker] if self.work else [])]
+
+    @property
+    def _left_changes(self) -> Changes:
+        return self._left[1] if self._left and not self.work else Changes()
 
 
-def _within(area: str, files: dict[str, Version]) -> dict[str, Version]:
-    return {f"{area}/{name}": version for name, version in files.items()}
+def structure_of(changes: Changes) -> Manifest:
+    """The entries of all but its files."""
+    structure: Manifest = {name: {"deleted": True} for name in changes.deleted}
+    for name, version in changes.folders.items():
+        structure[name] = {"folder": True, "mode": version.mode, "mtime_ns": version.mtime_ns}
+    for name, target in changes.loose_links.items():
+        structure[name] = {"link": target, "loose": True}
+    return structure
 
 
-def _free_path(folder: Path, relative: Path) -> Path:
+def _beside_the_users(folder: Path, relative: Path) -> Path:
+    """A name that a file of the user's has taken gets a number."""
     for depth, part in enumerate(relative.parts, 1):
         is_folder = depth < len(relative.parts)
         numbered = (f"{Path(part).stem[:60]} ({n}){Path(part).suffix}" for n in itertools.count(1))

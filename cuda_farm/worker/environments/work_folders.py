@@ -1,14 +1,16 @@
 """Working folders: copies of the user's code, which trials take in turn."""
 
+import os
 import shutil
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cuda_farm.core.code_files import copy_code, copy_file, is_clutter
-from cuda_farm.core.files import Version, place, scan
-from cuda_farm.core.layout import CODE, FURTHER_UP
+from cuda_farm.core.code_files import CLUTTER, copy_code, copy_file
+from cuda_farm.core.file_kinds import is_watched
+from cuda_farm.core.files import Version, sha256_of
+from cuda_farm.core.layout import CODE, FURTHER_UP, WORK
+from cuda_farm.worker.environments.changes import ChangeTracker
 
 MAX_COMPARED_BYTES = 2**24
 
@@ -16,8 +18,8 @@ MAX_COMPARED_BYTES = 2**24
 class WorkFolder:
     """The copy lies one level down, so that what a program writes to `..` is its own too.
 
-    A file's name is its path from the working folder's parent, with the working folder called
-    `code`. So it doesn't depend on how much of the project travelled.
+    A file's name is `work/` and its path from the working folder's parent, with the working folder
+    called `code`. So it doesn't depend on how much of the project travelled.
     """
 
     def __init__(self, source: Path | None, path: Path, *, work_dir: str = "") -> None:
@@ -26,23 +28,20 @@ class WorkFolder:
         self.cwd.mkdir(parents=True, exist_ok=True)
         if source and source.exists():  # an empty one doesn't reach a worker
             copy_code(source, self.code, is_chosen=bool(work_dir))
+        self._cwd = f"{self.cwd.relative_to(path)}/"
+        self._above = self._cwd[: self._cwd.rfind("/", 0, -1) + 1]
+        self._hashes: dict[str, str] = {}
+        self.tracker = ChangeTracker(path, self._name_of, is_watched=is_watched)
         self.accept_changes()
 
     def accept_changes(self) -> None:
-        self._folders = set(_unlocked_folders(self.path))
-        self._original = scan(self.path)
+        self.tracker.accept()
 
     def copy_of(self, path: Path) -> Path:
         """The path itself, if it isn't part of the code."""
         if self._source and path.is_relative_to(self._source):
             return self.code / path.relative_to(self._source)
         return path
-
-    def changes(self) -> dict[str, Version]:
-        files = scan(self.path, skip=lambda name: is_clutter(Path(name)))
-        return {
-            self._name_of(path): v for path, v in files.items() if self._original.get(path) != v
-        }
 
     def came_with_code(self, path: Path) -> bool:
         return path.is_relative_to(self.path) and self._version_at_start(path) == Version.of(
@@ -59,43 +58,68 @@ class WorkFolder:
             return len(old) if file.read(len(old)) == old and file.read(1) else 0
         return 0
 
-    def _version_at_start(self, path: Path) -> Version | None:
-        return self._original.get(path.relative_to(self.path).as_posix())
+    def uploaded(self, name: str) -> Path | None:
+        """The user's own file or folder of that name, as it came with this job."""
+        relative = self.relative(name)
+        was_there = self.tracker.was_there(relative) or self.tracker.was_folder(relative)
+        if not (was_there and self._source):
+            return None
+        path = self._source / relative.removeprefix(f"{CODE}/")
+        return path if path.exists() else None  # or an install made it
 
-    def locate(self, name: str) -> Path:
+    def uploaded_hash(self, name: str) -> str:
+        """Empty unless a file of that name came with this job."""
+        if name not in self._hashes:
+            path = self.uploaded(name)
+            self._hashes[name] = sha256_of(path) if path and path.is_file() else ""
+        return self._hashes[name]
+
+    def relative(self, name: str) -> str:
+        """Its path under `path`."""
+        name = name.removeprefix(f"{WORK}/")
         first, _, rest = name.partition("/")
-        start = {CODE: self.cwd, FURTHER_UP: self.path}.get(first)
-        return start / rest if start else self.cwd.parent / name
+        if first == CODE:
+            return self._cwd + rest
+        return rest if first == FURTHER_UP else self._above + name
 
-    def _name_of(self, relative: str) -> str:
-        path, above = self.path / relative, self.cwd.parent
-        if path.is_relative_to(self.cwd):
-            return f"{CODE}/{path.relative_to(self.cwd)}"
-        if path.is_relative_to(above) and not path.is_relative_to(above / CODE):
-            return str(path.relative_to(above))
-        return f"{FURTHER_UP}/{relative}"
-
-    def reset(self, *, keeping_changes_in: Path | None = None) -> None:
+    def reset(self) -> None:
         """Undoes a trial's work, at the cost of what it touched rather than of another copy."""
-        folders = list(_unlocked_folders(self.path))
-        if keeping_changes_in:
-            for name, version in self.changes().items():
-                place(self.locate(name), version, keeping_changes_in / name)
-        for folder in filter(self._folders.__contains__, folders):
-            for path in folder.iterdir():
-                if path.is_symlink() or not path.is_dir():
-                    name = path.relative_to(self.path).as_posix()
-                    if self._original.get(name) != Version.of(path.lstat()):
-                        path.unlink()
-                elif path not in self._folders and path.name != "__pycache__":
-                    shutil.rmtree(path)
-        for folder in sorted(self._folders):
-            folder.mkdir(exist_ok=True)
-        for name in self._original:
-            if self._source and not (path := self.path / name).exists():
-                with suppress(FileNotFoundError):  # an install made it
-                    copy_file(str(self._source / path.relative_to(self.code)), str(path))
-                    self._original[name] = Version.of(path.stat())
+        self.path.chmod(0o755)
+        for parent, folders, _ in os.walk(self.path):  # a copy of read-only data is read-only too
+            for path in (Path(parent, name) for name in folders):
+                if not path.is_symlink():
+                    path.chmod(0o755)
+        changes = self.tracker.changed_paths()
+        for relative in (*changes.files, *changes.loose_links):
+            (self.path / relative).unlink()
+        for relative in changes.folders:
+            shutil.rmtree(self.path / relative, ignore_errors=True)
+        for relative in sorted({*changes.files, *changes.loose_links, *changes.deleted}):
+            if self.tracker.was_folder(relative):
+                (self.path / relative).mkdir()
+            else:
+                self.put_back(relative)
+
+    def put_back(self, relative: str) -> None:
+        """Copies a file of the code again, if there is one at that path."""
+        if self._source and self.tracker.was_there(relative):
+            with suppress(FileNotFoundError):  # an install made it
+                source = self._source / relative.removeprefix(f"{CODE}/")
+                copy_file(str(source), str(self.path / relative))
+                self.tracker.accept_file(relative)
+
+    def _version_at_start(self, path: Path) -> Version | None:
+        return self.tracker.was_there(path.relative_to(self.path).as_posix())
+
+    def _name_of(self, relative: str) -> str | None:
+        if not CLUTTER.isdisjoint(relative.split("/")):
+            return None
+        if relative.startswith(self._cwd):
+            return f"{WORK}/{CODE}/{relative.removeprefix(self._cwd)}"
+        rest = relative.removeprefix(self._above)
+        if relative.startswith(self._above) and rest.partition("/")[0] != CODE:
+            return f"{WORK}/{rest}"
+        return f"{WORK}/{FURTHER_UP}/{relative}"
 
 
 class WorkFolders:
@@ -115,12 +139,3 @@ class WorkFolders:
 
     def give_back(self, folder: WorkFolder) -> None:
         self._idle.append(folder)
-
-
-def _unlocked_folders(root: Path) -> Iterator[Path]:
-    """A copy of read-only data is read-only itself. Links aren't followed."""
-    root.chmod(0o755)
-    yield root
-    for path in root.iterdir():
-        if path.is_dir() and not path.is_symlink():
-            yield from _unlocked_folders(path)

@@ -22,7 +22,18 @@ class Reason(Enum):
     WORKER_LIMIT = "the worker is near the service's seven-day limit"
     HOST_FAULT = "this host can't go on"
     NODE_LOST = "another node was interrupted"
+    SUPERSEDED = "a later attempt has taken over"
     PRUNED = "the trial has fallen behind"  # which stops no other trial
+
+
+# After these the task is tried again, and the service uploads nothing of it.
+INTERRUPTIONS = (
+    Reason.SIGNAL,
+    Reason.TASK_LIMIT,
+    Reason.WORKER_LIMIT,
+    Reason.NODE_LOST,
+    Reason.SUPERSEDED,
+)
 
 
 class Halt:

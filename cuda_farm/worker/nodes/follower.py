@@ -1,6 +1,5 @@
 """A node other than the first. It runs only its own job's command, when the leader says so."""
 
-import os
 import shutil
 import signal
 import threading
@@ -9,9 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from cuda_farm.core.file_kinds import may_be_saved
 from cuda_farm.core.files import Version
-from cuda_farm.core.layout import CHECKPOINT, OUTPUT, area_of
 from cuda_farm.spec.sweep import Trial
+from cuda_farm.store.objects import set_mode_and_time
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.across_nodes import NodePlace
 from cuda_farm.worker.execution.processes import ProcessTree, send
@@ -84,11 +84,13 @@ class Follower:
         self._folders.clear()
         self._folders.log.unlink(missing_ok=True)
 
-    def _on_append(self, name: str, mtime_ns: int) -> None:
+    def _on_write(self, name: str, offset: int, mtime_ns: int, mode: int) -> None:
         (path := self._path(name)).parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
+        if offset:
+            path.chmod(0o600)
+        with path.open("ab" if offset else "wb") as file:
             file.write(self._content)
-        os.utime(path, ns=(mtime_ns, mtime_ns))
+        set_mode_and_time(path, {"mtime_ns": mtime_ns, "mode": mode})
 
     def _on_link(self, name: str, target: str) -> None:
         (path := self._path(name)).parent.mkdir(parents=True, exist_ok=True)
@@ -97,15 +99,13 @@ class Follower:
     def _on_remove(self, name: str) -> None:
         shutil.rmtree(self._path(name), ignore_errors=True)
 
-    def _on_scan(self, area: str) -> Message:
-        """Of the checkpoint, only what has changed here since it was handed out."""
+    def _on_scan(self, only_watched: bool) -> Message:
+        """What has changed here since the leader handed out its files."""
         now_ns = time.time_ns()
-        if area == OUTPUT:
-            files = {n: v for n, v in self._folders.scan().items() if area_of(n) != CHECKPOINT}
-            return {"now_ns": now_ns, "files": files, "deleted": []}
-        files = self._folders.scan_checkpoint()
+        files = self._folders.watched() if only_watched else self._folders.changes().files
         changed = {name: v for name, v in files.items() if self._restored.get(name) != v}
-        return {"now_ns": now_ns, "files": changed, "deleted": [*self._restored.keys() - files]}
+        deleted = [n for n in self._restored.keys() - files if not only_watched or may_be_saved(n)]
+        return {"now_ns": now_ns, "files": changed, "deleted": deleted}
 
     def _on_read(self, name: str, offset: int, count: int) -> Message:
         with (path := self._path(name)).open("rb") as file:
@@ -119,9 +119,8 @@ class Follower:
         paths = tree.files_being_written()
         is_intact = tree.is_intact() or tree.root.returncode == 0
         is_in_work = folders.work and any(p.is_relative_to(folders.work.path) for p in paths)
-        names = (
-            [name for name in folders.scan() if folders.locate(name) in paths] if is_in_work else []
-        )
+        files = folders.watched(paths) | folders.changes(is_quick=True).files if is_in_work else {}
+        names = [name for name in files if folders.locate(name) in paths]
         names += [str(p.relative_to(folders.root)) for p in paths if p.is_relative_to(folders.root)]
         return {"names": names, "is_intact": is_intact}
 
@@ -138,7 +137,7 @@ class Follower:
             port=port,
             proxy_arguments=proxy_arguments,
         )
-        self._restored, self._grace_seconds = self._folders.scan_checkpoint(), None
+        self._restored, self._grace_seconds = self._folders.changes().files, None
         self._status = Status(is_ready=True)
         command, env = self._invocation.build(place)
         self._tree = tree = ProcessTree(

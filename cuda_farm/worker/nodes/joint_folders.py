@@ -1,22 +1,33 @@
 """A trial's folders on the leader, with the files of the other nodes laid over them.
 
-Their checkpoint files keep their names, and the newest of one name wins, as on a shared disk. Their
-outputs go under `nodes/N/`. Content is fetched only when it is taken.
+Their files in CHECKPOINT_DIR keep their names, and the newest of one name wins, as on a shared
+disk. Their other files go under `nodes/N/`. Content is fetched only when it is taken.
 """
 
 import os
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from cuda_farm.core.file_kinds import is_log, is_watched, may_be_saved
 from cuda_farm.core.files import Version
-from cuda_farm.core.layout import CHECKPOINT, LOG, NODES, OUTPUT, area_of, delivered_name
-from cuda_farm.worker.checkpoints.save_detection import is_log
+from cuda_farm.core.layout import (
+    CHECKPOINT,
+    CODE,
+    LOG,
+    NODES,
+    OF_OTHER_NODES,
+    OUTPUT,
+    WORK,
+    area_of,
+    delivered_name,
+)
 from cuda_farm.worker.checkpoints.slots import step_folder
+from cuda_farm.worker.environments.changes import Changes
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.nodes.member import Member, NodeLost
 
@@ -41,18 +52,21 @@ class JointFolders(TrialFolders):
         self._own_steps: set[str] = set()  # the leader's folders of numbered saves
 
     def hand_out(self) -> None:
-        """Gives every node the whole checkpoint, and its own outputs of before."""
+        """Gives every node the leader's saves, wherever they lie, and its own files of before."""
         with self._lock:
-            self._handed_out, self._own_steps = super().scan_checkpoint(), set()
-            outputs = super().scan()
+            files = self._handed_out = super().changes().files
+            self._own_steps = set()
+            shared = {
+                name: name
+                for name in files
+                if area_of(name) == CHECKPOINT
+                or (may_be_saved(name) and not name.startswith(OF_OTHER_NODES))
+            }
             for member in self._members:
                 member.ask("clear")
-                for name in self._handed_out:
-                    member.give(name, self.locate(name))
-                own = f"{OUTPUT}/{NODES}/{member.node}/"
-                for name in [name for name in outputs if name.startswith(own)]:
-                    rest = name.removeprefix(own)
-                    member.give(rest if rest == LOG else f"{OUTPUT}/{rest}", self.locate(name))
+                own = {there: name for name in files if (there := _name_there(member, name))}
+                for there, name in (shared | own).items():
+                    member.give(there, self.locate(name))
 
     def attach(self) -> None:
         """From now on, a scan asks every node."""
@@ -62,7 +76,7 @@ class JointFolders(TrialFolders):
         """Once the program has ended everywhere, brings all its files here."""
         with self._lock:
             try:
-                for name in self.scan():
+                for name in self.changes().files:
                     if remote := self._winner(name):
                         self._bring(name, remote)
             finally:
@@ -72,20 +86,21 @@ class JointFolders(TrialFolders):
         with self._lock:
             self._remote = {}
 
-    def scan_checkpoint(self) -> dict[str, Version]:
+    def watched(self, open_paths: Collection[Path] = ()) -> dict[str, Version]:
         with self._lock:
-            own = super().scan_checkpoint()
+            own = super().watched(open_paths)
             if self._remote:
                 self._follow_deletions(own)
-                self._list(CHECKPOINT)
-            return self._with_remote(own, lambda name: area_of(name) == CHECKPOINT)
+                self._list(only_watched=True)
+            return self._with_remote(own, is_watched)
 
-    def scan(self) -> dict[str, Version]:
+    def changes(self, *, is_quick: bool = False) -> Changes:
         with self._lock:
-            own = super().scan()
+            found = super().changes(is_quick=is_quick)
             if self._remote:
-                self._list(OUTPUT)
-            return self._with_remote(own, lambda name: area_of(name) != CHECKPOINT)
+                self._list(only_watched=is_quick)
+            found.files = self._with_remote(found.files, lambda _: True)
+            return found
 
     def path_here(self, member: Member, name: str) -> Path:
         return self.locate(_name_here(member, name))
@@ -132,16 +147,18 @@ class JointFolders(TrialFolders):
                 return None if is_ours and own.st_mtime_ns >= newest.seen_as.mtime_ns else newest
         return newest
 
-    def _list(self, area: str) -> None:
+    def _list(self, *, only_watched: bool) -> None:
         """A node that has gone keeps the files that it was last seen with."""
         for member in self._members:
             with suppress(NodeLost):
                 asked_at = time.time_ns()
-                reply, _ = member.ask("scan", area=area)
+                reply, _ = member.ask("scan", only_watched=only_watched)
                 # It read its clock after it was asked, so this errs early.
                 offset = asked_at - reply["now_ns"] - CLOCK_TICK_NS
                 before = self._remote[member.node]
-                files = {n: r for n, r in before.items() if area_of(n) != area}
+                files = {
+                    n: r for n, r in before.items() if only_watched and not may_be_saved(r.name)
+                }
                 for name, fields in reply["files"].items():
                     version, here = Version(*fields), _name_here(member, name)
                     known = before.get(here)
@@ -155,7 +172,7 @@ class JointFolders(TrialFolders):
                     )
                 self._remote[member.node] = files
                 for name in reply["deleted"]:
-                    self._drop_if_unchanged(name)
+                    self._drop_if_unchanged(_name_here(member, name))
 
     def _drop_if_unchanged(self, name: str) -> None:
         """A rank has deleted its part of the restored save, of which this node has a copy."""
@@ -165,7 +182,7 @@ class JointFolders(TrialFolders):
 
     def _follow_deletions(self, own: dict[str, Version]) -> None:
         """Rank 0 deletes an old save's folder, and means every rank's shard in it."""
-        steps = {step_folder(name) for name in own} - {""}
+        steps = {step_folder(name) for name in own if not name.startswith(OF_OTHER_NODES)} - {""}
         for folder in self._own_steps - steps:
             if not self.locate(folder).exists():
                 for member in self._members:
@@ -180,10 +197,21 @@ class JointFolders(TrialFolders):
             path.symlink_to(remote.version.link)
             return
         remote.member.fetch(remote.name, remote.version.size, path)
+        path.chmod(remote.version.mode)
         os.utime(path, ns=(remote.seen_as.mtime_ns, remote.seen_as.mtime_ns))
         self._fetched[name] = Version.of(path.stat()), remote.seen_as
 
 
 def _name_here(member: Member, name: str) -> str:
-    is_shared = area_of(name) == CHECKPOINT
-    return name if is_shared else f"{OUTPUT}/{NODES}/{member.node}/{delivered_name(name)}"
+    if area_of(name) == CHECKPOINT:
+        return name
+    area = f"{WORK}/{CODE}" if name.startswith(f"{WORK}/{CODE}/") else OUTPUT
+    return f"{area}/{NODES}/{member.node}/{delivered_name(name)}"
+
+
+def _name_there(member: Member, name: str) -> str | None:
+    """None unless it is one of that node's own files."""
+    area, found, rest = name.partition(f"/{NODES}/{member.node}/")
+    if not (found and name.startswith(OF_OTHER_NODES) and area in (OUTPUT, f"{WORK}/{CODE}")):
+        return None
+    return LOG if (area, rest) == (OUTPUT, LOG) else f"{area}/{rest}"

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from cuda_farm.spec.sweep import Trial
-from cuda_farm.store.ledger import Ledger
-from cuda_farm.worker.checkpoints.keeper import Checkpoints
+from cuda_farm.store.run import Run
+from cuda_farm.worker.checkpoints.keeper import SnapshotKeeper
 from cuda_farm.worker.execution.across_nodes import PROXY_LINE, NodePlace, proxy_command
 from cuda_farm.worker.execution.halt import Reason
 from cuda_farm.worker.execution.last_words import is_consequence
@@ -179,10 +179,10 @@ class JointAttempt(Attempt):
         """With a node gone, no save can be whole."""
         return super()._grace_seconds(None if self._is_any_lost else reason)
 
-    def _stop(self, tree: ProcessTree, checkpoints: Checkpoints, reason: Reason | None) -> None:
+    def _stop(self, tree: ProcessTree, keeper: SnapshotKeeper, reason: Reason | None) -> None:
         assert isinstance(tree, JointTree)
         tree.grace_seconds = self._grace_seconds(reason)
-        super()._stop(tree, checkpoints, reason)
+        super()._stop(tree, keeper, reason)
         tree.stop_the_others()
         while not all(m.is_lost or m.status.get("has_ended") for m in self._members):
             time.sleep(HEARTBEAT_SECONDS / 2)
@@ -201,12 +201,12 @@ class JointAttempt(Attempt):
         self._joint.detach()
         self._is_cut_off = True
 
-    def _judge_files(self, checkpoints: Checkpoints, tree: ProcessTree, code: int) -> list[str]:
+    def _judge_files(self, keeper: SnapshotKeeper, tree: ProcessTree, code: int) -> list[str]:
         if self._is_cut_off:
-            checkpoints.end_cut_off()
+            keeper.end_cut_off()
             return []
         tree.was_cut |= bool(self._failed)
-        return super()._judge_files(checkpoints, tree, code or int(bool(self._failed)))
+        return super()._judge_files(keeper, tree, code or int(bool(self._failed)))
 
     def _with_the_cause(self, own: Ending) -> Ending:
         """Most nodes only fail because another has."""
@@ -228,14 +228,14 @@ class JointRun(TrialRun):
     def __init__(
         self,
         context: TaskContext,
-        ledger: Ledger,
+        run: Run,
         trial: Trial,
         members: Sequence[Member],
         *,
         output_dir: Path,
     ) -> None:
         self._members, self._joint = members, JointFolders(context.scratch / trial.name, members)
-        super().__init__(context, ledger, trial, output_dir=output_dir, folders=self._joint)
+        super().__init__(context, run, trial, output_dir=output_dir, folders=self._joint)
 
     def _new_attempt(self, lease: Lease, at_once: int) -> Attempt:
         return JointAttempt(self._context, self.trial, self._joint, lease, self._members)

@@ -6,7 +6,6 @@ import secrets
 import socket
 import threading
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from ipaddress import IPv4Address
@@ -14,8 +13,8 @@ from typing import TypeVar
 
 from cuda_farm.core.console import duration, say
 from cuda_farm.core.errors import FarmError, Unreachable
-from cuda_farm.store.ledger import Ledger
 from cuda_farm.store.retry import with_retries
+from cuda_farm.store.run import Run
 from cuda_farm.worker.nodes.channel import Channel, interfaces
 from cuda_farm.worker.nodes.member import Member
 
@@ -35,8 +34,8 @@ class AlreadyOver(Exception):
 
 
 class Meeting:
-    def __init__(self, ledger: Ledger, *, node: int, nodes: int, minutes: float) -> None:
-        self._store, self._folder = ledger.store, f"nodes/{ledger.stamp()['run']}"
+    def __init__(self, run: Run, *, node: int, nodes: int, minutes: float) -> None:
+        self._run = run
         self.node, self.nodes, self._seconds = node, nodes, 60 * minutes
 
     def gather(self) -> list[Member]:
@@ -117,8 +116,9 @@ class Meeting:
 
     def _giving_up(self, lack: str) -> Exception:
         """A freed machine goes to the oldest job, so no two jobs keep each other waiting."""
-        self._write(f"waits-{self.node}/{uuid.uuid4().hex}", "")
-        waits = len(self._store.names(f"{self._folder}/waits-{self.node}"))
+        waits = with_retries(
+            lambda: self._run.count(f"nodes/waits-{self.node}"), what="the meeting"
+        )
         if waits < WAITS:
             return Regroup(f"after {duration(self._seconds)}, {lack}. It frees its machine.")
         return FarmError(
@@ -127,12 +127,11 @@ class Meeting:
             "many idle, or raise NodeWaitMinutes."
         )
 
-    def _read(self, name: str) -> bytes | None:
-        return with_retries(lambda: self._store.read(f"{self._folder}/{name}"), what="the meeting")
+    def _read(self, name: str) -> str | None:
+        return with_retries(lambda: self._run.read(f"nodes/{name}"), what="the meeting")
 
     def _write(self, name: str, text: str) -> None:
-        key = f"{self._folder}/{name}"
-        with_retries(lambda: self._store.write(key, text.encode()), what="the meeting")
+        with_retries(lambda: self._run.write(f"nodes/{name}", text), what="the meeting")
 
 
 def _admit(listener: socket.socket, key: bytes, arrivals: queue.SimpleQueue[Member]) -> None:

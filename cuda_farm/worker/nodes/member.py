@@ -69,8 +69,9 @@ class Member:
             return
         status = path.stat()
         with path.open("rb") as file:
-            for _ in range(0, status.st_size or 1, CHUNK_BYTES):
-                self.ask("append", file.read(CHUNK_BYTES), name=name, mtime_ns=status.st_mtime_ns)
+            for offset in range(0, status.st_size or 1, CHUNK_BYTES):
+                facts = {"offset": offset, "mtime_ns": status.st_mtime_ns, "mode": status.st_mode}
+                self.ask("write", file.read(CHUNK_BYTES), name=name, **facts)
 
     def dismiss(self, *, is_over: bool) -> None:
         self.tell("leave", is_over=is_over)

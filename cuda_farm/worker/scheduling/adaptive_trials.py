@@ -11,7 +11,7 @@ from cuda_farm.core.records import StoredDraw, TrialRecord
 from cuda_farm.report.objective import final_value
 from cuda_farm.spec.sweep import Sweep, Trial
 from cuda_farm.store.draws import Draws
-from cuda_farm.store.ledger import READS_AT_ONCE, Ledger
+from cuda_farm.store.run import READS_AT_ONCE, Run
 from cuda_farm.store.rungs import SECONDS_AN_ENTRY
 from cuda_farm.worker.scheduling.tpe import Tpe
 from cuda_farm.worker.scheduling.trial_source import TrialSource
@@ -21,11 +21,11 @@ class AdaptiveTrials:
     """`numbers` hands out the trials' names and keys. `is_shared` says that others draw too."""
 
     def __init__(
-        self, numbers: TrialSource, sweep: Sweep, ledger: Ledger, *, worker: int, is_shared: bool
+        self, numbers: TrialSource, sweep: Sweep, run: Run, *, worker: int, is_shared: bool
     ) -> None:
-        self._numbers, self._sweep, self._ledger = numbers, sweep, ledger
+        self._numbers, self._sweep, self._run = numbers, sweep, run
         self._worker, self._is_shared = worker, is_shared
-        self._draws = Draws(ledger.stores)
+        self._draws = Draws(run)
         self._known: dict[str, StoredDraw] = {}
         self._unstored: set[str] = set()
         self._open = {trial.key for trial in sweep.trials}  # whose results aren't known
@@ -80,8 +80,8 @@ class AdaptiveTrials:
                 if draw:
                     self._known[key] = draw
                     self._tpe.add(key, draw["places"])
-        for key, result in self._ledger.finished(self._open & self._known.keys()).items():
-            if "outgrew_mib" not in result.record:  # which a bigger card may yet finish
-                self.hear(key, result.record)
+        for key, result in self._run.finished(self._open & self._known.keys()).items():
+            if "outgrew_mib" not in result:  # which a bigger card may yet finish
+                self.hear(key, result)
         self._read_at = now
         return self._tpe

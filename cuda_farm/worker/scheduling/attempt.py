@@ -5,11 +5,11 @@ import threading
 import time
 from collections.abc import Callable
 
+from cuda_farm.core.layout import CHECKPOINT, area_of
 from cuda_farm.core.own_program import REFUSED
 from cuda_farm.spec.sweep import Trial
-from cuda_farm.worker.checkpoints.doubt import Death
-from cuda_farm.worker.checkpoints.keeper import Checkpoints
-from cuda_farm.worker.checkpoints.save_detection import is_state, state_of
+from cuda_farm.worker.checkpoints.half_written import ProcessExit
+from cuda_farm.worker.checkpoints.keeper import SnapshotKeeper
 from cuda_farm.worker.checkpoints.syncer import Syncer
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.arguments import advice_on_values
@@ -47,7 +47,7 @@ class Attempt:
 
     def run(
         self,
-        checkpoints: Checkpoints,
+        keeper: SnapshotKeeper,
         footprint: Footprint,
         *,
         label: str,
@@ -69,20 +69,19 @@ class Attempt:
             secrets=context.environment.secrets,
             listener=listener,
         )
-        checkpoints.log_size_at = log.size_at
-        checkpoints.watcher.is_own_program = context.settings.is_own_program
+        keeper.log_size_at = log.size_at
         seconds = context.settings.checkpoint_seconds
-        syncer = Syncer(checkpoints, folders, tree, context.halt, seconds=seconds, label=label)
+        syncer = Syncer(keeper, tree, context.halt, seconds=seconds, label=label)
         with context.sampler.watching(tree, list(self._lease.mib_by_card), footprint):
             reason = self._await_end(tree, must_stop)
-            self._stop(tree, checkpoints, reason)
+            self._stop(tree, keeper, reason)
         syncer.close()
         log.finish()
         code = -signal.SIGKILL if tree.root.returncode is None else tree.root.returncode
         is_refusal = code == REFUSED and context.settings.is_own_program and bool(log.tail)
         has_failed, cards = bool(code) and not tree.was_stopped, self._invocation.cards
         fault = host_fault(log.tail, folders.root, context.gpus, cards) if has_failed else None
-        torn, said = self._judge_files(checkpoints, tree, code), log.reason
+        torn, said = self._judge_files(keeper, tree, code), log.reason
         advice = advice_on_values(log.tail, self._trial.values, context.passing) * has_failed
         return Ending(
             exit_code=code,
@@ -93,7 +92,7 @@ class Attempt:
             is_guess=said.is_guess,
             is_refusal=is_refusal,
             ran_out_of_gpu_memory=said.is_gpu_memory and (bool(cards) or "CUDA" in said.text),
-            checkpoint_is_whole=not any(map(is_state, torn)),
+            checkpoint_is_whole=CHECKPOINT not in map(area_of, torn),
             torn_files=torn,
             host_fault=fault,
         )
@@ -117,21 +116,21 @@ class Attempt:
                 return self._context.halt.reason
         return None
 
-    def _stop(self, tree: ProcessTree, checkpoints: Checkpoints, reason: Reason | None) -> None:
-        watcher, is_leftover = checkpoints.watcher, reason is None
+    def _stop(self, tree: ProcessTree, keeper: SnapshotKeeper, reason: Reason | None) -> None:
+        watcher, is_leftover = keeper.watcher, reason is None
 
         def is_saving() -> bool:
             being_written = tree.files_being_written()
             if not (is_leftover or tree.was_stopped):
-                return checkpoints.is_saving(being_written)
+                return keeper.is_saving(being_written)
             # The files that a dead program's save lacks will never come.
             held = watcher.latest.held if watcher.latest else frozenset()
-            names = state_of(self._folders.scan_checkpoint()).keys() - held
+            names = watcher.on_disk().keys() - held
             return not being_written.isdisjoint(map(self._folders.locate, names))
 
         def is_between_saves(patience_used: float) -> bool:
-            sight = None if is_leftover else watcher.look(tree)
-            return sight is None or sight.settled >= 1 - patience_used
+            state = None if is_leftover else watcher.look(tree)
+            return state is None or state.settled >= 1 - patience_used
 
         stop_tree(
             tree,
@@ -141,18 +140,18 @@ class Attempt:
             is_between_saves=is_between_saves,
         )
 
-    def _judge_files(self, checkpoints: Checkpoints, tree: ProcessTree, code: int) -> list[str]:
+    def _judge_files(self, keeper: SnapshotKeeper, tree: ProcessTree, code: int) -> list[str]:
         """Our own signals wait for a save to end. Anyone else's may have come at any moment."""
         if not (code or tree.was_stopped or tree.was_cut):
-            checkpoints.end_well()
+            keeper.end_well()
             return []
         # A launcher kills its ranks when one of them fails.
         has_ranks = self._context.settings.ranks * self._context.settings.nodes > 1
         was_killed = code in OF_SIGKILL or (not tree.was_stopped and (code < 0 or has_ranks))
         is_clean = tree.was_stopped and not tree.was_cut
         took_the_signal = not code or (code in OF_SIGTERM and not has_ranks)
-        return checkpoints.end_badly(
-            Death(
+        return keeper.end_badly(
+            ProcessExit(
                 was_killed=was_killed,
                 closed_its_files=not was_killed and (code >= 0 or is_clean),
                 may_have_been_writing=not (is_clean and took_the_signal),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from cuda_farm.core.console import counted, duration, say
 from cuda_farm.core.curves import Curve
-from cuda_farm.core.errors import Unreachable
+from cuda_farm.core.errors import ServiceError
 from cuda_farm.report.objective import same_metric
 from cuda_farm.spec.sweep_design import EarlyStop
 from cuda_farm.store.rungs import Entry, Rungs
@@ -83,7 +83,7 @@ class Referee:
         elif time.monotonic() >= self._retry_at:
             try:
                 self._judge_new_rungs()
-            except (Unreachable, OSError) as error:
+            except (ServiceError, OSError) as error:
                 if not self._retry_at:
                     say(f"{self._label}It can't be compared with the others, and runs on: {error}")
                 self._retry_at = time.monotonic() + RETRY_SECONDS

@@ -4,8 +4,8 @@ import json
 
 from cuda_farm.core.own_program import STOPS_EARLY_VARIABLE
 from cuda_farm.spec.sweep import Trial, typed
-from cuda_farm.worker.checkpoints.resumption import latest_in
-from cuda_farm.worker.checkpoints.save_detection import state_of
+from cuda_farm.worker.checkpoints.resumption import checkpoint_among, latest_in
+from cuda_farm.worker.checkpoints.save_files import save_among
 from cuda_farm.worker.environments.preparation import PreparedEnvironment
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.environments.work_folders import WorkFolder
@@ -78,8 +78,9 @@ class Invocation:
         return launcher.launch(command, cards=self.cards, cpus=cpus)
 
     def _on_resume(self) -> list[str]:
-        words, state = self._context.settings.on_resume, state_of(self._folders.scan_checkpoint())
-        if not (words and state):
+        words = self._context.settings.on_resume
+        save = save_among(self._folders.watched(), marks_its_saves=False) if words else {}
+        if not (state := checkpoint_among(save)):
             return []
         latest = str(self._folders.locate(latest_in(state)))
         return fill(list(words), self._places | {"latest": latest}, {})

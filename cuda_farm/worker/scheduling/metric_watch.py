@@ -9,13 +9,13 @@ from pathlib import Path
 from cuda_farm.core import layout
 from cuda_farm.core.console import say
 from cuda_farm.core.curves import Curve
-from cuda_farm.core.errors import Unreachable
+from cuda_farm.core.errors import ServiceError
 from cuda_farm.core.files import Version
 from cuda_farm.core.records import StoredCurves
 from cuda_farm.report.curve_records import curves_record
 from cuda_farm.report.metrics import SOURCES, MetricReader, read_stated
 from cuda_farm.report.rewrites import Rewrites
-from cuda_farm.store.ledger import Ledger
+from cuda_farm.store.run import Run
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.early_stopping import Referee
@@ -27,7 +27,6 @@ LATENESS, LEAST_POLL_SECONDS = 0.02, 0.02
 REST = 50
 # Of printed text that waits to be searched. Past this, the oldest is dropped.
 MAX_WAITING_CHARACTERS = 2**24
-_OF_OTHER_NODES = f"{layout.OUTPUT}/{layout.NODES}/"
 _STATED = (f"{layout.OUTPUT}/{layout.METRICS}", f"{layout.WORK}/{layout.CODE}/{layout.METRICS}")
 
 
@@ -38,14 +37,14 @@ class MetricWatch:
         self,
         context: TaskContext,
         folders: TrialFolders,
-        ledger: Ledger,
+        run: Run,
         key: str,
         *,
         earlier: StoredCurves | None,
         label: str,
         referee: Referee | None = None,
     ) -> None:
-        self._context, self._folders, self._ledger, self._key = context, folders, ledger, key
+        self._context, self._folders, self._run, self._key = context, folders, run, key
         self._earlier, self._label = earlier, label
         self._referee, rungs = referee, {*referee.pruner.plan.rungs} if referee else set()
         self._reader = MetricReader(
@@ -83,7 +82,7 @@ class MetricWatch:
 
     def store(self) -> None:
         with self._storing:
-            self._ledger.publish_curves(self._key, self.latest)
+            self._run.write_curves(self._key, self.latest)
 
     def _follow(self) -> None:
         interval = self._context.settings.checkpoint_seconds
@@ -109,7 +108,7 @@ class MetricWatch:
                 spent = 0 if self._is_printed else spent
                 pause = min(pause, max(LEAST_POLL_SECONDS, LATENESS * age, REST / 5 * spent))
             if is_due and stored != (now := (self.latest["metrics"], self.latest["curves"])):
-                with suppress(Unreachable, OSError):  # the next sync brings it
+                with suppress(ServiceError, OSError):  # the next sync brings it
                     self.store()
                     stored = now
                 # Sooner at first, when a user is most likely to be looking.
@@ -159,9 +158,9 @@ class MetricWatch:
         folders, skipped = self._folders, (*layout.ASIDE, layout.LOG, layout.REWOUND_LOG)
         files: dict[str, tuple[Path, Version]] = {
             name: (folders.locate(name), version)
-            for name, version in folders.scan().items()
+            for name, version in folders.changes(is_quick=not self._done.is_set()).files.items()
             if layout.area_of(name) not in skipped and not version.link
-            if not (self._context.settings.nodes > 1 and name.startswith(_OF_OTHER_NODES))
+            if not (self._context.settings.nodes > 1 and name.startswith(layout.OF_OTHER_NODES))
             if any(kind.may_hold_metrics(name) for kind in SOURCES)
         }
         work = folders.work
@@ -181,7 +180,7 @@ class MetricWatch:
             read_stated(path)[0] if path else {},
             keeps_logged=not self._context.settings.is_own_program,
         )
-        record["run"] = self._ledger.stamp()["run"]
+        record["run"] = self._run.id
         record["seconds"] = round(time.monotonic() - self._started, 1)
         if self._earlier:
             self._mark_interruptions(record, self._earlier)

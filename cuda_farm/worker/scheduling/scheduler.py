@@ -29,9 +29,7 @@ TICK_SECONDS = 0.5
 CLAIM_RETRY_SECONDS = 3
 UPLOADS_AT_ONCE = 4
 OFFERS_SECONDS = 5
-NO_CHECKPOINT = (
-    "it reached the service's five-day limit with nothing in CHECKPOINT_DIR to continue from"
-)
+NO_CHECKPOINT = "it reached the service's five-day limit with no checkpoint that it continues from"
 
 Finished = tuple[TrialRun, Lease, Ending | BaseException]
 

@@ -1,6 +1,7 @@
 """One trial, from its restored checkpoint to its stored result."""
 
 import errno
+import re
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,11 +10,9 @@ from pathlib import Path
 from typing import cast
 
 from cuda_farm.core.console import say
-from cuda_farm.core.errors import Unreachable
-from cuda_farm.core.files import scan
+from cuda_farm.core.errors import ServiceError
 from cuda_farm.core.layout import (
     ASIDE,
-    CHECKPOINT,
     DOUBTFUL_CHECKPOINT,
     FAILED_CHECKPOINT,
     TRIALS,
@@ -25,13 +24,14 @@ from cuda_farm.report.curve_records import curves_record, facts_of, write_curves
 from cuda_farm.report.making_room import make_room
 from cuda_farm.report.metrics import read_metrics
 from cuda_farm.spec.sweep import SINGLE_RUN, Trial
-from cuda_farm.store.blobs import Blobs, Damaged
-from cuda_farm.store.ledger import Ledger, read_curves
+from cuda_farm.store.objects import Damaged
 from cuda_farm.store.retry import with_retries
-from cuda_farm.worker.checkpoints.keeper import Checkpoints
+from cuda_farm.store.run import Run
+from cuda_farm.store.trial_writer import TrialWriter
+from cuda_farm.worker.checkpoints.keeper import SnapshotKeeper
 from cuda_farm.worker.checkpoints.resumption import described
 from cuda_farm.worker.environments.trial_folders import TrialFolders
-from cuda_farm.worker.execution.halt import Reason
+from cuda_farm.worker.execution.halt import INTERRUPTIONS, Reason
 from cuda_farm.worker.execution.host_faults import full_disk
 from cuda_farm.worker.execution.usage import Footprint
 from cuda_farm.worker.scheduling.attempt import Attempt
@@ -44,26 +44,32 @@ from cuda_farm.worker.scheduling.packer import Lease
 # A program that fails sooner than this, having saved nothing, may have failed on its checkpoint.
 AT_ONCE_SECONDS = 120
 USAGE_ERROR = 2
+# How a program that can't continue refuses what an earlier start of it has left.
+_REFUSES_LEFTOVERS = re.compile("FileExistsError|File exists|already exists|not empty")
 
 
 class TrialRun:
     def __init__(
         self,
         context: TaskContext,
-        ledger: Ledger,
+        run: Run,
         trial: Trial,
         *,
         output_dir: Path,
         folders: TrialFolders | None = None,
     ) -> None:
-        self.trial, self._context, self._ledger = trial, context, ledger
+        self.trial, self._context, self._run = trial, context, run
         self.label = "" if trial.name == SINGLE_RUN else f"[{trial.name}] "
         self._destination = output_dir / TRIALS / trial.name
         self._folders = folders or TrialFolders(context.scratch / trial.name)
-        self._blobs = Blobs(ledger.store, trial.key)
-        self._checkpoints = Checkpoints(
-            ledger.store, trial.key, self._folders, self._blobs, label=self.label
+        self._writer = TrialWriter(run, trial.key, commit=context.settings.commit)
+        self._keeper = SnapshotKeeper(
+            self._writer,
+            self._folders,
+            is_own_program=context.settings.is_own_program,
+            label=self.label,
         )
+        self._delivered: dict[str, Path] = {}
         self._footprint = Footprint()
         self._endings: list[Ending] = []
         self._gpus: list[str] = []
@@ -81,7 +87,8 @@ class TrialRun:
 
     @property
     def has_checkpoint(self) -> bool:
-        return self._checkpoints.has_save
+        """One that the program would continue from."""
+        return self._keeper.has_checkpoint and not self._keeper.has_started_over
 
     @property
     def last_ending(self) -> Ending:
@@ -94,8 +101,12 @@ class TrialRun:
         self._restore()
         self._gpus = [card.name for card in context.gpus.cards if card.uuid in lease.mib_by_card]
         ending = self._run_program(lease, at_once)
-        if self._failed_at_once(ending) and self._checkpoints.can_fall_back:
-            ending = self._try_the_save_before(lease, at_once)
+        if self._failed_at_once(ending):
+            refuses_leftovers = bool(_REFUSES_LEFTOVERS.search(ending.last_words))
+            if self._keeper.can_fall_back(to_the_beginning=refuses_leftovers):
+                ending = self._try_an_earlier_start(
+                    lease, at_once, to_the_beginning=refuses_leftovers
+                )
         self._put_back(ending)
         with suppress(OSError):  # then the folder stays this trial's, and the next gets a new one
             folders.leave_work_folder()
@@ -106,9 +117,9 @@ class TrialRun:
         """Puts the trial's files in the output folder, and says how it went."""
         curves = self._watch.latest if self._watch else curves_record({}, {})
         try:
-            self._folders.deliver(
+            self._delivered = self._folders.deliver(
                 self._destination,
-                checkpoint_as=None if self._context.settings.is_own_program else CHECKPOINT,
+                with_checkpoint=not self._context.settings.is_own_program,
                 unhide=self._context.is_on_farm,
                 make_room=make_room,
             )
@@ -134,14 +145,14 @@ class TrialRun:
             "exit_code": ending.exit_code,
             "attempts": len(self._endings),
             "resumed": self._was_restored,
-            "has_checkpoint": self.has_checkpoint,
+            "has_checkpoint": self._keeper.has_checkpoint,
             "seconds": round(sum(each.seconds for each in self._endings), 2),
             "gpus": self._gpus,
             "peak_gpu_mib": self._footprint.gpu_mib,
             "peak_ram_mib": self._footprint.ram_bytes >> 20,
         }
         measured = {**facts_of(curves), "metrics": stated | curves["metrics"]}
-        record = cast(TrialRecord, {**self._ledger.stamp(), **outcome, **measured})
+        record = cast(TrialRecord, {**(self._run.stamp or {}), **outcome, **measured})
         if self._referee and self._referee.rungs:
             record["rungs"] = self._referee.rungs
         if self._context.is_adaptive:
@@ -156,25 +167,21 @@ class TrialRun:
     def store(self, record: TrialRecord | None, *, give_up: Callable[[], bool]) -> None:
         """The last checkpoint and, for a trial that has ended, its files and then its record."""
 
-        def send() -> None:
-            self._checkpoints.sync_ended(only_with_a_checkpoint=record is not None)
+        def send_curves() -> None:
             if self._watch and (self._watch.latest["curves"] or record is None):
                 self._watch.store()
             if self._referee:
                 self._referee.pruner.rungs.send()
-            if record is not None:
-                files = {n: (self._destination / n, v) for n, v in scan(self._destination).items()}
-                sources = {n: (self._blobs.describe(p, v), p) for n, (p, v) in files.items()}
-                self._blobs.send(sources.values())
-                manifest = {name: entry for name, (entry, _) in sources.items()}
-                self._ledger.publish(self.trial.key, record, manifest)
-                self._checkpoints.forget_outputs(manifest)
 
-        self._checkpoints.wait_for_sync()
-        with_retries(send, what="storing the work", until=give_up)
-        note = self._checkpoints.note
-        if record is None and self._checkpoints.exists:
-            say(f"{self.label}The checkpoint is stored. A resume starts from {described(note)}.")
+        # Whoever finds a result finds its curves. On a short notice, the checkpoint matters more.
+        steps = [send_curves, lambda: self._keeper.sync_ended(record)]
+        for step in steps if record else reversed(steps):
+            with_retries(step, what="storing the work", until=give_up)
+        if record or not self._context.is_on_farm:
+            self._keeper.share(self._delivered)
+        if record is None and self._keeper.has_checkpoint and self._writer.has_stored:
+            start = described(self._keeper.note)
+            say(f"{self.label}The checkpoint is stored. A resume starts from {start}.")
         shutil.rmtree(self._folders.root, ignore_errors=True)
 
     def _new_attempt(self, lease: Lease, at_once: int) -> Attempt:
@@ -185,14 +192,14 @@ class TrialRun:
         self._watch = watch = MetricWatch(
             self._context,
             self._folders,
-            self._ledger,
+            self._run,
             self.trial.key,
             earlier=self._curves_before,
             label=self.label,
             referee=self._referee,
         )
         ending = attempt.run(
-            self._checkpoints,
+            self._keeper,
             self._footprint,
             label=self.label,
             listener=watch.hear,
@@ -217,72 +224,70 @@ class TrialRun:
             or ending.host_fault
             or ending.is_refusal
             or ending.ran_out_of_gpu_memory
-            or ending.was_killed
+            or ending.ran_out_of_ram
             or self._context.halt.reason
         )
         is_failure = ending.exit_code not in (0, USAGE_ERROR)
         return is_failure and ending.seconds < AT_ONCE_SECONDS and not has_other_cause
 
-    def _try_the_save_before(self, lease: Lease, at_once: int) -> Ending:
-        checkpoints, first = self._checkpoints, self._endings[-1]
+    def _try_an_earlier_start(
+        self, lease: Lease, at_once: int, *, to_the_beginning: bool
+    ) -> Ending:
+        keeper, first = self._keeper, self._endings[-1]
         try:
-            with_retries(checkpoints.fall_back, what="restoring a checkpoint")
+            with_retries(
+                lambda: keeper.fall_back(to_the_beginning=to_the_beginning),
+                what="restoring a checkpoint",
+            )
         except Damaged as error:
             say(f"{self.label}The checkpoint before this one can't be used: {error}.")
         else:
-            start = described(checkpoints.note) if checkpoints.has_save else "the beginning"
+            start = described(keeper.note) if keeper.has_checkpoint else "the beginning"
+            cause = (
+                "the files that it had left, which are"
+                if to_the_beginning
+                else "its checkpoint, which is"
+            )
             say(
-                f"{self.label}It failed at once on its checkpoint, which is kept as "
-                f"{FAILED_CHECKPOINT}/. Trying once from {start}."
+                f"{self.label}It failed at once on {cause} kept as {FAILED_CHECKPOINT}/. Trying "
+                f"once from {start}."
             )
             ending = self._run_program(lease, at_once)
-            if not (ending.exit_code and checkpoints.is_as_restored):
+            if not ending.exit_code or keeper.has_saved_since_start:
                 return ending
             say(
                 f"{self.label}That got no further, so the newer checkpoint stays the one to resume."
             )
-            if ending.stopped_by:
+            # The refusal is no reason any longer, since it got past that.
+            if ending.stopped_by or to_the_beginning:
                 first = ending
-        with_retries(checkpoints.undo_fall_back, what="restoring a checkpoint")
+        with_retries(keeper.undo_fall_back, what="restoring a checkpoint")
         self._endings[-1] = replace(first, seconds=self._endings[-1].seconds)
         return first
 
     def _put_back(self, ending: Ending) -> None:
         """The good versions of what was set aside, for the output folder or the next attempt."""
         context = self._context
-        interruptions = (Reason.SIGNAL, Reason.TASK_LIMIT, Reason.NODE_LOST)
-        if context.is_on_farm and ending.stopped_by in interruptions:
-            return  # nothing of this task will be uploaded, and the notice is short
-        leaving_out = ASIDE if context.settings.is_own_program else ()
+        if context.is_on_farm and ending.stopped_by in INTERRUPTIONS:
+            return  # the notice is short
         try:
-            self._checkpoints.put_back(leaving_out=leaving_out)
-        except (Unreachable, Damaged, OSError) as error:
+            self._keeper.put_back(leaving_out=ASIDE if context.settings.is_own_program else ())
+        except (ServiceError, Damaged, OSError) as error:
             say(f"{self.label}Some of its files are only in the run's store: {error}")
 
     def _restore(self) -> None:
-        ledger, folders, checkpoints = self._ledger, self._folders, self._checkpoints
-        checkpoints.wait_for_sync()
-        if self.has_started and checkpoints.has_save:
-            folders.move_back_into_work_folder()
-            with_retries(checkpoints.put_back, what="restoring a checkpoint")
-            checkpoints.start_again()
-            return
-        source = None if self.has_started else ledger.checkpoint_store(self.trial.key)
-        if source and with_retries(
-            lambda: checkpoints.restore(source), what="restoring a checkpoint"
-        ):
-            self._was_restored = True
-            with suppress(Unreachable):  # marks on a plot are no reason to wait
-                self._curves_before = read_curves(source, self.trial.key)
-            self._curves_before = self._curves_before or curves_record({}, {})
-            say(
-                f"{self.label}Restored the checkpoint. It starts from "
-                f"{described(checkpoints.note)}."
-            )
-            return
-        folders.clear()
+        keeper = self._keeper
         if self.has_started:
-            checkpoints.start_again()
-        elif ledger.has_outputs(self.trial.key):
-            with suppress(Unreachable, Damaged):  # a log is no reason to wait
-                checkpoints.keep_earlier_log()
+            keeper.wait_for_sync()
+            self._folders.move_back_into_work_folder()
+            with_retries(keeper.put_back, what="restoring a checkpoint")
+            keeper.start_again()
+        elif with_retries(keeper.restore, what="restoring a checkpoint"):
+            self._was_restored = keeper.has_checkpoint
+            if not keeper.has_checkpoint:
+                say(f"{self.label}Restored the files that it had written. None is a checkpoint.")
+                return
+            with suppress(ServiceError):  # marks on a plot are no reason to wait
+                self._curves_before = self._run.latest_curves(self.trial.key)
+            self._curves_before = self._curves_before or curves_record({}, {})
+            say(f"{self.label}Restored the checkpoint. It starts from {described(keeper.note)}.")

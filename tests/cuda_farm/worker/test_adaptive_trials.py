@@ -5,8 +5,9 @@ import pytest
 
 from cuda_farm.core.errors import Unreachable
 from cuda_farm.spec.sweep import read_sweep
-from cuda_farm.store.ledger import Ledger
+from cuda_farm.store.run import Run
 from cuda_farm.store.store import FolderStore
+from cuda_farm.store.trial_writer import TrialWriter
 from cuda_farm.worker.scheduling.adaptive_trials import AdaptiveTrials
 from cuda_farm.worker.scheduling.trial_source import ListedTrials
 from tests.cuda_farm.worker.jobs import Job
@@ -32,19 +33,21 @@ def sweep(tmp_path, monkeypatch):
 
 
 def worker(sweep, store, number):
-    ledger = Ledger([store], run_id="run", fingerprint="command")
-    numbers = ListedTrials(sweep.trials, lambda trial: ledger.claim(trial.name, number))
-    return AdaptiveTrials(numbers, sweep, ledger, worker=number, is_shared=True), ledger
+    run = Run(store, store, {"format": 2, "continues": []})
+    run.stamp = {"run": "run", "command": "command"}
+    numbers = ListedTrials(sweep.trials, lambda trial: run.claim(trial.name, number))
+    return AdaptiveTrials(numbers, sweep, run, worker=number, is_shared=True), run
 
 
 @pytest.mark.parametrize("status", ["succeeded", "pruned"])
 def test_a_worker_learns_from_the_trials_of_another(tmp_path, sweep, status):
     store = FolderStore(tmp_path / "store")
-    (first, ledger), (second, _) = worker(sweep, store, 1), worker(sweep, store, 2)
+    (first, run), (second, _) = worker(sweep, store, 1), worker(sweep, store, 2)
     for _ in range(35):
         trial = first.take()
-        record = {"status": status, "metrics": {"loss": loss(trial.values)}, **ledger.stamp()}
-        ledger.publish(trial.key, record | {"rungs": [[3, loss(trial.values)]]}, {})
+        record = {"status": status, "metrics": {"loss": loss(trial.values)}, **run.stamp}
+        record["rungs"] = [[3, loss(trial.values)]]
+        TrialWriter(run, trial.key).commit({"files": {}, "saved": [], "save": {}}, result=record)
     later = [second.take().values for _ in range(15)]
     assert second.take() is None
     at_random = statistics.median(loss(trial.values) for trial in sweep.trials)
@@ -57,8 +60,8 @@ def test_a_draw_survives_a_failed_write_and_a_retry(tmp_path, sweep):
     class Store(FolderStore):
         fails = True
 
-        def create(self, key, content):
-            found = super().create(key, content)
+        def replace(self, key, content, tag):
+            found = super().replace(key, content, tag)
             if key.startswith("draws/") and self.fails:
                 self.fails = False
                 raise Unreachable("its reply was lost")

@@ -7,6 +7,7 @@ import uuid
 
 import pytest
 
+from cuda_farm.store.run import Run
 from tests.cuda_farm.worker.jobs import Job
 from tests.rehearsal.processes import wait_for
 
@@ -17,12 +18,25 @@ if any(CKPT.iterdir()):
 """
 
 
+def trial_states(bucket, job_id="job-1"):
+    keys = bucket.keys("trials", job_id)
+    return [json.load(bucket.s3.get_object(Bucket=bucket.name, Key=key)["Body"]) for key in keys]
+
+
 def generations(bucket):
-    keys = bucket.keys("checkpoints")
-    if not keys:
-        return []
-    body = bucket.s3.get_object(Bucket=bucket.name, Key=keys[0])["Body"]
-    return json.load(body)["generations"]
+    """The files of the first trial's snapshots that have a save."""
+    snapshots = [each for state in trial_states(bucket)[:1] for each in state["snapshots"]]
+    return [snapshot["files"] for snapshot in snapshots if snapshot["saved"]]
+
+
+def results(bucket):
+    return [state["result"] for state in trial_states(bucket) if "result" in state]
+
+
+def local_save(job):
+    """The state of a local run's trial, once it has a save."""
+    state = (run := Run.in_folder(job.output)) and run.trial_state("main")
+    return state if state and state["snapshots"][0]["saved"] else None
 
 
 def await_stored(bucket, text, name="state"):
@@ -102,7 +116,7 @@ def test_an_interrupted_upload_leaves_the_last_checkpoint(tmp_path, bucket):
     job = Job(tmp_path, RESTORES + script, env=bucket.job(), **OFTEN)
     process = job.start()
     await_stored(bucket, "1")
-    bucket.door.is_closed = lambda request: request.target.endswith("/checkpoints/main")
+    bucket.door.is_closed = lambda request: request.target.endswith("/trials/main")
     (job.shared / "1").touch()
     stray = hashlib.sha256(b"2").hexdigest()
     wait_for(lambda: any(stray in key for key in bucket.keys("blobs")), what="the new content")
@@ -153,10 +167,10 @@ def test_an_outage_stops_neither_a_trial_nor_the_next(tmp_path, bucket):
     bucket.door.is_closed = lambda request: True
     (job.shared / "down").touch()
     job.await_file("started-3")
-    assert bucket.keys("results") == []
+    assert results(bucket) == []
     bucket.door.is_closed = lambda request: False
     job.wait(process)
-    assert len(bucket.keys("results")) == 3
+    assert len(results(bucket)) == 3
     assert job.report().summary["metrics"] == {"n": 3}
 
 
@@ -169,7 +183,7 @@ def test_a_long_run_checkpoints_and_asks_for_a_retry(tmp_path, bucket):
     assert "five-day limit" in job.wait(job.start(), expect=75)
     job.env["CUDA_FARM_TASK_HOURS"] = "1"
     assert on_another_worker(job).run().facts("trial-001") == {"state": "1"}
-    assert "nothing in CHECKPOINT_DIR" in job.trials["trial-002"]["reason"]
+    assert "no checkpoint that it continues from" in job.trials["trial-002"]["reason"]
 
 
 def test_workers_claim_by_their_room_and_a_retry_takes_back_its_own(tmp_path, bucket, gpus):
@@ -197,7 +211,7 @@ def test_workers_claim_by_their_room_and_a_retry_takes_back_its_own(tmp_path, bu
         return sorted(int(path.name.split("-")[1]) for path in small.shared.glob(f"{host}-*"))
 
     first = small.start(worker=1)
-    wait_for(lambda: started("small") == [0, 1, 2] and bucket.keys("results"), what="small")
+    wait_for(lambda: started("small") == [0, 1, 2] and results(bucket), what="small")
     lose_host(small, first)
     second = big.start(worker=2)
     wait_for(lambda: len(started("big")) == 10, what="the big card to fill")
@@ -220,5 +234,5 @@ def test_a_small_restless_file_does_not_hold_up_a_large_one(tmp_path):
     """
     job = Job(tmp_path, script, **OFTEN)
     process = job.start()
-    wait_for((job.output / ".cuda-farm/store/checkpoints/main").exists, what="a sync", seconds=30)
+    wait_for(lambda: local_save(job), what="a sync", seconds=30)
     lose_host(job, process)

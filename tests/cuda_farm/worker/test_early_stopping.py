@@ -8,7 +8,7 @@ import pytest
 from cuda_farm.core.curves import Curve
 from cuda_farm.core.errors import Unreachable
 from cuda_farm.spec.sweep_design import EarlyStop
-from cuda_farm.store.ledger import Ledger
+from cuda_farm.store.run import Run
 from cuda_farm.store.rungs import Rungs
 from cuda_farm.store.store import FolderStore
 from cuda_farm.worker.scheduling import early_stopping
@@ -28,8 +28,9 @@ class Store(FolderStore):
 
 
 def worker(store, *, grace=3, reduction=3, goal="minimize", command="a"):
-    ledger = Ledger([store], run_id="run", fingerprint=command)
-    rungs = Rungs(ledger, "loss", KEYS, is_shared=True)
+    run = Run(store, store, {"format": 2, "continues": []})
+    run.stamp = {"run": "run", "command": command}
+    rungs = Rungs(run, "loss", KEYS, is_shared=True)
     return Pruner(EarlyStop.from_grace(grace, reduction), rungs, metric="loss", goal=goal)
 
 

@@ -7,6 +7,7 @@ import threading
 from hashlib import sha256
 
 from tests.cuda_farm.worker.jobs import ARCHIVE, PRELUDE, Job
+from tests.cuda_farm.worker.test_checkpoints import generations
 from tests.cuda_farm.worker.test_inputs import OFFLINE, write_wheel
 from tests.farms import GRACEFUL, deploy, step
 from tests.rehearsal.loopback import LoopbackServer
@@ -50,7 +51,7 @@ def test_a_save_is_stored_though_the_notice_is_shorter_than_assumed(tmp_path, bu
     process = job.start(process_group=0)
     job.await_file("ready")
     os.killpg(process.pid, signal.SIGTERM)
-    wait_for(lambda: bucket.keys("checkpoints"), what="the sync")
+    wait_for(lambda: generations(bucket), what="the sync")
     os.killpg(process.pid, signal.SIGKILL)
     job.wait(process, expect=-signal.SIGKILL)
     wait_for(lambda: not job.processes(), what="the program to go")
@@ -116,6 +117,6 @@ def test_under_the_rust_runtime_a_spot_notice_and_a_cancellation_each_store_a_sa
     job.wait_for_line("after 1 saves")
     cloud.client("deadline").update_job(**job.ids, targetTaskRunStatus="CANCELED")
     assert (job.wait(), job.attempts) == ("CANCELED", ["INTERRUPTED", "CANCELED"])
-    key = f"DeadlineCloud/Checkpoints/{job.ids['jobId']}/checkpoints/main"
+    key = f"DeadlineCloud/Checkpoints/{job.ids['jobId']}/trials/main"
     stored = json.load(cloud.client("s3").get_object(Bucket=farm.bucket, Key=key)["Body"])
-    assert stored["generations"][0]["checkpoint/saves"]["sha256"] == sha256(b"2").hexdigest()
+    assert stored["snapshots"][0]["files"]["checkpoint/saves"]["sha256"] == sha256(b"2").hexdigest()

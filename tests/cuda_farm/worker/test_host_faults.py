@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.cuda_farm.worker.jobs import ARCHIVE, Job
-from tests.cuda_farm.worker.test_checkpoints import on_another_worker
+from tests.cuda_farm.worker.test_checkpoints import on_another_worker, results
 from tests.rehearsal.processes import wait_for
 
 SWEEP = {"sweep": "grid: {n: [1, 2, 3]}", "CoresPerTrial": 999}
@@ -55,7 +55,7 @@ def test_a_vanished_gpu_is_retried_elsewhere_but_not_for_ever(tmp_path, bucket, 
         "stopped",
         "stopped",
     ]
-    assert (job.summary["status"], len(bucket.keys("results"))) == ("failed", 1)
+    assert (job.summary["status"], len(results(bucket))) == ("failed", 1)
 
 
 def test_no_file_can_fail_the_report(tmp_path):

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.cuda_farm.worker.jobs import Job
+from tests.cuda_farm.worker.test_checkpoints import generations
 from tests.namespaces import can_make_machines, two_machines
 from tests.rehearsal.processes import kill_marked, wait_for
 
@@ -120,7 +121,7 @@ def uninterrupted(folder, launcher):
 def test_a_lost_node_changes_nothing_in_the_result(tmp_path, machines, bucket, launcher, lost):
     nodes = Nodes(tmp_path, machines, bucket, PROGRAMS[launcher]).start()
     nodes.first.await_file("held")
-    wait_for(lambda: bucket.keys("checkpoints"), what="a stored save")
+    wait_for(lambda: generations(bucket), what="a stored save")
     nodes.switch_off(lost)
     nodes.wait(*(-signal.SIGKILL if n == lost else TRY_AGAIN for n in (1, 2)))
     (nodes.first.shared / "free").touch()
@@ -181,7 +182,7 @@ def test_a_node_that_stays_alone_frees_its_machine_and_then_says_what_is_missing
 def test_only_a_node_with_the_jobs_key_is_let_in(tmp_path, machines, bucket):
     nodes = Nodes(tmp_path, machines, bucket, JOINS + "metrics(ranks=MPI.COMM_WORLD.size)")
     leader = nodes.first.start()
-    [key] = wait_for(lambda: bucket.keys("nodes/job-1"), what="the leader's record")
+    [key] = wait_for(lambda: bucket.keys("nodes"), what="the leader's record")
     port = json.load(bucket.s3.get_object(Bucket=bucket.name, Key=key)["Body"])["port"]
     stranger = (
         "import socket; from cuda_farm.worker.nodes.channel import Channel; "

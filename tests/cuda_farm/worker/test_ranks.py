@@ -6,6 +6,7 @@ import os
 import pytest
 
 from tests.cuda_farm.worker.jobs import Job
+from tests.cuda_farm.worker.test_checkpoints import local_save
 from tests.rehearsal.processes import wait_for
 
 JOIN = {
@@ -86,7 +87,7 @@ file = (CKPT / "state").open("w"); file.write("half!"); file.flush(); os.kill(os
 """
     job = Job(tmp_path, script, Ranks=2, CheckpointSeconds=0.1)
     process = job.start()
-    wait_for((job.output / ".cuda-farm/store/checkpoints/main").exists, what="a sync")
+    wait_for(lambda: local_save(job), what="a sync")
     (job.shared / "go").touch()
     job.wait(process)
     assert job.resumed(Ranks=1, Command="python train.py --read it").run().facts() == {

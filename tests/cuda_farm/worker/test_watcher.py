@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cuda_farm.worker.checkpoints.doubt import Death
+from cuda_farm.worker.checkpoints.half_written import ProcessExit
 from cuda_farm.worker.checkpoints.watcher import SaveWatcher
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 
@@ -18,11 +18,11 @@ def test_a_save_made_during_the_last_look_is_doubted_only_after_a_kill(tmp_path,
     watcher = SaveWatcher(folders, None)
     tree = SimpleNamespace(files_being_written=saves_while_it_is_asked, is_intact=lambda: True)
     assert watcher.look(tree).awaited
-    death = Death(
+    exit = ProcessExit(
         was_killed=was_killed,
         closed_its_files=not was_killed,
         may_have_been_writing=True,
         is_orderly=False,
         signalled_at=0,
     )
-    assert bool(watcher.last_look(death).awaited) == was_killed
+    assert bool(watcher.last_look(exit).awaited) == was_killed

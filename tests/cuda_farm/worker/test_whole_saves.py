@@ -1,6 +1,5 @@
 """Saves that are cut short, what is kept of them, and what a resume starts from."""
 
-import json
 import shutil
 import zipfile
 
@@ -15,6 +14,7 @@ from tests.cuda_farm.worker.test_checkpoints import (
     RESTORES,
     await_stored,
     generations,
+    local_save,
     lose_host,
     on_another_worker,
 )
@@ -36,9 +36,8 @@ def best(between=lambda: None):
 """
 
 
-def stored(job):
-    path = job.output / ".cuda-farm/store/checkpoints/main"
-    return json.loads(path.read_text()) if path.exists() else None
+def is_provisional(job):
+    return local_save(job)["snapshots"][0]["save"]["provisional"]
 
 
 def test_a_finished_save_survives_a_notice_during_the_next_which_is_kept_aside(tmp_path, bucket):
@@ -70,10 +69,11 @@ def test_an_exception_between_two_files_leaves_no_half_of_a_folder(tmp_path):
 def test_a_first_save_is_provisional_until_the_program_goes_on(tmp_path):
     job = Job(tmp_path, PAIR + "save(1); await_file('go'); save(2); time.sleep(600)", **OFTEN)
     process = job.start()
-    assert wait_for(lambda: stored(job), what="a sync")["saves"][0]["provisional"]
+    wait_for(lambda: local_save(job), what="a sync")
+    assert is_provisional(job)
     (job.shared / "go").touch()
-    wait_for(lambda: not stored(job)["saves"][0]["provisional"], what="the second save")
-    assert stored(job)["pattern"]["groups"] == [["checkpoint/model", "checkpoint/optimizer"]]
+    wait_for(lambda: not is_provisional(job), what="the second save")
+    assert local_save(job)["pattern"]["groups"] == [["checkpoint/model", "checkpoint/optimizer"]]
     lose_host(job, process)
 
 
@@ -159,20 +159,19 @@ def test_the_log_rewinds_with_the_checkpoint(tmp_path, bucket):
     assert job.file("output-repeated.log").read_text() == "step 3\n"
 
 
-def test_a_retry_with_no_checkpoint_starts_clean_and_keeps_the_earlier_log(tmp_path, bucket):
+def test_a_retry_with_no_checkpoint_finds_its_files_and_keeps_the_earlier_log(tmp_path, bucket):
     script = """
     print("found", os.listdir(OUT)); (OUT / "part").write_text("1")
     if not (SHARED / "second").exists(): time.sleep(600)
     """
     job = Job(tmp_path, script, env=bucket.job(), **OFTEN)
     process = job.start()
-    wait_for(lambda: len(bucket.keys("blobs")) >= 2 and bucket.keys("outputs"), what="a sync")
+    wait_for(lambda: generations(bucket), what="a sync")
     give_notice(job, process)
     (job.shared / "second").touch()
     on_another_worker(job).run()
-    for name in ("output.log", "output-repeated.log"):
-        assert job.file(name).read_text() == "found []\n"
-    assert bucket.keys("outputs") == bucket.keys("checkpoints") == []
+    assert job.file("output.log").read_text() == "found ['part']\n"
+    assert job.file("output-repeated.log").read_text() == "found []\n"
 
 
 FALLS_BACK = """
@@ -258,7 +257,7 @@ save(1, (lambda: None) if (SHARED / "between").exists() else pause)
 """
     job = Job(tmp_path, PAIR + script, **OFTEN)
     process = job.start()
-    wait_for(lambda: stored(job), what="a sync")
+    wait_for(lambda: local_save(job), what="a sync")
     process.kill()
     job.wait(process, expect=-9)
     assert job.resumed().run().summary["status"] == "succeeded"
@@ -294,7 +293,7 @@ def test_a_handlers_first_save_is_certain_and_survives_a_pipe(tmp_path):
         job.await_file("ready")
         give_notice(job, process)
         assert job.file("checkpoint/state").read_text() == "1"
-        assert name == "piped" or not stored(job)["saves"][0]["provisional"]
+        assert name == "piped" or not is_provisional(job)
 
 
 def test_the_checkpoint_folder_keeps_its_real_path(tmp_path):

@@ -14,7 +14,7 @@ from scipy.ndimage import gaussian_filter
 
 import extract_frames
 from benchmarks.splat_gpu import with_the_same_held_out
-from cuda_farm.core.layout import RUN_KEY, local_store
+from cuda_farm.core.layout import RUN_KEY, STATE
 from farm_splat.capture import mapping
 from farm_splat.capture.not_photos import only_photos
 from farm_splat.capture.pairs import choose_pairs
@@ -209,8 +209,8 @@ def test_unrelated_images_stop_with_the_count_and_advice(tmp_path):
 
 
 def test_a_refusal_leaves_another_runs_report_alone(tmp_path):
-    (local_store(tmp_path) / RUN_KEY).parent.mkdir(parents=True)
-    (local_store(tmp_path) / RUN_KEY).touch()
+    (tmp_path / STATE / "local-1" / RUN_KEY).parent.mkdir(parents=True)
+    (tmp_path / STATE / "local-1" / RUN_KEY).touch()
     assert "Give a capture" in prepare(tmp_path)
     assert not (tmp_path / "summary.json").exists()
 

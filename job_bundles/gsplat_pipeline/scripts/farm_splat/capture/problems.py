@@ -26,8 +26,7 @@ def recorded(output: Path, *, job_name: str = "", is_resumed: bool = False) -> I
     except FarmError as error:
         problem = " ".join(str(error).split())
         (output / PROBLEM).write_text(problem, "utf-8", errors="replace")
-        holds_another_run = (layout.local_store(output) / layout.RUN_KEY).exists()
-        if is_resumed or not holds_another_run:
+        if is_resumed or not layout.holds_local_store(output):
             _report(output, problem, job_name)
 
 

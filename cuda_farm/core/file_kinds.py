@@ -1,0 +1,62 @@
+"""What a name says about one of a trial's files: a log, part of a save, or a mere product."""
+
+import functools
+import re
+
+from cuda_farm.core.layout import CHECKPOINT, DETAILS, METRICS, OUTPUT, WORK, area_of
+
+_LOG = re.compile(
+    r"\.(log|csv|tsv|jsonl|out|wandb)$|tfevents|(^|[/_.-])(logs?|progress)[^/]*\.txt$"
+)
+# No program continues from these.
+_PRODUCT = re.compile(
+    r"\.(png|jpe?g|gif|bmp|tiff?|webp|svg|pdf|html?|mp4|avi|mov|webm|wav|mp3|flac|ogg|ipynb|md"
+    rf"|py|so|lock)$|/({re.escape(METRICS)}|{re.escape(DETAILS)})$|/wandb/",
+    re.IGNORECASE,
+)
+_SAVE_WORD = re.compile(
+    r"(?<![a-z])(ckpt|chkpt|checkpoint|model|optim|sched|state|save|snapshot|weight|param|epoch"
+    r"|step|iter|policy|agent|rng|latest|last|resume)",
+    re.IGNORECASE,
+)
+_WEIGHTS = re.compile(
+    r"\.(pt|pth|pth\.tar|safetensors|pkl|pickle|bin|h5|keras|npz|msgpack|joblib)$", re.IGNORECASE
+)
+
+
+def is_log(name: str) -> bool:
+    """A log is open for the whole run, and any start of one is valid."""
+    return bool(_LOG.search(name))
+
+
+def is_stream(name: str) -> bool:
+    """Among the files that are judged alone, a text file is also of use as far as it goes."""
+    return is_log(name) or name.endswith(".txt")
+
+
+@functools.lru_cache(2**16)
+def is_named_as_save(name: str) -> bool:
+    return area_of(name) == CHECKPOINT or bool(_SAVE_WORD.search(name))
+
+
+@functools.lru_cache(2**16)
+def looks_like_checkpoint(name: str) -> bool:
+    """For a file that `may_be_saved`."""
+    return is_named_as_save(name) or bool(_WEIGHTS.search(name))
+
+
+@functools.lru_cache(2**16)
+def may_be_saved(name: str) -> bool:
+    """Whether it may belong to a save, whose files must be whole and of one moment.
+
+    A numbered file such as `00042.json` is more likely one of many results, each whole by itself.
+    """
+    if is_log(name) or area_of(name) not in (CHECKPOINT, OUTPUT, WORK):
+        return False
+    if area_of(name) != CHECKPOINT and _PRODUCT.search(name):
+        return False
+    return looks_like_checkpoint(name) or not re.search(r"\d[^/]*$", name)
+
+
+def is_watched(name: str) -> bool:
+    return is_log(name) or may_be_saved(name)
