@@ -1,15 +1,14 @@
 """Runs jobs from Python. It prints nothing and asks nothing, unless it is told to."""
 
+import inspect
 import os
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.shell import user_path
 from cuda_farm.farm.cost import farm_cost
 from cuda_farm.farm.mistakes import as_farm_errors
 from cuda_farm.farm.target import Target, find_farm
@@ -22,17 +21,38 @@ from cuda_farm.jobs.history.references import is_local
 from cuda_farm.jobs.job import Job
 from cuda_farm.jobs.local.destination import OnThisMachine
 from cuda_farm.jobs.remote.destination import OnFarm
-from cuda_farm.jobs.request import Request
 from cuda_farm.jobs.result import Result
 from cuda_farm.jobs.start import Destination, Yes, confirmation, start_job
+from cuda_farm.spec.kinds import Assignments, PathLike
+from cuda_farm.spec.run_spec import OPTIONS, RunSpec
 
 __all__ = ["Comparison", "Farm", "Job", "JobFile", "Local", "Overview", "Result"]
 
 if TYPE_CHECKING:
     from cuda_farm.jobs.tensorboard_server import TensorBoard
 
-PathLike = str | os.PathLike[str]
 Ref = PathLike | Job | Result
+
+
+_Method = TypeVar("_Method", bound=Callable[..., Job])
+
+
+def _listing_the_options(run: _Method) -> _Method:
+    """Puts the keywords that `**options` takes in the signature, for `help` and for editors."""
+    signature = inspect.signature(run)
+    own = list(signature.parameters.values())[:-1]
+    options = [
+        inspect.Parameter(
+            keyword,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=(Ref if keyword == "resume" else field.kind.keyword_type) | None,
+        )
+        for keyword, field in OPTIONS.items()
+        if keyword not in signature.parameters
+    ]
+    vars(run)["__signature__"] = signature.replace(parameters=[*own[:3], *options, *own[3:]])
+    return run
 
 
 class _Runs:
@@ -44,42 +64,20 @@ class _Runs:
         """For the command, which words its advice with the same options."""
         return self._target
 
+    @_listing_the_options
     @as_farm_errors()
     def run(
         self,
         what: PathLike | None = None,
         args: Sequence[object] = (),
         *,
-        module: str | None = None,
-        command: str | Sequence[object] = (),
-        parameters: Mapping[str, object] | None = None,
-        output: PathLike | None = None,
-        resume: PathLike | Job | Result | None = None,
-        replace_args: bool = False,
-        on_resume: str | Sequence[object] = (),
-        retries: int | None = None,
-        workers: int | None = None,
-        max_hours: float | None = None,
-        env: Mapping[str, object] | None = None,
-        secrets: Mapping[str, str] | None = None,
-        gpus: int | None = None,
-        gpu_memory: float | None = None,
-        fleet: str | None = None,
-        nodes: int | None = None,
-        name: str | None = None,
-        metrics: Mapping[str, str] | None = None,
-        image: str | None = None,
-        extra: str | Sequence[str] = (),
-        data: PathLike | None = None,
-        include: PathLike | Sequence[PathLike] = (),
-        exclude: PathLike | Sequence[PathLike] = (),
-        workdir: PathLike | None = None,
         local: bool = False,
         detach: bool = True,
         yes: Yes = False,
         verbose: bool = False,
         show: bool = False,
         on_event: Emit | None = None,
+        **options: Any,
     ) -> Job:
         """Starts a job, and returns as soon as it exists.
 
@@ -90,36 +88,11 @@ class _Runs:
         """
         if isinstance(args, str | bytes):
             raise FarmError(f"args = {args!r}: give a list of words, as in ['--lr', '3e-4'].")
-        request = Request(
-            what=os.fspath(what or ""),
-            module=module or "",
-            command=_texts(command),
-            args=[str(word) for word in args],
-            parameters=_mapping("parameters", parameters),
-            output=user_path(Path(output)) if output else None,
-            resume=None if resume is None else _reference(resume),
-            replace_args=replace_args,
-            on_resume=on_resume if isinstance(on_resume, str) else shlex.join(map(str, on_resume)),
-            retries=retries,
-            workers=workers,
-            max_hours=max_hours,
-            env={name: str(value) for name, value in _mapping("env", env).items()},
-            secrets={name: str(value) for name, value in _mapping("secrets", secrets).items()},
-            gpus=gpus,
-            gpu_memory_gib=gpu_memory,
-            fleet=fleet or "",
-            nodes=nodes,
-            name=name or "",
-            metrics={key: str(text) for key, text in _mapping("metrics", metrics).items()},
-            image=image or "",
-            extras=_texts(extra),
-            data=os.fspath(data or ""),
-            include=_texts(include),
-            exclude=_texts(exclude),
-            workdir=os.fspath(workdir or ""),
-        )
+        if (earlier := options.get("resume")) is not None:
+            options["resume"] = _reference(earlier)
+        spec = RunSpec.from_keywords({"what": what, "args": args} | options)
         emit = _listener(on_event, show=show or verbose)
-        return self._start(request, local=local, detach=detach, yes=yes, verbose=verbose, emit=emit)
+        return self._start(spec, local=local, detach=detach, yes=yes, verbose=verbose, emit=emit)
 
     @as_farm_errors()
     def build(
@@ -143,14 +116,23 @@ class _Runs:
         if channel and not self._destination.is_local:
             raise FarmError("--channel is a folder on this machine. Add --local, or leave it out.")
         emit, path = _listener(on_event, show=show or verbose), find_recipe(os.fspath(recipe))
-        request = build_request(
+        build = build_request(
             self._target,
             path,
             channel=os.fspath(channel) if channel else None,
             architectures=architectures,
-            parameters=_mapping("parameters", parameters),
+            parameters=Assignments().from_keyword(parameters or {}, "parameters"),
         )
-        return self._start(request, local=False, detach=detach, yes=yes, verbose=verbose, emit=emit)
+        return self._start(
+            build.spec,
+            local=False,
+            detach=detach,
+            yes=yes,
+            verbose=verbose,
+            emit=emit,
+            upload=build.upload,
+            advice_on_success=build.advice_on_success,
+        )
 
     @as_farm_errors()
     def job(self, ref: PathLike | None = None) -> Job:
@@ -193,11 +175,19 @@ class _Runs:
         return TensorBoard([partial(self.show, ref) for ref in refs], port=port, emit=on_event)
 
     def _start(
-        self, request: Request, *, local: bool, detach: bool, yes: Yes, verbose: bool, emit: Emit
+        self,
+        spec: RunSpec,
+        *,
+        local: bool,
+        detach: bool,
+        yes: Yes,
+        verbose: bool,
+        emit: Emit,
+        **more: Any,
     ) -> Job:
         is_here = local or self._destination.is_local
         destination = OnThisMachine(detach=detach) if is_here else self._destination
-        job = start_job(request, destination, emit=emit, confirm=confirmation(yes))
+        job = start_job(spec, destination, emit=emit, confirm=confirmation(yes), **more)
         job.on_event, job.verbose = emit, verbose
         return job
 
@@ -249,18 +239,6 @@ class Local(_Runs):
 
     def __repr__(self) -> str:
         return "<Local>"
-
-
-def _mapping(keyword: str, value: Mapping[str, object] | None) -> dict[str, object]:
-    if not isinstance(value or {}, Mapping):
-        raise FarmError(f"{keyword}: give a dictionary, as in {{'NAME': 'value'}}.")
-    return {str(name): item for name, item in (value or {}).items()}
-
-
-def _texts(one_or_more: PathLike | Sequence[object]) -> list[str]:
-    if isinstance(one_or_more, str | os.PathLike):
-        return [os.fspath(one_or_more)] if one_or_more else []
-    return [str(item) for item in one_or_more or ()]
 
 
 def _reference(earlier: PathLike | Job | Result) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from cuda_farm.core.errors import FarmError
 from cuda_farm.farm.target import Target, find_farm
+from cuda_farm.spec.kinds import Assignments
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document, and all else on stderr."
@@ -54,15 +54,7 @@ def chosen_farm(target: Target) -> Target:
 
 
 def typed_parameters(assignments: Iterable[str]) -> dict[str, str]:
-    given: dict[str, str] = {}
-    for word in assignments:
-        name, equals, value = word.partition("=")
-        if not equals:
-            raise FarmError(f"-p {word}: has no value. Write -p {word}=VALUE.")
-        if name in given:
-            raise FarmError(f"-p {name}: given twice. Keep one.")
-        given[name] = value
-    return given
+    return Assignments().from_words(assignments, "-p")
 
 
 def confirmed(question: str) -> bool:

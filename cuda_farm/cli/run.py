@@ -2,14 +2,17 @@
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cuda_farm.cli.options import json_option, target_options, typed_parameters, verbose_option
+from cuda_farm.cli.options import json_option, target_options, verbose_option
 from cuda_farm.farm.target import Target
+from cuda_farm.spec import kinds
+from cuda_farm.spec.run_spec import OPTIONS
 
 _AFTER_DASHES = "words after --"
 
@@ -24,61 +27,35 @@ class _Run(click.Command):
             raise click.UsageError(f"{error.format_message()}\n{advice}", ctx) from None
 
 
+def _options_of_a_spec(command: Callable[..., None]) -> Callable[..., None]:
+    for keyword, field in reversed(OPTIONS.items()):
+        if field.option and field.flags:
+            about: dict[str, Any] = {
+                "metavar": field.option.metavar or None,
+                "help": field.option.help,
+            }
+            command = click.option(*field.flags, keyword, **about | _taking(field.kind))(command)
+    return command
+
+
+def _taking(kind: kinds.Kind) -> dict[str, Any]:
+    match kind:
+        case kinds.Switch():
+            return {"is_flag": True, "default": None}
+        case kinds.Count():
+            return {"type": click.IntRange(min=kind.least)}
+        case kinds.Amount():
+            return {"type": click.FloatRange(min=0, min_open=True)}
+        case kinds.Choice():
+            return {"type": click.Choice(kind.choices, case_sensitive=False)}
+    return {"multiple": isinstance(kind, kinds.Items | kinds.Assignments)}
+
+
 @click.command(cls=_Run)
 @click.argument("words", nargs=-1, metavar="[WHAT] [-- ARGS]")
-@click.option("-m", "--module", metavar="MODULE", help="Run it as `python -m` does.")
-@click.option("-p", "--parameter", "assignments", multiple=True, metavar="K=V", help="A parameter.")
 @click.option("--local", is_flag=True, help="Run on this machine, with no AWS account.")
-@click.option(
-    "--output",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Where the outputs go.  [default: a new folder under runs/]",
-)
-@click.option("--name", metavar="TEXT", help="For lists, reports and its output folder.")
-@click.option(
-    "--metric", "metrics", multiple=True, metavar="NAME=REGEX", help="One that is only printed."
-)
-@click.option("--image", metavar="REF", help="A container image to run in.")
-@click.option("--extra", multiple=True, metavar="NAME", help="Optional dependencies to install.")
-@click.option("--data", metavar="SOURCE", help="A folder, an S3 address, or a job's REF:PATH.")
-@click.option("--include", multiple=True, metavar="GLOB", help="Also upload these files.")
-@click.option("--exclude", multiple=True, metavar="GLOB", help="Don't upload these.")
-@click.option("--workdir", metavar="DIR", help="The folder to run in.")
-@click.option("--resume", metavar="REF", help="Continue a job's ID, or a local run's folder.")
-@click.option("--replace-args", is_flag=True, help="Keep none of its arguments or variables.")
-@click.option(
-    "--on-resume", default="", metavar="ARGS", help="Added only when a checkpoint was restored."
-)
-@click.option(
-    "--retries",
-    type=click.IntRange(min=0),
-    metavar="N",
-    help="Interruptions to survive.  [default: 20 on spot]",
-)
-@click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Workers for a sweep.")
-@click.option(
-    "--max-hours",
-    type=click.FloatRange(min=0, min_open=True),
-    metavar="H",
-    help="Stop after this long, ready to resume.",
-)
-@click.option("--env", "variables", multiple=True, metavar="K=V", help="An environment variable.")
-@click.option(
-    "--secret", "secrets", multiple=True, metavar="K=NAME", help="One from Secrets Manager."
-)
 @click.option("--detach", is_flag=True, help="Submit, and don't wait.")
-@click.option("--gpus", type=click.IntRange(min=0), metavar="N", help="GPUs a worker; 0 for CPU.")
-@click.option(
-    "--gpu-memory",
-    type=click.FloatRange(min=0, min_open=True),
-    metavar="GIB",
-    help="The least memory of each GPU.",
-)
-@click.option("--fleet", metavar="KEY", help="Use only this fleet of farm.yaml.")
-@click.option(
-    "--nodes", type=click.IntRange(min=1), metavar="N", help="Own machines for one program."
-)
+@_options_of_a_spec
 @click.option("-y", "--yes", is_flag=True, help="Don't ask before large or unnamed uploads.")
 @verbose_option
 @json_option
@@ -86,10 +63,6 @@ class _Run(click.Command):
 def run(
     target: Target,
     words: tuple[str, ...],
-    assignments: tuple[str, ...],
-    variables: tuple[str, ...],
-    secrets: tuple[str, ...],
-    metrics: tuple[str, ...],
     local: bool,
     detach: bool,
     yes: bool,
@@ -109,15 +82,11 @@ def run(
       gpu_test          a bundled job, or a folder with an OpenJD template
     """
     from cuda_farm.cli.watch import start_and_watch
-    from cuda_farm.spec.metric_patterns import named_pattern
-    from cuda_farm.spec.settings import assignment
 
-    options |= _what_to_run(words, options) | {
-        "parameters": typed_parameters(assignments),
-        "env": dict(assignment("--env", word) for word in variables),
-        "metrics": dict(map(named_pattern, metrics)),
-        "secrets": dict(assignment("--secret", word) for word in secrets),
-    }
+    for keyword, field in OPTIONS.items():
+        if isinstance(field.kind, kinds.Assignments):
+            options[keyword] = field.kind.from_words(options[keyword], field.label)
+    options |= _what_to_run(words, options)
     start_and_watch(
         target,
         lambda place, screen: place.run(

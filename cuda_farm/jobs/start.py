@@ -1,15 +1,20 @@
-"""Takes a request to a started job, the same way for the farm and for this machine."""
+"""Takes a spec to a started job, the same way for the farm and for this machine."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 from typing import Protocol
 
 from cuda_farm.core.errors import FarmError
+from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.events import Emit
+from cuda_farm.jobs.history import receipts
 from cuda_farm.jobs.job import Job
-from cuda_farm.jobs.planning.code_folder import ASK_ABOVE_BYTES, CodeFolder
+from cuda_farm.jobs.planning.code_folder import ASK_ABOVE_BYTES, CodeFolder, Upload
 from cuda_farm.jobs.planning.outputs import prepare_outputs
 from cuda_farm.jobs.planning.plan import Plan, Site, make_plan
-from cuda_farm.jobs.request import Request
+from cuda_farm.spec.run_spec import RunSpec
 
 # Asks a question, and raises unless the answer is yes.
 Confirm = Callable[[str], None]
@@ -22,6 +27,9 @@ class Destination(Site, Protocol):
 
     def start(self, plan: Plan, *, emit: Emit, confirm: Confirm) -> Job: ...
 
+    def is_under_way(self, job_id: str) -> bool:
+        """False also for a job that it doesn't know."""
+
     def job(self, reference: str | None) -> Job:
         """By an ID, its start or an output folder. None means the newest."""
 
@@ -29,12 +37,44 @@ class Destination(Site, Protocol):
         """The newest first."""
 
 
-def start_job(request: Request, destination: Destination, *, emit: Emit, confirm: Confirm) -> Job:
-    plan = make_plan(request, destination, emit)
-    if plan.upload:
-        confirm_size(plan.upload.code, confirm)
-    prepare_outputs(plan.bundle, plan.values, continuing=plan.continues_in)
-    return destination.start(plan, emit=emit, confirm=confirm)
+def start_job(
+    spec: RunSpec,
+    destination: Destination,
+    *,
+    emit: Emit,
+    confirm: Confirm,
+    upload: Upload | None = None,
+    advice_on_success: str = "",
+) -> Job:
+    """A build chooses its own `upload`, and has something to say when it succeeds."""
+    with ExitStack() as locks:
+        # Each folder is held from when it is read until its receipt names the new job.
+        resumed = user_path(spec.resume).resolve() if _is_folder(spec.resume) else None
+        if resumed:
+            locks.enter_context(receipts.holding(resumed))
+        plan = make_plan(spec, destination, emit, upload=upload)
+        if plan.output and plan.output.resolve() != resumed:
+            locks.enter_context(receipts.holding(plan.output))
+        if plan.output and plan.output.exists():
+            _refuse_folder_in_use(plan.output, destination)
+        if plan.upload:
+            confirm_size(plan.upload.code, confirm)
+        prepare_outputs(plan.bundle, plan.values, continuing=plan.continues_in)
+        plan = replace(plan, advice_on_success=advice_on_success)
+        return destination.start(plan, emit=emit, confirm=confirm)
+
+
+def _is_folder(typed: str) -> bool:
+    return bool(typed) and user_path(typed).is_dir()
+
+
+def _refuse_folder_in_use(folder: Path, destination: Destination) -> None:
+    owner = receipts.details(folder).get("job_id", "")
+    if owner and destination.is_under_way(owner):
+        raise FarmError(
+            f"{folder} is the output folder of {owner}, which is under way. Wait for it, cancel "
+            "it, or choose another folder with --output."
+        )
 
 
 def confirm_size(code: CodeFolder, confirm: Confirm) -> None:

@@ -1,8 +1,8 @@
-"""Makes a bundle's template.yaml from its bundle.yaml and the table of shared parameters.
+"""Makes a bundle's template.yaml from its bundle.yaml and the parameters of `RunSpec`.
 
 bundle.yaml is an OpenJD template with two additions. A parameter may be `shared: NAME`, with any
-keys that differ from the table's, or `shared: [NAME, ...]`. A step may have `trials:`, which makes
-it the worker runtime's three steps.
+keys that differ from the usual ones, `shared: [NAME, ...]`, or `shared: all`. A step may have
+`trials:`, which makes it the worker runtime's three steps.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,9 +13,11 @@ import yaml
 
 from cuda_farm.core.errors import FarmError, suggestion
 from cuda_farm.core.layout import OUTCOME_STEP
+from cuda_farm.project.locations import ARCHIVE
+from cuda_farm.spec.run_spec import MORE_PARAMETERS, PARAMETERS
+from cuda_farm.spec.stored import OWN
 
 SOURCE, TEMPLATE = "bundle.yaml", "template.yaml"
-TABLE = Path(__file__).with_name("shared_parameters.yaml")
 HEADER = f"# Generated from {SOURCE}. `python -m cuda_farm.project.generate` replaces any edit.\n"
 TRIALS_KEYS = ("program", "arguments", "reportStep", "reportNeedsGpu")
 NOTICE_SECONDS = 120
@@ -29,20 +31,34 @@ _TASK_FOR_EACH_WORKER = {
 }
 
 
+def _hidden_input(name: str, kind: str, default: str) -> Node:
+    path = {"name": name, "type": "PATH", "objectType": kind, "dataFlow": "IN"}
+    return path | {"default": default, "userInterface": {"control": "HIDDEN"}}
+
+
+_FILES = [
+    _hidden_input("Runtime", "FILE", ARCHIVE),
+    _hidden_input("ScriptDir", "DIRECTORY", "scripts"),
+    _hidden_input(MORE_PARAMETERS, "FILE", ""),
+]
+
+
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True  # whether the service accepts them is unverified
 
 
 def template_text(source: Path) -> str:
-    table = yaml.safe_load(TABLE.read_bytes())
-    shared = {item["name"]: item for items in table.values() for item in items}
+    shared = {name: field.definition() for name, field in PARAMETERS.items()}
+    shared |= {item["name"]: item for item in _FILES}
     try:
         bundle = yaml.safe_load(source.read_bytes())
         definitions = list(_parameters(bundle["parameterDefinitions"], shared))
-        declared = [item["name"] for item in definitions]
-        for_runtime = [item["name"] for item in table["runtime"] if item["name"] in declared]
-        steps = [each for step in bundle["steps"] for each in _steps(step, for_runtime)]
+        has_trials = any("trials" in step for step in bundle["steps"])
+        if has_trials and all(item["name"] != MORE_PARAMETERS for item in definitions):
+            definitions.append(shared[MORE_PARAMETERS])  # which brings the spec to store
+        passed = [f"Bundle={source.parent.name}", *_for_the_runtime(definitions)]
+        steps = [each for step in bundle["steps"] for each in _steps(step, passed)]
     except (FarmError, yaml.YAMLError) as error:
         raise FarmError(f"{source}: {error}") from None
     except (KeyError, TypeError) as error:
@@ -57,11 +73,24 @@ def _parameters(listed: list[Node], shared: dict[str, Node]) -> Iterator[Node]:
         if "shared" not in item:
             yield own
             continue
-        for name in item["shared"] if isinstance(item["shared"], list) else [item["shared"]]:
+        names = list(PARAMETERS) if item["shared"] == "all" else item["shared"]
+        for name in names if isinstance(names, list) else [names]:
             if name not in shared:
-                raise FarmError(f"shared: {name} isn't in the table. {suggestion(name, shared)}")
+                raise FarmError(f"shared: {name} isn't one. {suggestion(name, shared)}")
             form = shared[name]["userInterface"] | own.get("userInterface", {})
             yield shared[name] | own | {"userInterface": form}
+
+
+def _for_the_runtime(definitions: list[Node]) -> Iterator[str]:
+    """It needs the bundle's own only to store them, when the plain client submits the job."""
+    for item in definitions:
+        name, is_one_value = item["name"], item["type"] in ("STRING", "INT", "FLOAT", "PATH")
+        if name in PARAMETERS or name == MORE_PARAMETERS:
+            yield from _assignments([name])
+        elif (
+            is_one_value and item.get("dataFlow") != "OUT" and name not in ("Runtime", "ScriptDir")
+        ):
+            yield OWN + _assignments([name])[0]
 
 
 def _steps(step: Node, for_runtime: list[str]) -> list[Node]:
@@ -71,11 +100,11 @@ def _steps(step: Node, for_runtime: list[str]) -> list[Node]:
     trials = own.pop("trials") or {}
     for key in trials.keys() - set(TRIALS_KEYS):
         raise FarmError(f"trials.{key}: no such key. {suggestion(key, TRIALS_KEYS)}")
-    arguments = ["run", "Session={{Session.WorkingDirectory}}", *_assignments(for_runtime)]
+    arguments = ["run", "Session={{Session.WorkingDirectory}}", *for_runtime]
     run: Node = {"name": "Run", "hostRequirements": _GPU}
     names = ((run | own)["name"], trials.get("reportStep", "Report"), OUTCOME_STEP)
     arguments.append(f"Steps={','.join(names)}")
-    if "Workers" in for_runtime:
+    if _assignments(["Workers"])[0] in for_runtime:
         run["parameterSpace"] = _TASK_FOR_EACH_WORKER
         arguments.append("Worker={{Task.Param.Worker}}")
     if program := trials.get("program"):

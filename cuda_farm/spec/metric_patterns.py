@@ -1,20 +1,11 @@
 """Regular expressions that find a metric in a program's log."""
 
-import shlex
 from typing import Any
 
 from cuda_farm.core.errors import FarmError
 
 MAX_CHARACTERS = 500
 EXAMPLE = "'val_loss=val loss ([0-9.]+)'"
-
-
-def patterns_in(text: str) -> dict[str, str]:
-    """From the parameter Metrics."""
-    try:
-        return dict(map(named_pattern, shlex.split(text)))
-    except ValueError as error:
-        raise FarmError(f"Metrics: {str(error).lower()}. Check its quotes.") from None
 
 
 def named_pattern(word: str) -> tuple[str, str]:

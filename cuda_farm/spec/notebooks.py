@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cuda_farm.core.errors import FarmError, suggestion
-from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep, typed
 
 SUFFIX = ".ipynb"
@@ -60,18 +60,18 @@ def _value(texts: list[str]) -> Any:
         return texts[0]
 
 
-def check_notebook_job(settings: Settings, sweep: Sweep, cwd: Path) -> None:
-    if not (settings.command and is_notebook(settings.command[0])):
+def check_notebook_job(spec: RunSpec, sweep: Sweep, cwd: Path) -> None:
+    if not (spec.command and is_notebook(spec.command[0])):
         return
-    name, *arguments = settings.command
+    name, *arguments = spec.command
     if not (cwd / name).is_file():
         raise FarmError(f"Command: {name} isn't a file in CodeDir. Check the path.")
-    if settings.ranks > 1:
-        raise FarmError(f"Ranks = {settings.ranks}: a notebook is one process. Use a script.")
-    if settings.nodes > 1:
-        raise FarmError(f"Nodes = {settings.nodes}: a notebook is one process. Use a script.")
+    if spec.ranks > 1:
+        raise FarmError(f"Ranks = {spec.ranks}: a notebook is one process. Use a script.")
+    if spec.nodes > 1:
+        raise FarmError(f"Nodes = {spec.nodes}: a notebook is one process. Use a script.")
     swept = [key for key in sweep.trials[0].values if f"{{{key}}}" not in " ".join(arguments)]
-    given = [*notebook_parameters(arguments), *notebook_parameters(settings.on_resume)]
+    given = [*notebook_parameters(arguments), *notebook_parameters(spec.on_resume)]
     _check_names(cwd / name, [*given, *swept])
 
 

@@ -10,7 +10,7 @@ from typing import Self
 
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.image_names import image_reference
-from cuda_farm.spec.metric_patterns import patterns_in
+from cuda_farm.spec.kinds import Patterns
 
 DATA_SOURCES = ("DataDir", "DataUri", "DataFrom")
 # Names a JSON file with the values that are too long for a parameter.
@@ -118,7 +118,7 @@ class Settings:
             image=image_reference(text("Image")),
             data_from=text("DataFrom"),
             commit=text("Commit"),
-            metrics=patterns_in(text("Metrics")),
+            metrics=Patterns().from_text(text("Metrics"), "Metrics"),
         )
 
 

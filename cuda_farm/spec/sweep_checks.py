@@ -1,20 +1,20 @@
 """Refuses a sweep that can't work with the rest of a job's settings."""
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep
 from cuda_farm.spec.wandb_file import VARIABLE_MACRO
 
 
-def check_sweep(settings: Settings, sweep: Sweep, *, is_own_program: bool) -> None:
+def check_sweep(spec: RunSpec, sweep: Sweep, *, is_own_program: bool) -> None:
     """A bundle's own program has an objective of its own."""
-    wandb, file = sweep.passing.wandb, settings.sweep_file
+    wandb, file = sweep.passing.wandb, spec.sweep_file
     if (sweep.early_stop or sweep.adaptive) and not (sweep.metric or is_own_program):
         what = "Early stopping" if sweep.early_stop else "An adaptive search"
         example = "`metric: {name: val_loss}`" if wandb else "`minimize: val_loss`"
         raise FarmError(f"{file}: {what} needs an objective. Name one, as in {example}.")
     for name in VARIABLE_MACRO.findall(" ".join(wandb.arguments) if wandb else ""):
-        if name not in settings.variables:
+        if name not in spec.variables:
             raise FarmError(
                 f"{file}: its command uses the variable {name}. Add --env {name}=VALUE."
             )

@@ -4,10 +4,8 @@ name: "{{Param.JobName}}"
 description: Runs your own program, once or as a sweep, and keeps its checkpoints and outputs.
 
 parameterDefinitions:
-- shared: [CodeDir, Command, JobName, Variables, Secrets, CondaPackages, Requirements, Extras, Image,
-    DataDir, DataUri, OutputDir, SweepFile, Workers, GpuMemoryPerTrialGiB, CoresPerTrial,
-    RamPerTrialGiB, Device, Ranks, Launcher, MaxHours, CheckpointSeconds, Resume, OnResume, Runtime,
-    Metrics, WorkDir, Commit, DataFrom, MoreParameters, Nodes, NodeWaitMinutes]
+- shared: all
+- shared: Runtime
 
 steps:
 - trials: {}

@@ -1,11 +1,13 @@
 """The output folders of runs: what they hold, and how a resumed run takes one over."""
 
+import re
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 from cuda_farm.core.layout import RESULT_NAMES, STATE, holds_run
 from cuda_farm.core.records import load_summary
+from cuda_farm.jobs.history import receipts
 
 RUNS = Path("runs")
 MAIN_PARAMETER = "OutputDir"
@@ -16,6 +18,15 @@ EARLIER = "earlier"
 class Outputs:
     path: Path
     files: int
+
+
+def holds_only_outputs(folder: Path) -> bool:
+    """For a folder with no summary. One that was once an --output may be the user's own by now."""
+    if not receipts.is_remembered(folder):
+        return False
+    names = {path.name for path in folder.iterdir()}
+    has_our_name = folder.parent.name == RUNS.name and re.search(r"-\d{8}-\d{6}", folder.name)
+    return bool(has_our_name or (names and names <= {*RESULT_NAMES, EARLIER}))
 
 
 def is_free_for(folder: Path, *, job_id: str) -> bool:

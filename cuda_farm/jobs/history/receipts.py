@@ -3,15 +3,18 @@
 import hashlib
 import json
 import os
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from cuda_farm.config.user_folder import user_folder
+from cuda_farm.config.user_folder import user_folder, writable_folder
+from cuda_farm.core.errors import FarmError
 
 
 def remember(subject: str | Path, details: dict[str, Any] | None = None) -> None:
-    """`subject` is a job's ID or an output folder."""
+    """`subject` is a job's ID, a stored spec's ID or an output folder."""
     with suppress(OSError):  # a read-only home folder is no reason to stop a job
         _receipt(subject).parent.mkdir(parents=True, exist_ok=True)
         _receipt(subject).touch(mode=0o600)  # the details hold --env values
@@ -38,6 +41,26 @@ def details(subject: str | Path) -> dict[str, Any]:
 
 def is_remembered(subject: str | Path) -> bool:
     return _receipt(subject).exists()
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Keeps other commands from starting a job in that output folder meanwhile."""
+    with (writable_folder("locks") / _receipt(folder).name).open("w") as file:
+        try:
+            if sys.platform == "win32":
+                import msvcrt
+
+                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise FarmError(
+                f"Another run is under way in {folder}: a command is starting it now. Wait for it."
+            ) from None
+        yield
 
 
 def _receipt(subject: str | Path) -> Path:

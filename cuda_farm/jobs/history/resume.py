@@ -1,6 +1,7 @@
 """Finds the run that `--resume` names, and the settings that it had."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,25 +22,19 @@ from cuda_farm.jobs.history.references import (
     job_in,
     job_named,
 )
-
-# These belong to one job, rather than to the experiment.
-NOT_INHERITED = ("OutputDir", "Resume", "MaxHours", "Runtime", "WorkDir", "Commit")
-# Stands for a value that was too long for a parameter.
-IN_A_FILE = "(in MoreParameters)"
+from cuda_farm.spec.stored import StoredSpec
 
 
 @dataclass(frozen=True, kw_only=True)
 class EarlierRun:
+    typed: str
     reference: str  # as the parameter Resume takes it
     folder: Path | None = None  # a local run continues there
-    # Its receipt: the bundle, the parameters that were given, and the GPU options.
-    settings: dict[str, Any] = field(default_factory=dict)
-
-    def parameters(self, bundle_name: str) -> dict[str, str]:
-        if (earlier := self.settings.get("bundle", bundle_name)) != bundle_name:
-            raise FarmError(f"--resume {self.reference}: that run was of {earlier}. Run that.")
-        given = self.settings.get("parameters", {})
-        return {name: value for name, value in given.items() if name not in NOT_INHERITED}
+    stored: StoredSpec | None = None
+    # What there is of a run that stored no spec of its client's.
+    receipt: Mapping[str, Any] = field(default_factory=dict)
+    submitted: Mapping[str, Any] = field(default_factory=dict)  # the service's job parameters
+    plan: Mapping[str, Any] = field(default_factory=dict)
 
 
 def local_run(typed: str) -> EarlierRun:
@@ -53,10 +48,17 @@ def local_run(typed: str) -> EarlierRun:
     owners = local_jobs(owner) if (owner := job_in(folder)) else []
     if any(is_alive(record.pid, record.started) for _, record in owners):
         raise FarmError(
-            f"--resume {typed}: that run hasn't ended. Wait for it, or stop it with: cuda-farm "
-            f"cancel {owner}"
+            f"--resume {typed}: that run is under way, and hasn't ended. Wait for it, or stop it "
+            f"with: cuda-farm cancel {owner}"
         )
-    return EarlierRun(reference=str(folder), folder=folder, settings=receipts.details(folder))
+    receipt = receipts.details(folder)
+    return EarlierRun(
+        typed=typed,
+        reference=str(folder),
+        folder=folder,
+        stored=receipts.details(owner).get("spec") if owner else None,
+        receipt=receipt if "bundle" in receipt else {},
+    )
 
 
 def farm_run(typed: str, queue: Queue) -> EarlierRun:
@@ -74,15 +76,14 @@ def farm_run(typed: str, queue: Queue) -> EarlierRun:
         raise FarmError(
             f"--resume {typed}: that job stored nothing to continue from, or it has expired."
         )
-    # Another machine's paths mean nothing here.
-    submitted = {
-        name: str(value)
-        for name, typed_value in job.get("parameters", {}).items()
-        for kind, value in typed_value.items()
-        if kind != "path"
-    }
-    settings = receipts.details(job_id) or {"parameters": submitted}
-    return EarlierRun(reference=job_id, settings=settings)
+    receipt = receipts.details(job_id)
+    return EarlierRun(
+        typed=typed,
+        reference=job_id,
+        stored=receipt.get("spec"),
+        receipt=receipt if "bundle" in receipt else {},
+        submitted=job.get("parameters", {}),
+    )
 
 
 def store_address(queue: Queue, job_id: str) -> str:

@@ -11,7 +11,13 @@ from cuda_farm.core.records import DataFile
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.history import resume
-from cuda_farm.jobs.history.local_jobs import JobFolder, LocalRecord, find_local_job, local_jobs
+from cuda_farm.jobs.history.local_jobs import (
+    JobFolder,
+    LocalRecord,
+    find_local_job,
+    is_alive,
+    local_jobs,
+)
 from cuda_farm.jobs.history.references import LOCAL_PREFIX, is_stored_in, job_named
 from cuda_farm.jobs.job import Job
 from cuda_farm.jobs.local.job import LocalJob
@@ -22,9 +28,8 @@ from cuda_farm.jobs.planning.outputs import output_paths
 from cuda_farm.jobs.planning.parameters import Definition
 from cuda_farm.jobs.planning.placement import Placement
 from cuda_farm.jobs.planning.plan import Plan
-from cuda_farm.jobs.planning.values import Given
 from cuda_farm.jobs.start import Confirm
-from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.run_spec import RunSpec
 
 _CONDA_PARAMETERS = ("CondaPackages", "CondaChannels", "CondaRefreshMinutes")
 
@@ -50,13 +55,11 @@ class OnThisMachine:
         raise FarmError(f"DataFrom = {source}: a local run reads only this machine. Use --data.")
 
     def place(
-        self, bundle: Bundle, job: openjd.Job, given: Given, settings: Settings | None, emit: Emit
+        self, bundle: Bundle, job: openjd.Job, spec: RunSpec, emit: Emit
     ) -> dict[str, Placement]:
-        if settings and settings.nodes > 1:
+        if spec.nodes > 1:
             raise FarmError("--nodes needs the farm's own machines. Here, use -p Ranks=N instead.")
-        if packages := given.parameters.get("CondaPackages"):
-            emit(Notice(f"A local run uses this Python, and doesn't install {packages}."))
-        if given.gpus or given.gpu_memory_gib or (given.gpus == 0 and not settings):
+        if spec.gpus or spec.gpu_memory_gib or (spec.gpus == 0 and not bundle.uses_runtime):
             emit(
                 Notice(
                     "A local run uses this machine as it is, whatever --gpus and --gpu-memory say."
@@ -80,7 +83,7 @@ class OnThisMachine:
                 started=psutil.Process(runner.pid).create_time(),
             )
             folder.write_record(record)
-            plan.take_over_output(folder.id, emit)
+            plan.remember(folder.id, emit)
             orders = Orders(
                 expanded=plan.expanded,
                 parameters=parameters,
@@ -90,6 +93,9 @@ class OnThisMachine:
         finally:
             runner.send(orders)
         return LocalJob(folder, record)
+
+    def is_under_way(self, job_id: str) -> bool:
+        return any(is_alive(record.pid, record.started) for _, record in local_jobs(job_id))
 
     def job(self, reference: str | None) -> Job:
         if reference is None:

@@ -1,8 +1,9 @@
-"""Turns a recipe into a request for the conda_build bundle."""
+"""Turns a recipe into a spec for the conda_build bundle."""
 
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 from urllib.request import url2pathname
 
 from cuda_farm.config.fleet import DEFAULT_CHIPS
@@ -14,13 +15,19 @@ from cuda_farm.farm.queue import Queue
 from cuda_farm.farm.target import Target
 from cuda_farm.jobs.planning.bundle import QUEUE_SETTING, find_bundle, load_bundle
 from cuda_farm.jobs.planning.code_folder import Upload, select_parts
-from cuda_farm.jobs.request import Request
 from cuda_farm.project.locations import folders_named
 from cuda_farm.project.provenance import shipped_unless_changed
 from cuda_farm.project.recipe import RECIPE_FILE, Recipe
+from cuda_farm.spec.run_spec import RunSpec
 
 BUNDLE = "conda_build"
 WORKER_PLATFORM = "linux-64"
+
+
+class Build(NamedTuple):
+    spec: RunSpec
+    upload: Upload | None
+    advice_on_success: str
 
 
 def build_request(
@@ -30,7 +37,7 @@ def build_request(
     channel: str | None,
     architectures: str | None,
     parameters: Mapping[str, object],
-) -> Request:
+) -> Build:
     """With a `channel`, the build is for this machine."""
     if channel and Path(channel).is_file():
         raise FarmError(f"--channel {channel}: is a file. Give a folder.")
@@ -60,9 +67,9 @@ def build_request(
     }
     stated = {name.strip().lower() for name in parameters}
     code = select_parts(root, inputs, without=[Path(values["Channel"])])
-    return Request(
-        what=BUNDLE,
-        parameters={**{k: v for k, v in values.items() if k.lower() not in stated}, **parameters},
+    parameters = {**{k: v for k, v in values.items() if k.lower() not in stated}, **parameters}
+    return Build(
+        spec=RunSpec.from_keywords({"what": BUNDLE, "parameters": parameters}),
         upload=None if "recipedir" in stated else Upload(code=code, paths={"RecipeDir": Path()}),
         advice_on_success=_how_to_use(recipe, values["Channel"] if channel else None),
     )

@@ -14,7 +14,7 @@ from cuda_farm.core.code_files import is_clutter, is_environment
 from cuda_farm.core.console import counted, size_text
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, holds_run
-from cuda_farm.jobs.history import receipts
+from cuda_farm.jobs.history.output_folders import holds_only_outputs
 from cuda_farm.jobs.planning.git import ignored_by_git
 from cuda_farm.jobs.planning.git_history import History
 from cuda_farm.jobs.planning.travel_rules import Patterns, looks_like_credentials
@@ -190,4 +190,4 @@ class Selection:
 
 def _is_unwanted(folder: Path, ancestors: frozenset[Path]) -> bool:
     is_loop = any(ancestor.is_relative_to(folder.resolve()) for ancestor in ancestors)
-    return is_loop or is_environment(folder) or holds_run(folder) or receipts.is_remembered(folder)
+    return is_loop or is_environment(folder) or holds_run(folder) or holds_only_outputs(folder)

@@ -1,4 +1,4 @@
-"""Turns `--data SOURCE` into parameters: a folder, a file, an S3 address or an earlier output."""
+"""Turns `--data SOURCE` into the field for a folder, a file, an S3 address or an earlier output."""
 
 import re
 from collections.abc import Collection
@@ -12,10 +12,9 @@ from cuda_farm.jobs.history.local_jobs import find_local_job
 from cuda_farm.jobs.history.references import LOCAL_PREFIX, is_local, job_named
 
 
-def data_parameter(typed: str, *, folder: Path, is_local_run: bool) -> tuple[str, str]:
-    """DataFrom is a file on this machine, or else JOB:PATH for a job of the farm."""
+def data_field(typed: str, *, folder: Path, is_local_run: bool) -> dict[str, str | Path]:
     if typed.lower().startswith("s3://"):
-        return "DataUri", typed
+        return {"data_uri": typed}
     if (path := folder / user_path(typed)).exists():
         return _on_this_machine(path)
     reference, _, inside = typed.partition(":")
@@ -28,7 +27,7 @@ def data_parameter(typed: str, *, folder: Path, is_local_run: bool) -> tuple[str
     output = folder / user_path(reference) if is_folder else None
     job = job_named(str(output or reference))
     if not (is_local_run or is_local(str(output or reference))) and (job or not output):
-        return "DataFrom", f"{job or reference}:{inside}"
+        return {"data_from": f"{job or reference}:{inside}"}
     if not output:
         if not (job or "").startswith(LOCAL_PREFIX):
             raise FarmError(
@@ -39,8 +38,8 @@ def data_parameter(typed: str, *, folder: Path, is_local_run: bool) -> tuple[str
     return _on_this_machine(output / place_in_output(inside, files_in(output), source=typed))
 
 
-def _on_this_machine(path: Path) -> tuple[str, str]:
-    return "DataDir" if path.is_dir() else "DataFrom", str(path)
+def _on_this_machine(path: Path) -> dict[str, str | Path]:
+    return {"data_dir" if path.is_dir() else "data_file": path}
 
 
 def place_in_output(typed: str, names: Collection[str], *, source: str) -> str:

@@ -1,12 +1,11 @@
 """A job file: the options of `cuda-farm run`, for a team to commit."""
 
-import os
 import shlex
-from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, create_model, model_validator
 
 from cuda_farm.config.problems import describe_problems
 from cuda_farm.config.values import Amount, Count, Listed, Section, SettingError, tidied
@@ -14,12 +13,15 @@ from cuda_farm.core.errors import FarmError, nearest
 from cuda_farm.core.shell import user_path
 from cuda_farm.core.yaml_file import read_yaml
 from cuda_farm.jobs.planning.bundle import TEMPLATE_NAMES
-from cuda_farm.jobs.planning.merging import merge_arguments
-from cuda_farm.jobs.planning.shell_lines import as_a_shell_reads_it, start_of
-from cuda_farm.jobs.request import MAX_RETRIES, Request
+from cuda_farm.spec import kinds
+from cuda_farm.spec.fields import Trait
+from cuda_farm.spec.run_spec import OPTIONS, RunSpec
 
-Words = Annotated[tuple[str, ...], tidied(shlex.split)]
-OneOrMore = Annotated[tuple[str, ...], tidied(lambda text: [text])]
+KEYS = {
+    "run" if keyword == "what" else keyword: field
+    for keyword, field in OPTIONS.items()
+    if Trait.COMMAND_LINE_ONLY not in field.traits
+}
 _SYNONYMS = {
     **dict.fromkeys(("script", "notebook", "bundle"), "run"),
     **{
@@ -30,7 +32,7 @@ _SYNONYMS = {
         "arguments": "args",
     },
 }
-_OF_ONE_RUN = ("local", "resume", "replace_args", "detach", "yes", "verbose", "json")
+_OF_ONE_RUN = ("local", "detach", "yes", "verbose", "json")
 _OF_THE_FARM = ("stack", "region", "profile", "config", "farm")
 _OTHER_FILES = {
     "dependencies": "a conda environment. Pass it as -p Requirements=",
@@ -40,34 +42,7 @@ _OTHER_FILES = {
 }
 
 
-class JobFile(Section):
-    """docs/projects.md describes each key."""
-
-    run: str = ""
-    module: str = ""
-    command: OneOrMore = ()
-    args: Words = ()
-    parameters: dict[str, str | None] = Field(default={})
-    env: dict[str, str | None] = Field(default={})
-    secrets: dict[str, str] = Field(default={})
-    name: str = ""
-    metrics: dict[str, str] = Field(default={})
-    image: str = ""
-    extra: Annotated[tuple[str, ...], Listed] = ()
-    data: str = ""
-    include: OneOrMore = ()
-    exclude: OneOrMore = ()
-    workdir: str = ""
-    output: str = ""
-    on_resume: Words = ()
-    gpus: Annotated[Count, Field(ge=0)] | None = None
-    gpu_memory: Annotated[Amount, Field(gt=0)] | None = None
-    fleet: str = ""
-    nodes: Annotated[Count, Field(ge=1)] | None = None
-    workers: Annotated[Count, Field(ge=1)] | None = None
-    max_hours: Annotated[Amount, Field(gt=0)] | None = None
-    retries: Annotated[Count, Field(ge=0, le=MAX_RETRIES)] | None = None
-
+class _NamesOneProgram(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         given = [key for key in ("run", "module", "command") if getattr(self, key)]
@@ -77,63 +52,51 @@ class JobFile(Section):
         return self
 
 
+@cache
+def _model() -> type[Section]:
+    fields: dict[str, Any] = {key: (_type_of(field.kind), None) for key, field in KEYS.items()}
+    return create_model("JobFile", __base__=_NamesOneProgram, **fields)
+
+
+def _type_of(kind: kinds.Kind) -> Any:
+    match kind:
+        case kinds.Count(least=least, most=most):
+            return Annotated[Count, Field(ge=least, le=most)]
+        case kinds.Amount():
+            return Annotated[Amount, Field(gt=0)]
+        case kinds.Names():
+            return Annotated[tuple[str, ...], Listed]
+        case kinds.Items():
+            return Annotated[tuple[str, ...], tidied(lambda text: [text])]
+        case kinds.Words():
+            return Annotated[tuple[str, ...], tidied(shlex.split)]
+        case kinds.Assignments():
+            return dict[str, str | None]
+    return bool if isinstance(kind, kinds.Switch) else str
+
+
 def is_job_file(typed: str) -> bool:
     path = user_path(typed)
     is_yaml = path.suffix.lower() in (".yaml", ".yml")
     return is_yaml and path.name not in TEMPLATE_NAMES and not path.is_dir()
 
 
-def with_job_file(request: Request) -> Request:
-    """What the request says itself wins over the file."""
-    path = user_path(request.what).absolute()
-    file, folder = _read(path), path.parent.resolve()
-
-    def typed_here(text: str) -> str:
-        """A path on the command line starts in the current folder."""
-        start = text.partition(":")[0]
-        is_path = start and os.path.lexists(user_path(start))
-        return str(request.folder / user_path(text)) if is_path else text
-
-    what = file.run
+def read_job_file(typed: str) -> RunSpec:
+    """Its paths start in its `folder`."""
+    path = user_path(typed).absolute()
+    values, folder = _read(path).model_dump(exclude_unset=True), path.parent.resolve()
+    for key, value in values.items():
+        if isinstance(value, dict):
+            values[key] = {name: text or "" for name, text in value.items()}
+    spec = RunSpec.from_keywords({KEYS[key].keyword: value for key, value in values.items()})
+    if is_job_file(what := spec.what):
+        raise FarmError(f"{path}: run = {what}: a job file can't run another. Name a script.")
     if what and ((folder / user_path(what)).exists() or Path(what).suffix):
-        what = str(folder / user_path(what))
-    if is_job_file(what):
-        raise FarmError(f"{path}: run = {file.run}: a job file can't run another. Name a script.")
-    env = {name: value or "" for name, value in file.env.items()}
-    shell = as_a_shell_reads_it(Request(command=file.command, env=env, folder=folder))
-    start = start_of(shell.command)
-    own = [*shell.command[len(start) :], *file.args]
-    return replace(
-        request,
-        what=what,
-        module=file.module,
-        command=start,
-        args=merge_arguments(own, request.args, of_job_file=True),
-        folder=folder,
-        file_parameters={name: value or "" for name, value in file.parameters.items()},
-        env={**shell.env, **request.env},
-        secrets=file.secrets | dict(request.secrets),
-        include=[*file.include, *map(typed_here, request.include)],
-        exclude=[*file.exclude, *map(typed_here, request.exclude)],
-        data=typed_here(request.data) or file.data,
-        workdir=typed_here(request.workdir) or file.workdir,
-        output=request.output or (folder / user_path(file.output) if file.output else None),
-        extras=[*file.extra, *request.extras],
-        name=request.name or file.name,
-        metrics=file.metrics | dict(request.metrics),
-        image=request.image or file.image,
-        on_resume=request.on_resume or shlex.join(file.on_resume),
-        gpus=file.gpus if request.gpus is None else request.gpus,
-        gpu_memory_gib=request.gpu_memory_gib or (None if request.gpus == 0 else file.gpu_memory),
-        fleet=request.fleet or file.fleet,
-        nodes=request.nodes or file.nodes,
-        workers=request.workers or file.workers,
-        max_hours=request.max_hours or file.max_hours,
-        retries=file.retries if request.retries is None else request.retries,
-    )
+        spec = spec.updated(what=str(folder / user_path(what)))
+    return spec.updated(folder=folder)
 
 
-def _read(path: Path) -> JobFile:
+def _read(path: Path) -> Section:
     file = read_yaml(path)
     if isinstance(file.data, dict):
         for key in sorted(file.data.keys() & _OTHER_FILES):
@@ -148,14 +111,14 @@ def _read(path: Path) -> JobFile:
                     raise FarmError(f"{file.locate((typed,))}: {typed} repeats {key}. Keep one.")
                 file.data[key], file.lines[key,] = file.data.pop(typed), file.lines[typed,]
     try:
-        return JobFile.model_validate(file.data)
+        return _model().model_validate(file.data)
     except ValidationError as error:
         raise FarmError(describe_problems(file, error, on_unknown=_advise_on_unknown)) from None
 
 
 def _advise_on_unknown(key: tuple[str | int, ...]) -> str:
-    if (typed := str(key[-1])) in (*_OF_ONE_RUN, *_OF_THE_FARM):
+    if (typed := str(key[-1])) in (*_OF_ONE_RUN, *_OF_THE_FARM, *OPTIONS.keys() - {"what"}):
         return f"Give --{typed.replace('_', '-')} on the command line."
-    if match := nearest(typed, JobFile.keys()):
+    if match := nearest(typed, KEYS):
         return f"Did you mean {match}?"
-    return f"A bundle's parameters go under `parameters`. The keys are {', '.join(JobFile.keys())}."
+    return f"A bundle's parameters go under `parameters`. The keys are {', '.join(KEYS)}."

@@ -1,109 +1,106 @@
-"""Lays a resumed run's new arguments over its old ones."""
+"""Lays one spec over another: a resumed run's, then a job file's, then the command line's."""
 
-import re
-import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from cuda_farm.core.errors import FarmError
-
-_OPTION = re.compile(r"(--?)([^\W\d][^=\s]*)(=.*)?", re.DOTALL)
-_OVERRIDE = re.compile(r"[+~]{0,2}([^\W\d][\w.@/-]*)=.*", re.DOTALL)  # as Hydra takes them
-
-
-@dataclass
-class _Item:
-    name: str  # "--lr" for an option, "lr" for an override, and "" for a positional argument
-    words: list[str]
-    takes_more: bool = False
-
-    @property
-    def values(self) -> list[str]:
-        return self.words[1:] if self.takes_more else [self.words[0].partition("=")[2]]
+from cuda_farm.core.shell import user_path
+from cuda_farm.jobs.planning.arguments import merge_arguments
+from cuda_farm.jobs.planning.bundle import Bundle
+from cuda_farm.jobs.planning.data_source import data_field
+from cuda_farm.jobs.planning.parameters import Definition, by_declared_name
+from cuda_farm.spec import kinds
+from cuda_farm.spec.run_spec import FIELDS, PARAMETERS, RunSpec
 
 
-class _Ambiguous(Exception):
-    pass
+class Lost(str):
+    """Stands for a setting of the resumed run that can't be recovered here, and says why."""
 
 
-def merge_arguments(
-    old: Sequence[str], new: Sequence[str], *, of_job_file: bool = False
-) -> list[str]:
+def laid_over(weaker: RunSpec, stronger: RunSpec) -> RunSpec:
+    """Values by name merge, repeated options add up, and anything else is replaced."""
+    groups = {FIELDS[name].group for name, value in stronger.stated.items() if value} - {""}
+    replaced = [name for name, field in FIELDS.items() if field.group in groups]
+    if stronger.gpus == 0:
+        replaced += ["gpu_memory_gib", "device"]
+    if weaker.gpus == 0 and (stronger.gpu_memory_gib or stronger.device.lower() == "cuda"):
+        replaced.append("gpus")
+    if weaker.names_program and not stronger.names_program:
+        stronger = stronger.without("folder")  # it belongs with the program
+    merged = weaker.without(*replaced).stated
+    if weaker.exclude:
+        merged["exclude"] = [each for each in weaker.exclude if each not in stronger.include]
+    for name, new in stronger.stated.items():
+        merged[name] = _merged(name, merged.get(name), new)
+    return RunSpec(**merged)
+
+
+def _merged(name: str, old: Any, new: Any) -> Any:
+    kind = FIELDS[name].kind
+    if not (old and new) or isinstance(old, Lost):
+        return new
+    if name == "args":
+        return merge_arguments(old, new, of_job_file=True)
+    if isinstance(kind, kinds.Assignments):
+        return {**old, **new}
+    return list(dict.fromkeys([*old, *new])) if isinstance(kind, kinds.Items) else new
+
+
+def fitted_to(
+    bundle: Bundle,
+    definitions: Mapping[str, Definition],
+    spec: RunSpec,
+    *,
+    folder: Path,
+    is_local: bool,
+) -> RunSpec:
+    """Makes a source fit to merge: each setting in one place, and its paths absolute.
+
+    They start in `folder`.
+    """
+    own: dict[str, Any] = by_declared_name(spec.parameters, definitions)
+    stated = spec.without("parameters", "data").stated
+    data = data_field(spec.data, folder=folder, is_local_run=is_local) if spec.data else {}
+    stated |= data
+    for name, field in PARAMETERS.items():
+        if stated.get(field.name) or (name == "DataDir" and spec.data and "data_file" in data):
+            label = "--data" if field.group == "data" else field.label
+            if name not in definitions:
+                raise FarmError(f"{label}: {bundle.name} has no parameter {name}. Remove it.")
+            if name in own:
+                raise FarmError(f"{label} and -p {name} set the same thing. Keep one.")
+        if not bundle.uses_runtime:
+            # Another bundle's parameter of that name may be of another type.
+            if field.name != "resume" and (value := stated.pop(field.name, None)):
+                own[name] = field.kind.to_text(value)
+        elif name in own:
+            stated |= _as_field(name, own)
+    for name, value in own.items():
+        if value and definitions[name]["type"] == "PATH" and "://" not in value:
+            own[name] = value if isinstance(value, Lost) else folder / user_path(value)
+    stated |= {n: folder / user_path(path) for n, path in stated.items() if isinstance(path, Path)}
+    return RunSpec(**stated, **({"parameters": own} if own else {}))
+
+
+def _as_field(name: str, own: dict[str, Any]) -> dict[str, Any]:
+    """A bad value stays a parameter, to be refused along with any others."""
+    field, text = PARAMETERS[name], own[name]
     try:
-        return _merged(old, new) if old and new and old != new else list(new or old)
-    except _Ambiguous as why:
-        whose, advice = (
-            "resumed run's",
-            "Give all the arguments that it should have, and add --replace-args.",
-        )
-        if of_job_file:
-            whose, advice = "job file's", "Change them in the file."
-        raise FarmError(
-            f"The new arguments can't be merged with the {whose}: {why}.\n"
-            f"  Before: {shlex.join(old)}\n  New:    {shlex.join(new)}\n"
-            f"{advice}"
-        ) from None
+        value = text if isinstance(text, Lost) else field.kind.from_text(text, name)
+    except FarmError:
+        return {}
+    del own[name]
+    return {field.name: value}
 
 
-def named_arguments(words: Sequence[str]) -> dict[str, str]:
-    """Each option's and override's value, which for a flag is `true`. The rest has no name."""
-    named: dict[str, list[str]] = {}
-    for item in _items(words):
-        name = item.words[0].partition("=")[0].lstrip("+") if item.name else ""
-        named.setdefault(name, []).extend((item.values or ["true"]) if name else item.words)
-    return {name: " ".join(values) for name, values in named.items()}
+def with_patterns_from_here(typed: RunSpec) -> RunSpec:
+    """For a program in another folder, where --include and --exclude would otherwise start."""
 
+    def from_here(pattern: str) -> str:
+        path = user_path(pattern).absolute()
+        return str(path) if pattern and os.path.lexists(path) else pattern
 
-def _merged(old: Sequence[str], new: Sequence[str]) -> list[str]:
-    if "--" in (*old, *new):
-        raise _Ambiguous("what follows `--` isn't options")
-    items, changes = _items(old), _items(new)
-    positional = [[item.words for item in each if not item.name] for each in (items, changes)]
-    if positional[1] and positional[0] != positional[1]:
-        raise _Ambiguous(f"{positional[1][0][0]} has no name, so it may replace one or be added")
-    for change in (item for item in changes if item.name):
-        earlier, again = ([i for i in each if i.name == change.name] for each in (items, changes))
-        if earlier and (len(earlier) > 1 or len(again) > 1):
-            raise _Ambiguous(f"{change.name} is given several times")
-        if earlier:
-            _check_alike(earlier[0], change)
-            # Hydra refuses a key that its configuration lacks, unless it has a plus.
-            plus = "+" * (earlier[0].words[0][0] == "+" and change.words[0][0] not in "+~")
-            earlier[0].words = [plus + change.words[0], *change.words[1:]]
-        elif change.name in (_override_in(v) for i in items if i.takes_more for v in i.values):
-            raise _Ambiguous(f"{change.name} was the value of an option")
-    added = [item for item in changes if item.name and all(i.name != item.name for i in items)]
-    # An override that follows an option would be taken for its value.
-    overrides = [n for n, item in enumerate(items, 1) if item.name and item.name[0] != "-"]
-    if overrides:
-        items[overrides[-1] : overrides[-1]] = [item for item in added if item.name[0] != "-"]
-        added = [item for item in added if item.name[0] == "-"]
-    return [word for item in (*items, *added) for word in item.words]
-
-
-def _check_alike(earlier: _Item, change: _Item) -> None:
-    if len(earlier.values) != len(change.values):
-        raise _Ambiguous(f"{change.name} is followed by a different number of values")
-    keys = [[_override_in(value) for value in item.values] for item in (earlier, change)]
-    if change.name[0] == "-" and any(keys[0]) and keys[0] != keys[1]:
-        raise _Ambiguous(f"{change.name} sets something else than it did")
-
-
-def _items(words: Sequence[str]) -> list[_Item]:
-    items: list[_Item] = []
-    for word in words:
-        is_open = bool(items) and items[-1].takes_more
-        if option := _OPTION.fullmatch(word):
-            name = option[2].replace("_", "-").removeprefix("no-")
-            items.append(_Item(option[1] + name, [word], takes_more=not option[3]))
-        elif (name := _override_in(word)) and not (is_open and not items[-1].values):
-            items.append(_Item(name, [word]))
-        elif is_open:
-            items[-1].words.append(word)
-        else:
-            items.append(_Item("", [word]))
-    return items
-
-
-def _override_in(word: str) -> str:
-    return found[1] if (found := _OVERRIDE.fullmatch(word)) else ""
+    names = typed.stated.keys() & {"include", "exclude"}
+    return typed.updated(**{name: list(map(from_here, getattr(typed, name))) for name in names})

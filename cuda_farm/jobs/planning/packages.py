@@ -1,5 +1,6 @@
 """Finds and checks a job's environment file, and fits the default conda packages to it."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -20,9 +21,10 @@ from cuda_farm.core.environment_files import (
 from cuda_farm.core.errors import FarmError
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning.pip_file import PipFile
+from cuda_farm.jobs.planning.program import Program
 from cuda_farm.jobs.planning.project_checks import check_project, has_dependencies
 from cuda_farm.jobs.planning.project_files import projects_around, resolved
-from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.run_spec import RunSpec
 
 # In the order of preference.
 FILE_NAMES = (
@@ -41,6 +43,42 @@ class Packages:
     needed: Mapping[Path, bool]  # what must travel, and whether git's rules apply in each
     is_self_contained: bool = False
     has_own_pytorch: bool = False
+
+
+def with_own_environment(spec: RunSpec, program: Program, *, is_local: bool, emit: Emit) -> RunSpec:
+    """On the farm, a program takes the environment file of its project, unless another is named."""
+    if spec.image or "requirements" in spec.stated:
+        return spec
+    assert spec.code_dir
+    try:
+        found = find_environment_file(program.home if program.file else spec.code_dir)
+    except FarmError:
+        if not program.is_script:
+            raise
+        found = None  # a script doesn't use it
+    if is_local:  # which has the user's own environment already, extras and all
+        if found and found.suffix != ".txt" and not spec.conda_packages:
+            name = _shown(found)
+            emit(Notice(f"A local run uses this Python. To install {name}, {_how_to_use(found)}"))
+        return spec.without("extras") if found else spec
+    used = found
+    if program.is_script:
+        folders = (program.home, spec.code_dir) if program.workdir else (spec.code_dir,)
+        used = next(filter(Path.is_file, (each / "requirements.txt" for each in folders)), None)
+    if found and found == used:
+        advice = "To choose another file or none, set -p Requirements."
+        emit(Notice(f"Packages: from {_shown(found)}. {advice}"))
+    elif found and not spec.conda_packages:
+        emit(Notice(f"{_shown(found)} isn't used. To install it, {_how_to_use(found)}"))
+    return spec.updated(requirements=used) if used else spec
+
+
+def _shown(path: Path) -> str:
+    return os.path.relpath(path) if path.anchor == Path.cwd().anchor else str(path)
+
+
+def _how_to_use(file: Path) -> str:
+    return f"add -p Requirements={_shown(file)}."
 
 
 def find_environment_file(folder: Path) -> Path | None:
@@ -62,23 +100,21 @@ def _environment_files(folder: Path, top: Path) -> Iterator[Path]:
                 yield file
 
 
-def check_packages(
-    settings: Settings, *, takes_any_kind: bool, is_local: bool, emit: Emit
-) -> Packages:
-    file = settings.requirements and resolved(settings.requirements)
+def check_packages(spec: RunSpec, *, takes_any_kind: bool, is_local: bool, emit: Emit) -> Packages:
+    file = spec.requirements and resolved(spec.requirements)
     kind = kind_of(file) if file else Kind.PIP
-    if settings.extras and kind not in (Kind.PROJECT, Kind.LOCK):
+    if spec.extras and kind not in (Kind.PROJECT, Kind.LOCK):
         raise FarmError(
-            f"--extra {settings.extras[0]}: extras are a project's. Add -p Requirements="
+            f"--extra {spec.extras[0]}: extras are a project's. Add -p Requirements="
             f"{PROJECT_FILE}, or its {LOCK_FILE}."
         )
     if not file:
-        return Packages(needed={}, is_self_contained=bool(settings.image))
+        return Packages(needed={}, is_self_contained=bool(spec.image))
     if kind is not Kind.PIP and not takes_any_kind:
         raise FarmError(f"Requirements = {file.name}: this bundle takes only a pip file.")
     if kind in (Kind.PROJECT, Kind.LOCK):
-        cwd = (settings.code_dir or file.parent).resolve()
-        needed = check_project(file, cwd=cwd, extras=settings.extras, is_local=is_local)
+        cwd = (spec.code_dir or file.parent).resolve()
+        needed = check_project(file, cwd=cwd, extras=spec.extras, is_local=is_local)
         return Packages(needed=needed, is_self_contained=True)
     pip = PipFile()
     if kind is Kind.CONDA:

@@ -1,4 +1,4 @@
-"""Checks the parameters of a run, before anything is uploaded or started."""
+"""Checks the parameters of a run, and expands its template with them, before anything starts."""
 
 import json
 import math
@@ -11,15 +11,17 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from deadline.client.job_bundle.parameters import validate_job_parameter_value
+from openjd import model as openjd
 
 from cuda_farm.core.errors import FarmError, suggestion
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.planning.bundle import Bundle
-from cuda_farm.spec.settings import MORE_PARAMETERS
+from cuda_farm.spec.run_spec import MORE_PARAMETERS
 
 MAX_VALUE_CHARACTERS = 1024  # the service's limit
 # A bundle that has MoreParameters takes these in a file, up to what one argument may hold.
 MAY_BE_LONG, MAX_LONG_CHARACTERS = ("Command", "Metrics", "OnResume", "Variables"), 100_000
+IN_A_FILE = f"(in {MORE_PARAMETERS})"  # what such a parameter then holds
 
 Definition = dict[str, Any]
 
@@ -48,7 +50,7 @@ def by_declared_name(
         is_list = isinstance(value, list) and definitions[name]["type"].startswith("LIST")
         if not (is_list or isinstance(value, str | Real | PurePath)):
             raise FarmError(f"{name} = {value!r}: give text, a number or a path.")
-        given[name] = as_text(value)
+        given[name] = value if isinstance(value, str) else as_text(value)
     return given
 
 
@@ -129,6 +131,27 @@ def frames_of(path: Path) -> list[Path]:
         return []
     pattern = re.compile(r"-?\d+".join(map(re.escape, parts)))
     return sorted(each for each in path.parent.iterdir() if pattern.fullmatch(each.name))
+
+
+def expand(
+    template: openjd.JobTemplate, values: dict[str, Any]
+) -> tuple[openjd.JobWithSymbolTables, openjd.JobParameterValues]:
+    """Values that the template doesn't declare, such as the queue's, are left out."""
+    declared = [definition.name for definition in template.parameterDefinitions or []]
+    try:
+        parameters = openjd.preprocess_job_parameters(
+            job_template=template,
+            job_parameter_values={name: as_text(values[name]) for name in declared},
+            job_template_dir=Path.cwd(),
+            current_working_dir=Path.cwd(),
+            allow_job_template_dir_walk_up=True,  # the deadline client has checked the defaults
+        )
+        job = openjd.create_job_with_symbol_tables(
+            job_template=template, job_parameter_values=parameters
+        )
+    except (ValueError, openjd.DecodeValidationError) as error:
+        raise FarmError(f"These parameters don't make a valid job: {error}") from None
+    return job, parameters
 
 
 def as_text(value: Any) -> str:

@@ -1,8 +1,8 @@
-"""A request, looked up and checked: all that it takes to start the job."""
+"""A spec, looked up and checked: all that it takes to start the job."""
 
+import json
 import re
 import shlex
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -20,46 +20,36 @@ from cuda_farm.jobs.history.output_folders import (
 )
 from cuda_farm.jobs.history.resume import EarlierRun
 from cuda_farm.jobs.planning import parameters, preflight
-from cuda_farm.jobs.planning import script as scripts
-from cuda_farm.jobs.planning.bundle import Bundle, find_bundle, load_bundle
+from cuda_farm.jobs.planning.asked import Asked, HasRuns, merge_sources
+from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER, Bundle
 from cuda_farm.jobs.planning.code_folder import Upload
-from cuda_farm.jobs.planning.expansion import expand
-from cuda_farm.jobs.planning.gathering import HasJobFiles, gather_inputs
-from cuda_farm.jobs.planning.inputs import Inputs
-from cuda_farm.jobs.planning.job_file import is_job_file, with_job_file
+from cuda_farm.jobs.planning.inputs import HasJobFiles, Inputs, gather_inputs
 from cuda_farm.jobs.planning.outputs import direct_outputs, main_output
+from cuda_farm.jobs.planning.packages import with_own_environment
 from cuda_farm.jobs.planning.placement import Placement
-from cuda_farm.jobs.planning.program import (
-    continuing,
-    find_program,
-    remembered,
-)
-from cuda_farm.jobs.planning.shell_lines import as_a_shell_reads_it, notice_of_another_environment
-from cuda_farm.jobs.planning.sweeps import checked_sweep, running_a_sweep_file
-from cuda_farm.jobs.planning.values import Given, assignments, given_values
-from cuda_farm.jobs.request import Request
-from cuda_farm.spec.settings import Settings
+from cuda_farm.jobs.planning.shell_lines import notice_of_another_environment, refuse_lost_arguments
+from cuda_farm.jobs.planning.sweeps import checked_sweep
+from cuda_farm.spec.kinds import assignments
+from cuda_farm.spec.notebooks import check_notebook_job
+from cuda_farm.spec.run_spec import MAX_WORKERS, MORE_PARAMETERS, STORED_SPEC, RunSpec
+from cuda_farm.spec.stored import StoredSpec, private_variables, stored_spec
 
 SPOT_RETRIES = 20
-MAX_WORKERS = 1000  # of the parameter Workers
+LANDMARKS = 12
 
 
-class Site(HasJobFiles, Protocol):
+class Site(HasRuns, HasJobFiles, Protocol):
     """What planning asks of the place where the job will run."""
 
-    def added_parameters(self, bundle: Bundle) -> list[parameters.Definition]:
-        """Those that the job takes here, besides its bundle's."""
-
-    def earlier_run(self, reference: str) -> EarlierRun: ...
-
     def place(
-        self, bundle: Bundle, job: openjd.Job, given: Given, settings: Settings | None, emit: Emit
+        self, bundle: Bundle, job: openjd.Job, spec: RunSpec, emit: Emit
     ) -> dict[str, Placement]:
         """Chooses the hosts of each step, and refuses a job that can't run here."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    spec: RunSpec  # with the bundle's defaults
     bundle: Bundle
     values: dict[str, Any]  # of every parameter
     added_parameters: list[parameters.Definition]
@@ -67,10 +57,11 @@ class Plan:
     job_parameters: openjd.JobParameterValues
     placements: dict[str, Placement]
     inputs: Inputs
-    continues_in: Path | None  # the resumed run's output folder, if this run takes it over
-    receipt: dict[str, Any]  # what a later `--resume` inherits
-    advice_on_success: str
-    retries: int | None = None  # None leaves it to the bundle
+    earlier: EarlierRun | None
+    stored: StoredSpec
+    project: Path  # where the paths in `stored` start
+    retries: int | None  # None leaves it to the bundle
+    advice_on_success: str = ""
 
     @property
     def upload(self) -> Upload | None:
@@ -84,89 +75,140 @@ class Plan:
     def output(self) -> Path | None:
         return main_output(self.bundle, self.values)
 
-    def take_over_output(self, job_id: str, emit: Emit) -> None:
-        """Moves a resumed run's results aside, and notes whose folder this now is."""
-        if self.continues_in and (aside := set_earlier_results_aside(self.continues_in)):
-            emit(Notice(f"The earlier results are now in {aside}."))
+    @property
+    def continues_in(self) -> Path | None:
+        """The resumed run's output folder, if this run takes it over."""
+        if not (self.earlier and self.values.get(MAIN_PARAMETER)):
+            return None
+        folder = Path(self.values[MAIN_PARAMETER])
+        if self.earlier.folder:
+            return folder if folder.resolve() == self.earlier.folder else None
+        return folder if is_free_for(folder, job_id=self.earlier.reference) else None
+
+    def remember(self, job_id: str, emit: Emit) -> None:
+        """Notes what stays on this machine, and whose the output folder now is."""
+        private = {"project": str(self.project), "variables": private_variables(self.spec)}
+        receipts.remember(self.stored["id"], private)
+        receipts.remember(job_id, {"spec": self.stored})
+        earlier = {}
+        if folder := self.continues_in:
+            earlier = receipts.details(folder)  # an older release kept its settings there
+            if aside := set_earlier_results_aside(folder):
+                emit(Notice(f"The earlier results are now in {aside}."))
         if self.output:
-            receipts.remember(self.output, self.receipt | {"job_id": job_id})
+            receipts.remember(self.output, earlier | {"job_id": job_id})
 
 
-def make_plan(request: Request, site: Site, emit: Emit) -> Plan:
-    request = typed = running_a_sweep_file(request)
-    request = with_job_file(request) if is_job_file(request.what) else as_a_shell_reads_it(request)
-    earlier = site.earlier_run(request.resume) if request.resume else None
-    request = continuing(request, earlier.settings) if earlier else request
-    program = find_program(request)
-    folder = find_bundle(scripts.BUNDLE if program else request.what)
-    bundle = load_bundle(folder, python=sys.executable if site.is_local else None)
-    added = site.added_parameters(bundle)
-    definitions = parameters.definitions_of(bundle, added)
-    given = given_values(
-        request, bundle, definitions, program=program, earlier=earlier, is_local=site.is_local
-    )
-    if given.kept:
-        emit(Notice(f"As before: {assignments(given.kept)}"))
-
-    output = request.output
-    if earlier and not output and MAIN_PARAMETER not in given.parameters:
-        output = earlier.folder
-    run_name = program.run_name if program else bundle.name
-    run_name = re.sub(r"[^\w.-]+", "-", request.name).strip(".-")[:60] or run_name
-    outputs = direct_outputs(bundle, given.parameters, output, run_name=run_name)
-    if request.output and not outputs:
-        emit(Notice(f"{bundle.name} has no output parameter, so --output isn't used."))
-    values = parameters.resolve(bundle, definitions, given.parameters | outputs)
-
-    as_given = {name: parameters.as_text(values[name]) for name in given.parameters}
-    settings = Settings.of(values) if bundle.uses_runtime else None
-    if settings and earlier and settings.command:
-        emit(Notice(f"Resuming with: {_whole_command(settings)}"))
-    inputs, trials = Inputs(upload=request.upload), 1
-    if settings:
-        sweep = checked_sweep(settings, is_own_program="Command" not in values, emit=emit)
-        values |= _workers_needed(settings, trials := len(sweep.trials), emit)
-        preflight.run_own_checks(bundle, values)
-        inputs = gather_inputs(request, program, given, values, definitions, site=site, emit=emit)
-    uses_this_python = site.is_local and not (values.get("Requirements") or values.get("Image"))
+def make_plan(typed: RunSpec, site: Site, emit: Emit, *, upload: Upload | None = None) -> Plan:
+    """`upload` is for a build, which chooses its own files."""
+    asked = merge_sources(typed, site, emit)
+    bundle, spec = asked.bundle, _with_implied(asked, is_local=site.is_local, emit=emit)
+    values = _values(asked, spec, emit)
+    inputs, trials = Inputs(upload=upload), 1
+    if bundle.uses_runtime:
+        spec = spec.updated(**RunSpec.from_parameters(values).stated)
+        trials = _check_trials(asked, spec, values, emit)
+        home = asked.program.home if asked.program else None
+        inputs = gather_inputs(spec, values, asked.definitions, home=home, site=site, emit=emit)
+    uses_this_python = site.is_local and not (spec.requirements or spec.image)
     if uses_this_python and (notice := notice_of_another_environment(typed)):
         emit(Notice(notice, is_warning=True))
-    expanded, job_parameters = expand(bundle.template, values)
-    placements = site.place(bundle, expanded.job, given, settings, emit)
-    if trials > 1 and "Workers" in values and "Workers" not in given.parameters:
+    if site.is_local and (packages := asked.spec.as_parameters().get("CondaPackages")):
+        emit(Notice(f"A local run uses this Python, and doesn't install {packages}."))
+    expanded, job_parameters = parameters.expand(bundle.template, values)
+    placements = site.place(bundle, expanded.job, spec, emit)
+    if trials > 1 and "Workers" in values and "workers" not in asked.spec.stated:
         values |= _all_own_workers(placements, trials, emit)
-        expanded, job_parameters = expand(bundle.template, values)
-    if request.upload:
-        emit(Notice(request.upload.code.describe()))
-    retries = request.retries
-    if retries is None and earlier:
-        retries = earlier.settings.get("retries")
+        expanded, job_parameters = parameters.expand(bundle.template, values)
+    if upload:
+        emit(Notice(upload.code.describe()))
+    project, stored = _to_store(asked, values, inputs.upload)
+    if MORE_PARAMETERS in values:
+        inputs = replace(
+            inputs, long_values={**inputs.long_values, STORED_SPEC: json.dumps(stored)}
+        )
     return Plan(
+        spec=spec,
         bundle=bundle,
         values=values,
-        added_parameters=added,
+        added_parameters=asked.added_parameters,
         expanded=expanded,
         job_parameters=job_parameters,
         placements=placements,
-        inputs=replace(inputs, has_runtime=bundle.takes_runtime and not values["Runtime"]),
-        continues_in=_folder_to_continue_in(earlier, values),
-        receipt={
-            "bundle": bundle.name,
-            "parameters": as_given,
-            "request": remembered(request, program),
-            "gpus": given.gpus,
-            "gpu_memory_gib": given.gpu_memory_gib,
-            "retries": retries,
-        },
-        retries=_default_retries(bundle, placements) if retries is None else retries,
-        advice_on_success=request.advice_on_success,
+        inputs=replace(inputs, has_runtime=bundle.takes_runtime and not values[RUNTIME_PARAMETER]),
+        earlier=asked.earlier,
+        stored=stored,
+        project=project,
+        retries=_default_retries(bundle, placements) if spec.retries is None else spec.retries,
     )
 
 
-def _whole_command(settings: Settings) -> str:
-    line = f"{assignments(settings.variables)} {shlex.join(settings.command)}".strip()
-    if settings.on_resume:
-        line += f" (and, from a checkpoint: {shlex.join(settings.on_resume)})"
+def _with_implied(asked: Asked, *, is_local: bool, emit: Emit) -> RunSpec:
+    """These aren't stored, since a resume in another place may need others."""
+    spec = asked.spec
+    if program := asked.program:
+        spec = spec.updated(job_name=spec.job_name or program.job_name)
+        spec = with_own_environment(spec, program, is_local=is_local, emit=emit)
+    if spec.gpus == 0 and asked.bundle.uses_runtime and "Device" in asked.definitions:
+        if spec.device.lower() == "cuda":
+            raise FarmError("--gpus 0 asks for no GPU, and Device=cuda for one. Keep one.")
+        spec = spec.updated(device="cpu")
+    return spec
+
+
+def _values(asked: Asked, spec: RunSpec, emit: Emit) -> dict[str, Any]:
+    bundle, given, output = asked.bundle, spec.as_parameters(), spec.output
+    if asked.earlier and not output and MAIN_PARAMETER not in given:
+        output = asked.earlier.folder
+    run_name = asked.program.run_name if asked.program else bundle.name
+    run_name = re.sub(r"[^\w.-]+", "-", asked.spec.job_name).strip(".-")[:60] or run_name
+    outputs = direct_outputs(bundle, given, output, run_name=run_name)
+    if spec.output and not outputs:
+        emit(Notice(f"{bundle.name} has no output parameter, so --output isn't used."))
+    return parameters.resolve(bundle, asked.definitions, given | outputs)
+
+
+def _check_trials(asked: Asked, spec: RunSpec, values: dict[str, Any], emit: Emit) -> int:
+    """Returns how many there are, and fits Workers in `values` to that."""
+    if asked.earlier and spec.command:
+        emit(Notice(f"Resuming with: {_whole_command(spec)}"))
+    sweep = checked_sweep(spec, is_own_program="Command" not in values, emit=emit)
+    values |= _workers_needed(spec, len(sweep.trials), emit)
+    preflight.run_own_checks(asked.bundle, values)
+    if spec.code_dir:
+        check_notebook_job(spec, sweep, spec.code_dir)
+        if spec.typed_command:
+            refuse_lost_arguments(spec, sweep)
+    return len(sweep.trials)
+
+
+def _to_store(
+    asked: Asked, values: dict[str, Any], upload: Upload | None
+) -> tuple[Path, StoredSpec]:
+    spec, project = asked.spec, asked.spec.folder
+    spec = spec.updated(commit=values["Commit"]) if values.get("Commit") else spec
+    spec = spec.updated(data_from=values["DataFrom"]) if spec.data_from else spec
+    if not asked.program and Path(spec.what).exists():
+        spec = spec.updated(what=str(asked.bundle.folder))
+    # Another run's outputs go elsewhere.
+    flows = {name: each.get("dataFlow", "") for name, each in asked.definitions.items()}
+    kept = {
+        n: v for n, v in spec.parameters.items() if flows[n] != "OUT" and n != RUNTIME_PARAMETER
+    }
+    spec = spec.updated(parameters=kept)
+    landmarks: list[Path] = []
+    if asked.program and upload:
+        project, files = upload.code.root, sorted(upload.code.sizes)
+        files = [path for path in files if path.suffix in (".py", ".sh", ".ipynb")] or files
+        landmarks = files[:: len(files) // LANDMARKS + 1]
+    names = [path.as_posix() for path in landmarks]
+    return project, stored_spec(spec, bundle=asked.bundle.name, project=project, landmarks=names)
+
+
+def _whole_command(spec: RunSpec) -> str:
+    line = f"{assignments(spec.variables)} {shlex.join(spec.command)}".strip()
+    if spec.on_resume:
+        line += f" (and, from a checkpoint: {shlex.join(spec.on_resume)})"
     return line
 
 
@@ -179,17 +221,17 @@ def _default_retries(bundle: Bundle, placements: dict[str, Placement]) -> int | 
     return SPOT_RETRIES if bundle.uses_runtime and may_be_interrupted and not has_own else None
 
 
-def _workers_needed(settings: Settings, trials: int, emit: Emit) -> dict[str, int]:
-    if settings.nodes > 1:
-        if settings.workers not in (1, settings.nodes):
+def _workers_needed(spec: RunSpec, trials: int, emit: Emit) -> dict[str, int]:
+    if spec.nodes > 1:
+        if spec.workers not in (1, spec.nodes):
             raise FarmError("--nodes and --workers both count machines. Keep --nodes.")
-        return {"Workers": settings.nodes}
-    if settings.workers > 1 and not settings.sweep_file:
+        return {"Workers": spec.nodes}
+    if spec.workers > 1 and not spec.sweep_file:
         raise FarmError(
-            f"Workers = {settings.workers}: workers share the trials of a sweep, and there is no "
+            f"Workers = {spec.workers}: workers share the trials of a sweep, and there is no "
             "SweepFile. To use several GPUs in one run, set Ranks."
         )
-    if settings.workers <= trials:
+    if spec.workers <= trials:
         return {}
     workers, only = counted(trials, "worker"), counted(trials, "trial")
     emit(Notice(f"Using {workers}, since the sweep has only {only}."))
@@ -206,12 +248,3 @@ def _all_own_workers(placements: dict[str, Placement], trials: int, emit: Emit) 
         return {}
     emit(Notice(f"The sweep is spread over {workers} workers. --workers sets another number."))
     return {"Workers": workers}
-
-
-def _folder_to_continue_in(earlier: EarlierRun | None, values: dict[str, Any]) -> Path | None:
-    if not (earlier and values.get(MAIN_PARAMETER)):
-        return None
-    folder = Path(values[MAIN_PARAMETER])
-    if earlier.folder:
-        return folder if folder.resolve() == earlier.folder else None
-    return folder if is_free_for(folder, job_id=earlier.reference) else None

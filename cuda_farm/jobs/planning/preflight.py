@@ -17,7 +17,7 @@ from cuda_farm.farm.account import is_denied
 from cuda_farm.farm.fleets import Fleet
 from cuda_farm.farm.queue import Queue
 from cuda_farm.jobs.planning.bundle import Bundle
-from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.run_spec import RunSpec
 
 # Of a card's nominal memory, what a program finds free.
 USABLE_SHARE = 0.915
@@ -36,38 +36,38 @@ def run_own_checks(bundle: Bundle, values: dict[str, Any]) -> None:
 
 
 def gpu_request(
-    settings: Settings, fleets: list[Fleet], *, gpus: int | None, gpu_memory_gib: float | None
+    spec: RunSpec, fleets: list[Fleet], *, gpus: int | None, gpu_memory_gib: float | None
 ) -> tuple[int | None, float | None]:
     """The GPU options, raised to what the ranks and the trials need."""
-    if settings.device == "cpu":
+    if spec.device == "cpu":
         if gpus is None and not gpu_memory_gib and any(not fleet.gpus for fleet in fleets):
             return 0, None
         return gpus, gpu_memory_gib
-    if gpus is not None and gpus < settings.ranks:
+    if gpus is not None and gpus < spec.ranks:
         raise FarmError(
-            f"Ranks = {settings.ranks} needs a GPU for each rank, and --gpus is {gpus}. Make them "
+            f"Ranks = {spec.ranks} needs a GPU for each rank, and --gpus is {gpus}. Make them "
             "equal or, for a job that needs no GPU, pass --gpus 0."
         )
-    nominal = round(settings.gpu_memory_per_trial_gib / USABLE_SHARE, 1)
-    for_ranks = settings.ranks if settings.ranks > 1 else None
+    nominal = round(spec.gpu_memory_per_trial_gib / USABLE_SHARE, 1)
+    for_ranks = spec.ranks if spec.ranks > 1 else None
     return gpus or for_ranks, max(gpu_memory_gib or 0, nominal) or None
 
 
-def why_more_was_asked(settings: Settings, fleets: list[Fleet]) -> str:
+def why_more_was_asked(spec: RunSpec, fleets: list[Fleet]) -> str:
     has_cpu_fleet = any(not fleet.gpus for fleet in fleets)
     reasons = ["For a job that needs no GPU, pass --gpus 0."] if has_cpu_fleet else []
-    if settings.ranks > 1:
-        reasons += [f"Ranks = {settings.ranks} needs a GPU for each rank, unless Device is cpu."]
-    if gib := settings.gpu_memory_per_trial_gib:
+    if spec.ranks > 1:
+        reasons += [f"Ranks = {spec.ranks} needs a GPU for each rank, unless Device is cpu."]
+    if gib := spec.gpu_memory_per_trial_gib:
         reasons += [f"GpuMemoryPerTrialGiB = {gib:g} must fit in what a card has free."]
-    return "" if settings.device == "cpu" else "".join(f"{reason}\n" for reason in reasons)
+    return "" if spec.device == "cpu" else "".join(f"{reason}\n" for reason in reasons)
 
 
-def check_access(settings: Settings, queue: Queue) -> None:
+def check_access(spec: RunSpec, queue: Queue) -> None:
     """Tries the data and the secrets with the role that the job will have."""
-    if settings.data_uri:
-        list_data(queue.role_client("s3"), settings.data_uri, at_most=1)
-    for variable, name in settings.secrets.items():
+    if spec.data_uri:
+        list_data(queue.role_client("s3"), spec.data_uri, at_most=1)
+    for variable, name in spec.secrets.items():
         client = queue.role_client("secretsmanager", region=region_of(name))
         try:
             # A version that doesn't exist, so that the value never comes to this machine.
@@ -77,9 +77,9 @@ def check_access(settings: Settings, queue: Queue) -> None:
                 raise not_allowed(variable) from None
 
 
-def check_image(settings: Settings, queue: Queue) -> str:
+def check_image(spec: RunSpec, queue: Queue) -> str:
     """Returns why it couldn't be checked, if so. A secret never comes to this machine."""
-    if not settings.image or settings.secrets.keys() & {USERNAME, PASSWORD} or os.name == "nt":
+    if not spec.image or spec.secrets.keys() & {USERNAME, PASSWORD} or os.name == "nt":
         return ""
     from cuda_farm.core.conda_tools import conda_tool  # these need fcntl
     from cuda_farm.core.registry import CRANE, Registry
@@ -90,15 +90,15 @@ def check_image(settings: Settings, queue: Queue) -> str:
     try:
         conda_tool(CRANE)
     except FarmError as error:
-        return f"Only the worker will check {settings.image}. {error}"
+        return f"Only the worker will check {spec.image}. {error}"
     with tempfile.TemporaryDirectory() as empty:  # a worker has none of this user's logins
         own = {
             name: value for name, value in os.environ.items() if name not in (USERNAME, PASSWORD)
         }
         try:
             registry = Registry(
-                settings.image,
-                own | {"DOCKER_CONFIG": empty, "HOME": empty} | settings.variables,
+                spec.image,
+                own | {"DOCKER_CONFIG": empty, "HOME": empty} | dict(spec.variables),
                 ecr,
             )
             registry.check_platform(registry.pinned(WORKER_ARCHITECTURE), WORKER_ARCHITECTURE)

@@ -1,22 +1,23 @@
-"""Works out what a request runs: a script, a notebook, a module or a command."""
+"""Works out what a spec runs: a script, a notebook, a module or a command."""
 
+import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cuda_farm.core.errors import FarmError
+from cuda_farm.core.errors import FarmError, nearest
 from cuda_farm.core.shell import user_path
-from cuda_farm.jobs.planning import script as scripts
-from cuda_farm.jobs.planning import shell_lines
-from cuda_farm.jobs.request import Request
+from cuda_farm.jobs.planning.arguments import merge_arguments, named_arguments
+from cuda_farm.jobs.planning.merging import Lost
 from cuda_farm.spec.notebooks import is_notebook
+from cuda_farm.spec.run_spec import RunSpec
 
-_NOTHING_TO_RUN = (
-    "Say what to run: a bundle, a script, a notebook, a job file, -m MODULE, or -- COMMAND."
-)
+BUNDLE = "run_script"
+INTERPRETERS = {".py": "python", ".sh": "bash"}
+MAX_NAME_CHARACTERS = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,20 +32,9 @@ class Program:
     def is_script(self) -> bool:
         return self.file is not None and not is_notebook(self.file.name)
 
-    def parameters(self, given: dict[str, str], *, is_local: bool) -> dict[str, str]:
-        """What it implies. Anything in `given` wins over it."""
-        if self.file and not self.workdir:
-            return scripts.script_parameters(
-                self.file, self.arguments, given, is_local=is_local or not self.is_script
-            )
-        cwd = self.workdir or self.home
-        start = scripts.words_to_start(self.file, cwd) if self.file else self.start
-        implied = {"CodeDir": str(cwd), "Command": shlex.join([*start, *self.arguments])}
-        implied["JobName"] = scripts.job_name(self._name())
-        beside = (folder / scripts.REQUIREMENTS for folder in (self.home, cwd))
-        if self.is_script and not is_local and (found := next(filter(Path.is_file, beside), None)):
-            implied["Requirements"] = str(found)
-        return implied
+    @property
+    def job_name(self) -> str:
+        return "".join(filter(str.isprintable, self._name()))[:MAX_NAME_CHARACTERS]
 
     @property
     def run_name(self) -> str:
@@ -52,8 +42,12 @@ class Program:
         name = self._name()
         return self.file.stem if self.file else re.sub(r"\.py$|[^\w.-]", "", name)[:60] or "command"
 
-    def words_before_arguments(self) -> int:
-        return (2 if self.is_script else 1) if self.file else len(self.start)
+    def words_to_start(self, cwd: Path) -> list[str]:
+        if not self.file:
+            return list(self.start)
+        name = Path(os.path.relpath(self.file, cwd)).as_posix()
+        interpreter = [INTERPRETERS[self.file.suffix.lower()]] if self.is_script else []
+        return [*interpreter, f"./{name}" if name[0] == "-" else name]
 
     def _name(self) -> str:
         if self.file or "-m" in self.start:
@@ -64,31 +58,32 @@ class Program:
         return Path(next(files, words[2 if is_wrapped else 0])).name or "command"
 
 
-def find_program(request: Request) -> Program | None:
-    """None for a bundle."""
-    workdir = None
-    if request.workdir:
-        workdir = (request.folder / user_path(request.workdir)).resolve()
-        if not workdir.is_dir():
-            raise FarmError(f"--workdir {request.workdir}: no such folder. Check the path.")
-    common: dict[str, Any] = {"arguments": request.args, "workdir": workdir}
-    if request.module:
-        if not all(part.isidentifier() for part in request.module.split(".")) or (
-            request.module.endswith(".py")
-        ):
-            raise FarmError(f"-m {request.module}: not a module's name. Write it like pkg.train.")
-        return Program(home=request.folder, start=["python", "-m", request.module], **common)
-    if request.command:
-        start = shell_lines.start_of(request.command)
-        common["arguments"] = [*request.command[len(start) :], *request.args]
-        return Program(home=request.folder, start=start, **common)
-    if not request.what:
-        raise FarmError(_NOTHING_TO_RUN)
-    if file := scripts.find_script(request.what):
-        return Program(home=file.parent, file=file, **common)
-    if request.args:
+def runs_a_program(spec: RunSpec) -> bool:
+    """False for a bundle."""
+    if not spec.names_program:
         raise FarmError(
-            f"{shlex.join(request.args)}: only a .py or .sh script takes arguments, or a notebook. "
+            "Say what to run: a bundle, a script, a notebook, a job file, -m MODULE, or -- COMMAND."
+        )
+    return not spec.what or _find_script(spec.what) is not None
+
+
+def find_program(spec: RunSpec) -> Program | None:
+    """None for a bundle."""
+    workdir = spec.working_folder and spec.working_folder.resolve()
+    if workdir and not workdir.is_dir():
+        raise FarmError(f"--workdir {spec.working_folder}: no such folder. Check the path.")
+    common: dict[str, Any] = {"arguments": spec.args, "workdir": workdir}
+    if module := spec.module:
+        if module.endswith(".py") or not all(part.isidentifier() for part in module.split(".")):
+            raise FarmError(f"-m {module}: not a module's name. Write it like pkg.train.")
+        return Program(home=spec.folder, start=["python", "-m", module], **common)
+    if spec.typed_command:
+        return Program(home=spec.folder, start=spec.typed_command, **common)
+    if file := _find_script(spec.what):
+        return Program(home=file.parent, file=file, **common)
+    if spec.args:
+        raise FarmError(
+            f"{shlex.join(spec.args)}: only a .py or .sh script takes arguments, or a notebook. "
             "Set a bundle's parameters with -p NAME=VALUE."
         )
     if workdir:
@@ -96,43 +91,47 @@ def find_program(request: Request) -> Program | None:
     return None
 
 
-def remembered(request: Request, program: Program | None) -> dict[str, Any]:
-    """What a resume needs of the request, besides its parameters."""
-    file = program and program.file
-    return {
-        "what": str(file) if file else request.what,
-        "module": request.module,
-        "command": list(program.start) if program and request.command else [],
-        "folder": str(request.folder),
-        "workdir": str(program.workdir or "") if program else "",
-        "include": list(request.include),
-        "exclude": list(request.exclude),
-    }
+def with_program(spec: RunSpec, program: Program, *, new: RunSpec) -> RunSpec:
+    """Fills in `code_dir` and `command`. What `new` doesn't state is a resumed run's."""
+    if new.command or "Command" in new.parameters:
+        what = "script" if program.is_script else "program"
+        raise FarmError(f"The {what} and -p Command both say what to run. Keep one.")
+    if new.working_folder and new.code_dir:
+        raise FarmError("--workdir and -p CodeDir both say where it runs. Keep one.")
+    cwd = program.workdir or program.home
+    if isinstance(spec.code_dir, Path) and not program.workdir:
+        named = spec.code_dir.resolve()
+        fits = program.file.is_relative_to(named) if program.file else not new.names_program
+        if new.code_dir and program.file and not fits:
+            raise FarmError(
+                f"CodeDir = {named}: doesn't hold {program.file.name}. Give a folder above it."
+            )
+        cwd = named if fits or new.code_dir else cwd
+    start = program.words_to_start(cwd)
+    before = () if spec.replace_args else spec.command
+    command = before if isinstance(before, Lost) else _command(before, start, program.arguments)
+    return spec.updated(what=str(program.file or ""), code_dir=cwd, command=command)
 
 
-def continuing(request: Request, receipt: Mapping[str, Any]) -> Request:
-    """Fills in what a resume doesn't say again."""
-    before = receipt.get("request") or _as_first_released(receipt)
-    if not (before and Path(before["folder"]).is_dir()):
-        return request
-    if not (request.what or request.module or request.command):
-        own = {name: before[name] for name in ("what", "module", "command")}
-        request = replace(request, folder=Path(before["folder"]), **own)
-    rules = {name: [*before[name], *getattr(request, name)] for name in ("include", "exclude")}
-    return replace(
-        request,
-        include=list(dict.fromkeys(rules["include"])),
-        exclude=[p for p in dict.fromkeys(rules["exclude"]) if p not in request.include],
-        workdir=request.workdir or before["workdir"],
-    )
+def _command(before: Sequence[str], start: list[str], arguments: Sequence[str]) -> list[str]:
+    if list(before[: len(start)]) == start:
+        return [*start, *merge_arguments(list(before[len(start) :]), list(arguments))]
+    command = [*start, *arguments]
+    if dropped := sorted(named_arguments(before).keys() - {"", "-m", *named_arguments(command)}):
+        raise FarmError(
+            f"The resumed run had another program, and this one wouldn't get its {dropped[0]}.\n"
+            f"  Before: {shlex.join(before)}\n  New:    {shlex.join(command)}\n"
+            "Give all the arguments that it should have, and add --replace-args."
+        )
+    return command
 
 
-def _as_first_released(receipt: Mapping[str, Any]) -> dict[str, Any] | None:
-    """That release's receipts have only the bundle and its parameters."""
-    if not (what := receipt.get("bundle")):
+def _find_script(typed: str) -> Path | None:
+    """None if `typed` doesn't name a script or a notebook at all."""
+    path = user_path(typed).absolute()
+    if not (path.suffix.lower() in INTERPRETERS or is_notebook(path.name)) or path.is_dir():
         return None
-    parameters = receipt["parameters"]
-    for name in shlex.split(parameters.get("Command", ""))[1:2]:
-        script = Path(parameters.get("CodeDir", ""), name)
-        what = str(script) if script.suffix in scripts.INTERPRETERS else what
-    return remembered(Request(what=what), None)
+    if not path.is_file():
+        match = nearest(path.name, (each.name for each in path.parent.glob(f"*{path.suffix}")))
+        raise FarmError(f"{typed}: no such file.{f' Did you mean {match}?' if match else ''}")
+    return path.parent.resolve() / path.name

@@ -1,7 +1,7 @@
 """Finds the project around a program, and chooses what of it travels."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cuda_farm.core.environment_files import PROJECT_FILE
@@ -12,8 +12,7 @@ from cuda_farm.jobs.planning.code_folder import CodeFolder, Selection, TooLarge,
 from cuda_farm.jobs.planning.git import repository_of
 from cuda_farm.jobs.planning.git_history import History
 from cuda_farm.jobs.planning.travel_rules import Patterns, looks_like_credentials, names_itself
-from cuda_farm.jobs.request import Request
-from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.run_spec import RunSpec
 
 PROJECT_MARKS = (
     PROJECT_FILE,
@@ -46,8 +45,7 @@ def _holds_home(folder: Path) -> bool:
 
 
 def choose_upload(
-    settings: Settings,
-    request: Request,
+    spec: RunSpec,
     *,
     home: Path | None,
     needed: Mapping[Path, bool],
@@ -58,25 +56,25 @@ def choose_upload(
 
     A bundle that has no WorkDir takes only CodeDir.
     """
-    if not settings.code_dir:
-        if request.include or request.exclude:
+    if not spec.code_dir:
+        if spec.include or spec.exclude:
             raise FarmError("--include and --exclude choose among CodeDir's files. Give a CodeDir.")
         return None
-    cwd = settings.code_dir.resolve()
+    cwd = spec.code_dir.resolve()
     projects = projects_around(home) if home and has_work_dir else []
     own = {cwd: True} | ({home: True} if home and not home.is_relative_to(cwd) else {})
     widest = projects[0] if projects and not projects[0].is_relative_to(cwd) else cwd
-    starts = list(dict.fromkeys([request.folder, widest, cwd]))
-    excluded = Patterns("--exclude", request.exclude, starts)
-    parts = {**needed, **dict.fromkeys(_program_files(settings.command, cwd, widest), False)}
-    parts |= _included(Patterns("--include", request.include, starts), widest, excluded)
-    requirements = settings.requirements and resolved(settings.requirements)
+    starts = list(dict.fromkeys([spec.folder, widest, cwd]))
+    excluded = Patterns("--exclude", spec.exclude, starts)
+    parts = {**needed, **dict.fromkeys(_program_files(spec.command, cwd, widest), False)}
+    parts |= _included(Patterns("--include", spec.include, starts), widest, excluded)
+    requirements = spec.requirements and resolved(spec.requirements)
     if requirements and (parts.keys() & needed or requirements.is_relative_to(widest)):
         parts[requirements] = False
     if not has_work_dir:
         parts = {path: parts[path] for path in parts if path.is_relative_to(cwd)}
 
-    is_git_wanted = has_work_dir and ".git" not in (text.strip("/") for text in request.exclude)
+    is_git_wanted = has_work_dir and ".git" not in (text.strip("/") for text in spec.exclude)
     repository = own_repository(home or cwd) if is_git_wanted else None
     folders = [path if path.is_dir() else path.parent for path in (*own, *parts)]
     root = Path(os.path.commonpath([*folders, *projects, *filter(None, [repository])]))
@@ -95,7 +93,7 @@ def resolved(file: Path) -> Path:
     return file.parent.resolve() / file.name
 
 
-def _program_files(command: list[str], cwd: Path, project: Path) -> list[Path]:
+def _program_files(command: Sequence[str], cwd: Path, project: Path) -> list[Path]:
     """They travel even if git ignores them."""
     paths = (Path(os.path.normpath(cwd / word)) for word in command[:2] if len(word) < 255)
     found = (path for path in paths if path.is_relative_to(project) and os.path.isfile(path))  # noqa: PTH113

@@ -1,56 +1,53 @@
 """Checks a job's sweep, and runs a sweep file of Weights & Biases that names its own program."""
 
 import shlex
-from dataclasses import replace
 
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.shell import user_path
 from cuda_farm.core.yaml_file import read_yaml
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning.job_file import is_job_file
-from cuda_farm.jobs.request import Request
-from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep, read_sweep
 from cuda_farm.spec.sweep_checks import check_sweep
 from cuda_farm.spec.wandb_file import VARIABLE_MACRO, is_wandb_sweep
 
 
-def running_a_sweep_file(request: Request) -> Request:
-    """Any other request is returned as it is."""
-    path = user_path(request.what).absolute()
-    if not (is_job_file(request.what) and is_wandb_sweep(read_yaml(path).data)):
-        return request
+def running_a_sweep_file(spec: RunSpec) -> RunSpec:
+    """Any other spec is returned as it is."""
+    path = user_path(spec.what).absolute()
+    if not (is_job_file(spec.what) and is_wandb_sweep(read_yaml(path).data)):
+        return spec
     run = read_sweep(path).passing.wandb
     if not (run and run.start) or VARIABLE_MACRO.search(" ".join(run.start)):
         raise FarmError(
             f"{path} doesn't say what to run. Add `program: train.py` to it, or run: "
-            f"cuda-farm run train.py -p {shlex.quote(f'SweepFile={request.what}')}"
+            f"cuda-farm run train.py -p {shlex.quote(f'SweepFile={spec.what}')}"
         )
     # The agent runs in the current folder, but the file is often named from elsewhere.
     scripts = [word for word in run.start if word.endswith((".py", ".sh"))][:1]
-    folders = (request.folder, path.parent.resolve())
+    folders = (spec.folder, path.parent.resolve())
     folder = next((f for f in folders if all((f / name).is_file() for name in scripts)), None)
     if folder is None:
         raise FarmError(
             f"{path}: {scripts[0]} is neither here nor beside the file. Check the path."
         )
-    return replace(
-        request,
+    return spec.updated(
         what="",
-        command=run.start,
+        typed_command=run.start,
         folder=folder,
-        name=request.name or run.name,
-        parameters={**request.parameters, "SweepFile": str(path)},
+        **{"job_name": run.name} if run.name and not spec.job_name else {},
+        parameters={**spec.parameters, "SweepFile": str(path)},
     )
 
 
-def checked_sweep(settings: Settings, *, is_own_program: bool, emit: Emit) -> Sweep:
-    sweep = read_sweep(settings.sweep_file)
-    check_sweep(settings, sweep, is_own_program=is_own_program)
+def checked_sweep(spec: RunSpec, *, is_own_program: bool, emit: Emit) -> Sweep:
+    sweep = read_sweep(spec.sweep_file)
+    check_sweep(spec, sweep, is_own_program=is_own_program)
     for note in sweep.notes:
         emit(Notice(note))
     start = list(sweep.passing.wandb.start) if sweep.passing.wandb else []
-    if start and settings.command and settings.command[: len(start)] != start:
+    if start and spec.command and list(spec.command[: len(start)]) != start:
         emit(
             Notice(f"The sweep file would run `{shlex.join(start)}`. What you typed runs instead.")
         )

@@ -13,10 +13,10 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.core.records import DataFile
 from cuda_farm.core.shell import user_path
 from cuda_farm.farm.fleets import Fleet
-from cuda_farm.farm.queue import Queue, find_job, queues_of
+from cuda_farm.farm.queue import Queue, find_job, has_ended, queues_of
 from cuda_farm.farm.target import Target
 from cuda_farm.jobs.events import Emit, Notice
-from cuda_farm.jobs.history import receipts, resume
+from cuda_farm.jobs.history import resume
 from cuda_farm.jobs.history.references import job_named
 from cuda_farm.jobs.job import Job
 from cuda_farm.jobs.planning import preflight
@@ -24,7 +24,6 @@ from cuda_farm.jobs.planning.bundle import Bundle
 from cuda_farm.jobs.planning.parameters import Definition
 from cuda_farm.jobs.planning.placement import NoFleetFits, Placement, place_steps
 from cuda_farm.jobs.planning.plan import Plan
-from cuda_farm.jobs.planning.values import Given
 from cuda_farm.jobs.remote.earlier_output import find_earlier_output
 from cuda_farm.jobs.remote.fleet_advice import how_to_add_fleet, memory_warnings, where_steps_run
 from cuda_farm.jobs.remote.fleet_choice import (
@@ -36,7 +35,7 @@ from cuda_farm.jobs.remote.fleet_choice import (
 from cuda_farm.jobs.remote.job import RemoteJob
 from cuda_farm.jobs.remote.submit import submit
 from cuda_farm.jobs.start import Confirm
-from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.run_spec import RunSpec
 
 
 class OnFarm:
@@ -78,44 +77,40 @@ class OnFarm:
         return find_earlier_output(self._queue_of(source.partition(":")[0]), source)
 
     def place(
-        self, bundle: Bundle, job: openjd.Job, given: Given, settings: Settings | None, emit: Emit
+        self, bundle: Bundle, job: openjd.Job, spec: RunSpec, emit: Emit
     ) -> dict[str, Placement]:
         cloud, own = self._queue_for(bundle).fleets(), []
         if not bundle.builds_packages and OWN_QUEUE in self._queues:
             own = self._queues[OWN_QUEUE].fleets()
-        memory, nodes = given.gpu_memory_gib, settings.nodes if settings else 1
+        memory, nodes = spec.gpu_memory_gib, spec.nodes
 
         def place(fleets: list[Fleet], like: Fleet | None) -> Placements:
             nonlocal memory
-            gpus, memory = given.gpus, given.gpu_memory_gib
+            gpus, memory = spec.gpus, spec.gpu_memory_gib
             if like:
                 gpus, memory = like.gpus, like.gpu_memory_gib or None
-            elif settings:
-                gpus, memory = preflight.gpu_request(
-                    settings, fleets, gpus=gpus, gpu_memory_gib=memory
-                )
+            elif bundle.uses_runtime:
+                gpus, memory = preflight.gpu_request(spec, fleets, gpus=gpus, gpu_memory_gib=memory)
             return place_steps(job, fleets, gpus=gpus, gpu_memory_gib=memory)
 
         try:
-            if given.fleet:
-                placements = on_one_fleet(given.fleet, self._target.deployment, own + cloud, place)
+            if spec.fleet:
+                placements = on_one_fleet(spec.fleet, self._target.deployment, own + cloud, place)
             else:
                 placements, why = own_machines_first(own, [] if nodes > 1 and own else cloud, place)
                 if why:
                     emit(Notice(why))
         except NoFleetFits as error:
-            why = preflight.why_more_was_asked(settings, own + cloud) if settings else ""
+            why = preflight.why_more_was_asked(spec, own + cloud) if bundle.uses_runtime else ""
             advice = how_to_add_fleet(self._target, error)
-            advice = (
-                "Ask for less, or choose another fleet." if given.fleet or nodes > 1 else advice
-            )
+            advice = "Ask for less, or choose another fleet." if spec.fleet or nodes > 1 else advice
             raise FarmError(f"{why}{error}\nNothing was submitted. {advice}") from None
         queue = self._queue_for(bundle, placements)
         if nodes > 1:
             check_nodes(nodes, placements)
-        if settings:
-            preflight.check_access(settings, queue)
-            if doubt := preflight.check_image(settings, queue):
+        if bundle.uses_runtime:
+            preflight.check_access(spec, queue)
+            if doubt := preflight.check_image(spec, queue):
                 emit(Notice(doubt, is_warning=True))
         for warning in memory_warnings(placements) if memory else ():
             emit(Notice(warning, is_warning=True))
@@ -140,10 +135,15 @@ class OnFarm:
                 files_expire=bool(target.config.expire_job_files_days)
                 or not target.has_config_file,
             )
-        receipts.remember(job_id, plan.receipt)
         emit(Notice(f"Submitted {plan.name} as {job_id}."))
-        plan.take_over_output(job_id, emit)
+        plan.remember(job_id, emit)
         return RemoteJob(queue, job_id, plan.name, advice_on_success=plan.advice_on_success)
+
+    def is_under_way(self, job_id: str) -> bool:
+        with suppress(FarmError):
+            if job_id.startswith("job-"):
+                return not has_ended(find_job(list(self._queues.values()), job_id)[1])
+        return False
 
     def job(self, reference: str | None) -> Job:
         named = job_named(reference) if reference else None

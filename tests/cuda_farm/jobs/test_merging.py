@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from cuda_farm import FarmError
-from cuda_farm.jobs.planning.merging import merge_arguments
+from cuda_farm.jobs.planning.arguments import merge_arguments
 
 
 @pytest.mark.parametrize(

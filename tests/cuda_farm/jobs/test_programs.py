@@ -105,8 +105,8 @@ def test_arguments_that_a_shell_line_would_drop_are_refused(here, options):
 
 
 def test_a_run_of_the_first_release_is_resumed_by_its_folder_alone(here):
-    first = plan(str(write_files(here, {"t.py": ""}) / "t.py"), args=["a=1"])
-    del first.plan.receipt["request"]
+    parameters = {"CodeDir": str(write_files(here, {"t.py": ""})), "Command": "python t.py a=1"}
+    first = {"receipt": {"bundle": "run_script", "parameters": parameters, "gpus": None}}
     assert plan(after=first, args=["b=2"])["Command"] == "python t.py a=1 b=2"
 
 
@@ -115,8 +115,8 @@ def test_a_long_command_travels_in_a_file(here):
     values = first.plan.inputs.write_in(here.parent)
     assert len(first["Command"]) < 100
     with open(values["MoreParameters"]) as file:  # noqa: PTH123
-        assert json.load(file) == {"Command": "echo" + " --word" * 400}
-    assert plan(after=first).plan.inputs.long_values == first.plan.inputs.long_values
+        assert json.load(file)["Command"] == "echo" + " --word" * 400
+    assert plan(after=first).plan.inputs.long_values["Command"] == "echo" + " --word" * 400
 
 
 def test_placeholders_have_an_escape_and_leave_dollars_alone():
@@ -168,7 +168,7 @@ def test_a_job_files_paths_start_beside_it_and_the_command_line_wins(here):
     assert planned["Command"] == "python train.py --lr 3e-4 --epochs 5"
     assert planned["Variables"] == "SEED=1 MODE=slow NOTE=no"
     assert (planned["MaxHours"], planned["CoresPerTrial"]) == (1.5, 3)
-    assert planned.plan.receipt["gpus"] == 1
+    assert planned.plan.spec.gpus == 1
     paths = [planned[name] for name in ("CodeDir", "SweepFile", "DataDir")]
     assert paths == [str(here / "jobs" / name) for name in ("", "sweep.yaml", "../scans")]
 

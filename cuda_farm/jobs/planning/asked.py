@@ -1,0 +1,106 @@
+"""Works out all that was asked for, from the command line, a job file and the resumed run."""
+
+import sys
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from cuda_farm.core.errors import FarmError
+from cuda_farm.jobs.events import Emit, Notice
+from cuda_farm.jobs.history.resume import EarlierRun
+from cuda_farm.jobs.planning import earlier_spec
+from cuda_farm.jobs.planning.bundle import Bundle, find_bundle, load_bundle
+from cuda_farm.jobs.planning.job_file import is_job_file, read_job_file
+from cuda_farm.jobs.planning.merging import fitted_to, laid_over, with_patterns_from_here
+from cuda_farm.jobs.planning.parameters import Definition, definitions_of
+from cuda_farm.jobs.planning.program import (
+    BUNDLE,
+    Program,
+    find_program,
+    runs_a_program,
+    with_program,
+)
+from cuda_farm.jobs.planning.shell_lines import as_a_shell_reads_it
+from cuda_farm.jobs.planning.sweeps import running_a_sweep_file
+from cuda_farm.spec.run_spec import PARAMETERS, RunSpec
+
+
+class HasRuns(Protocol):
+    is_local: bool
+
+    def added_parameters(self, bundle: Bundle) -> list[Definition]:
+        """Those that the job takes here, besides its bundle's."""
+
+    def earlier_run(self, reference: str) -> EarlierRun: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asked:
+    spec: RunSpec  # with only what some source stated, which is what a later resume keeps
+    program: Program | None
+    bundle: Bundle
+    added_parameters: list[Definition]
+    definitions: dict[str, Definition]
+    earlier: EarlierRun | None
+
+
+def merge_sources(typed: RunSpec, site: HasRuns, emit: Emit) -> Asked:
+    typed, file = running_a_sweep_file(typed), RunSpec()
+    if is_job_file(typed.what):
+        typed, file = typed.without("what"), as_a_shell_reads_it(read_job_file(typed.what))
+    typed = as_a_shell_reads_it(typed)
+    named = file if file.names_program else typed
+
+    earlier, earlier_bundle, before = None, "", RunSpec()
+    if typed.resume:
+        earlier = site.earlier_run(typed.resume)
+        earlier_bundle, before = earlier_spec.recover_spec(earlier, named, emit)
+        if not named.names_program:
+            earlier_spec.refuse_lost(named := before, earlier, only_program=True)
+    if named.folder != typed.folder:
+        typed = with_patterns_from_here(typed)
+
+    folder = find_bundle(BUNDLE if runs_a_program(named) else named.what)
+    bundle = load_bundle(folder, python=sys.executable if site.is_local else None)
+    if earlier_bundle not in ("", bundle.name):
+        raise FarmError(f"--resume {typed.resume}: that run was of {earlier_bundle}. Run that.")
+    added = site.added_parameters(bundle)
+    definitions = definitions_of(bundle, added)
+    fit = partial(fitted_to, bundle, definitions, is_local=site.is_local)
+
+    here = Path.cwd()
+    new = laid_over(fit(file, folder=file.folder), fit(typed, folder=here))
+    before = fit(_declared_part(before, definitions), folder=here)
+    before = earlier_spec.inherited(before, replace_args=typed.replace_args)
+    spec = laid_over(before, new)
+    if earlier:
+        earlier_spec.refuse_lost(spec, earlier, only_program=True)
+    if program := find_program(spec):
+        spec = with_program(spec, program, new=new)
+    if earlier:
+        earlier_spec.refuse_lost(spec, earlier)
+        spec = spec.updated(resume=earlier.reference)
+        if kept := earlier_spec.describe_kept(_kept(before, spec)):
+            emit(Notice(f"As before: {kept}"))
+    return Asked(
+        spec=spec,
+        program=program,
+        bundle=bundle,
+        added_parameters=added,
+        definitions=definitions,
+        earlier=earlier,
+    )
+
+
+def _declared_part(spec: RunSpec, definitions: dict[str, Definition]) -> RunSpec:
+    """A queue adds parameters that another place may lack."""
+    absent = [field.name for name, field in PARAMETERS.items() if name not in definitions]
+    own = {name: value for name, value in spec.parameters.items() if name in definitions}
+    return spec.without(*absent).updated(parameters=own)
+
+
+def _kept(before: RunSpec, spec: RunSpec) -> RunSpec:
+    own = {name: v for name, v in before.parameters.items() if spec.parameters.get(name) == v}
+    same = {name: v for name, v in before.stated.items() if spec.stated.get(name) == v}
+    return RunSpec(**same | {"parameters": own})

@@ -1,0 +1,544 @@
+"""All that can be asked of a run.
+
+The options of `cuda-farm run`, the keywords of `run`, the keys of job files, the parameters that
+bundles share, what a resume keeps and the reference are all made from these fields. To add an
+option, add a field, use it, and run `make generate`.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Annotated, Any, Self
+
+from cuda_farm.core.errors import FarmError
+from cuda_farm.spec import kinds
+from cuda_farm.spec.fields import Field, OneOf, Option, Parameter, Trait
+
+MAX_WORKERS = 1000
+# Names a JSON file with what no parameter can hold: long values, and the two below.
+MORE_PARAMETERS = "MoreParameters"
+# Where the bucket has the files of DataFrom, as JSON.
+DATA_FILES = "DataFiles"
+# The spec to store with the run, as JSON.
+STORED_SPEC = "StoredSpec"
+_NONE: Mapping[str, Any] = MappingProxyType({})
+
+
+def _image(text: str) -> str:
+    from cuda_farm.core.image_names import image_reference  # which `--help` needn't load
+
+    return image_reference(text)
+
+
+def _data_uri(typed: str) -> str:
+    if (text := typed.strip()) and not re.fullmatch(r"(?i:s3)://[\w.-]+(/.*)?", text):
+        raise FarmError(
+            f"DataUri = {text}: not an S3 address. Write s3://BUCKET/FOLDER, or give a folder on "
+            "this machine as DataDir."
+        )
+    return text and f"s3://{text[5:].rstrip('/')}"
+
+
+class RunSpec:
+    """A spec knows which fields were stated. The others read as their defaults, and leave the
+    value to a job file, a resumed run or the bundle.
+    """
+
+    # What to run, as it was typed. Planning turns these into `command` and `code_dir`.
+    what: Annotated[
+        str,
+        kinds.Text(),
+        Option("WHAT", "A script, a notebook, or a bundle's name or folder.", flags=()),
+        OneOf("program"),
+    ] = ""
+    args: Annotated[
+        Sequence[str],
+        kinds.Words(),
+        Option("ARGS", "The program's arguments.", flags=()),
+        Trait.NOT_RESUMED,  # `command` holds them
+    ] = ()
+    module: Annotated[
+        str,
+        kinds.Text(),
+        Option("MODULE", "Run it as `python -m` does.", flags=("-m", "--module")),
+        OneOf("program"),
+    ] = ""
+    typed_command: Annotated[
+        Sequence[str],
+        kinds.Items(),
+        Option("COMMAND", "Any command, as words or one line.", keyword="command", flags=()),
+        OneOf("program"),
+    ] = ()
+    # Where it was typed: the current folder, or that of a job file.
+    folder: Annotated[Path, kinds.Folder()] = Path()
+    working_folder: Annotated[
+        Path | None,
+        kinds.Folder(),
+        Option("DIR", "The folder to run in.", keyword="workdir"),
+        OneOf("working folder"),
+    ] = None
+    include: Annotated[
+        Sequence[str], kinds.Items(), Option("GLOB", "Also upload these files.")
+    ] = ()
+    exclude: Annotated[Sequence[str], kinds.Items(), Option("GLOB", "Don't upload these.")] = ()
+    # The bundle's own. Planning moves each shared one to its field.
+    parameters: Annotated[
+        Mapping[str, Any],
+        kinds.Assignments(),
+        Option("K=V", "A parameter.", flags=("-p", "--parameter")),
+    ] = _NONE
+
+    code_dir: Annotated[
+        Path | None,
+        kinds.Folder(),
+        Parameter("CodeDir", "The folder that the command runs in.", "Program: Code folder"),
+        OneOf("working folder"),
+    ] = None
+    command: Annotated[
+        Sequence[str],
+        kinds.Command(),
+        Parameter(
+            "Command",
+            "Such as `python train.py --lr 3e-4`. No shell reads it. {output}, {checkpoint} and "
+            "{data} stand for those folders.",
+            "Program: Command",
+            default=Parameter.REQUIRED,
+        ),
+        Trait.CHANGES_RESULT,
+    ] = ()
+    job_name: Annotated[
+        str,
+        kinds.Text(length=range(1, 129)),
+        Option("TEXT", "For lists, reports and its output folder.", keyword="name"),
+        Parameter(
+            "JobName",
+            "The job's name in the monitor and the report.",
+            "Program: Job name",
+            default="Run script",
+        ),
+    ] = ""
+    variables: Annotated[
+        Mapping[str, str],
+        kinds.Variables(),
+        Option("K=V", "An environment variable.", keyword="env"),
+        Parameter(
+            "Variables",
+            "Environment variables, as NAME=VALUE separated by spaces.",
+            "Program: Variables",
+        ),
+        Trait.CHANGES_RESULT,
+        Trait.DROPPED_BY_REPLACE_ARGS,
+    ] = _NONE
+    secrets: Annotated[
+        Mapping[str, str],
+        kinds.Variables(),
+        Option("K=NAME", "One from Secrets Manager.", flags=("--secret",)),
+        Parameter(
+            "Secrets",
+            "Variables to fetch from Secrets Manager, as NAME=SECRET separated by spaces.",
+            "Program: Secrets",
+        ),
+        Trait.DROPPED_BY_REPLACE_ARGS,
+    ] = _NONE
+    metrics: Annotated[
+        Mapping[str, str],
+        kinds.Patterns(),
+        Option("NAME=REGEX", "A metric that is only printed.", flags=("--metric",)),
+        Parameter(
+            "Metrics",
+            "Metrics that the program only prints, as quoted NAME=REGEX separated by spaces.",
+            "Program: Printed metrics",
+        ),
+    ] = _NONE
+
+    conda_packages: Annotated[
+        str,
+        kinds.Text(),
+        Parameter(
+            "CondaPackages",
+            "The conda packages that the program needs, separated by spaces.",
+            "Packages: Conda packages",
+            default="python=3.12 pip numpy pytorch[build=cuda*] mpi4py mpich",
+        ),
+    ] = ""
+    requirements: Annotated[
+        Path | None,
+        kinds.File("Requirements", "*.txt", "*.toml", "*.lock", "*.yml", "*.yaml"),
+        Parameter(
+            "Requirements",
+            "A pip file, installed over the conda packages, or a pyproject.toml, uv.lock or "
+            "environment.yml.",
+            "Packages: Requirements",
+        ),
+        Trait.SHOWN,
+    ] = None
+    extras: Annotated[
+        Sequence[str],
+        kinds.Names(),
+        Option("NAME", "Optional dependencies to install.", keyword="extra"),
+        Parameter(
+            "Extras",
+            "The project's optional dependencies to install, separated by spaces.",
+            "Packages: Extras",
+        ),
+        Trait.SHOWN,
+    ] = ()
+    image: Annotated[
+        str,
+        kinds.Text(_image),
+        Option("REF", "A container image to run in."),
+        Parameter(
+            "Image",
+            "A container image to run the command in, named as for `docker pull`.",
+            "Packages: Container image",
+        ),
+    ] = ""
+
+    # Planning turns `data` into one of the four fields after it.
+    data: Annotated[
+        str, kinds.Text(), Option("SOURCE", "A folder, an S3 address, or a job's REF:PATH.")
+    ] = ""
+    data_file: Annotated[Path | None, kinds.File(), OneOf("data")] = None
+    data_dir: Annotated[
+        Path | None,
+        kinds.Folder(),
+        Parameter(
+            "DataDir",
+            "A folder to upload, which the program finds in DATA_DIR.",
+            "Data and outputs: Data folder",
+        ),
+        OneOf("data"),
+        Trait.SHOWN,
+    ] = None
+    data_uri: Annotated[
+        str,
+        kinds.Text(_data_uri),
+        Parameter(
+            "DataUri",
+            "An s3:// prefix to fetch into DATA_DIR instead.",
+            "Data and outputs: Data in S3",
+        ),
+        OneOf("data"),
+        Trait.SHOWN,
+    ] = ""
+    data_from: Annotated[
+        str,
+        kinds.Text(),
+        Parameter("DataFrom", "The output of an earlier job that DATA_DIR holds, as JOB:PATH."),
+        OneOf("data"),
+        Trait.SHOWN,
+    ] = ""
+    # Any bundle takes `output`, which also places those of its outputs that aren't `output_dir`.
+    output: Annotated[
+        Path | None,
+        kinds.Folder("OUT"),
+        Option("DIR", "Where the outputs go.  [default: a new folder under runs/]"),
+        OneOf("output"),
+        Trait.NOT_RESUMED,
+    ] = None
+    output_dir: Annotated[
+        Path | None,
+        kinds.Folder("OUT"),
+        Parameter(
+            "OutputDir",
+            "Where the summary, the report and each trial's files go.",
+            "Data and outputs: Output folder",
+            default="output",
+        ),
+        OneOf("output"),
+        Trait.NOT_RESUMED,
+    ] = None
+
+    sweep_file: Annotated[
+        Path | None,
+        kinds.File("YAML", "*.yaml", "*.yml"),
+        Parameter(
+            "SweepFile",
+            "The values to try, in our format or that of Weights & Biases.",
+            "Sweep: Sweep file",
+        ),
+        Trait.SHOWN,
+    ] = None
+    workers: Annotated[
+        int,
+        kinds.Count(1, MAX_WORKERS),
+        Option("N", "Workers for a sweep."),
+        Parameter("Workers", "How many workers share the sweep's trials.", "Sweep: Workers"),
+    ] = 1
+    gpu_memory_per_trial_gib: Annotated[
+        float,
+        kinds.Amount("GiB, such as 4"),
+        Parameter(
+            "GpuMemoryPerTrialGiB",
+            "What one trial needs, so that several can share a card. 0 gives each a whole card.",
+            "Sweep: GPU memory a trial (GiB)",
+        ),
+    ] = 0
+    cores_per_trial: Annotated[
+        float,
+        kinds.Amount("cores, such as 0.5", least=0.01),
+        Parameter(
+            "CoresPerTrial",
+            "The least share of the cores for one trial, or for each of its ranks.",
+            "Sweep: Cores a trial",
+        ),
+    ] = 1
+    ram_per_trial_gib: Annotated[
+        float,
+        kinds.Amount("GiB, such as 8"),
+        Parameter(
+            "RamPerTrialGiB",
+            "The RAM that one trial needs. 0 goes by the trials so far.",
+            "Sweep: RAM a trial (GiB)",
+        ),
+    ] = 0
+
+    gpus: Annotated[int | None, kinds.Count(0), Option("N", "GPUs a worker; 0 for CPU.")] = None
+    gpu_memory_gib: Annotated[
+        float | None,
+        kinds.Amount("GiB, such as 40"),
+        Option("GIB", "The least memory of each GPU.", keyword="gpu_memory"),
+    ] = None
+    fleet: Annotated[str, kinds.Text(), Option("KEY", "Use only this fleet of farm.yaml.")] = ""
+    device: Annotated[
+        str,
+        kinds.Choice("auto", "cpu"),
+        Parameter("Device", "cpu hides the worker's GPUs from the program.", "GPUs: Device"),
+        Trait.SHOWN,
+    ] = "auto"
+    ranks: Annotated[
+        int,
+        kinds.Count(1, 512),
+        Parameter(
+            "Ranks", "How many processes to start, each with a GPU of its own.", "GPUs: Ranks"
+        ),
+        Trait.CHANGES_RESULT,
+        Trait.SHOWN,
+    ] = 1
+    launcher: Annotated[
+        str,
+        kinds.Choice("auto", "torchrun", "mpi"),
+        Parameter(
+            "Launcher",
+            "auto is torchrun, unless the script imports mpi4py or there is no PyTorch.",
+            "GPUs: Launcher",
+        ),
+        Trait.SHOWN,
+    ] = "auto"
+    nodes: Annotated[
+        int,
+        kinds.Count(1, 64),
+        Option("N", "Own machines for one program."),
+        Parameter(
+            "Nodes",
+            "How many of your own machines run the program, each with Ranks. Set Workers to match.",
+            "GPUs: Nodes",
+        ),
+        Trait.SHOWN,
+    ] = 1
+    node_wait_minutes: Annotated[
+        float,
+        kinds.Amount("minutes, such as 10", least=0.001),
+        Parameter(
+            "NodeWaitMinutes",
+            "How long a node waits for the others before it frees its machine. It tries three "
+            "times.",
+            "GPUs: Wait for nodes (minutes)",
+        ),
+    ] = 10
+
+    max_hours: Annotated[
+        float,
+        kinds.Amount("hours, such as 1.5"),
+        Option("H", "Stop after this long, ready to resume."),
+        Parameter(
+            "MaxHours",
+            "Stops the run after this long, ready to resume. 0 sets no limit.",
+            "Checkpoints: Most hours",
+        ),
+        Trait.NOT_RESUMED,
+    ] = 0
+    retries: Annotated[
+        int | None,
+        kinds.Count(0, 10_000),
+        Option("N", "Interruptions to survive.  [default: 20 on spot]"),
+    ] = None
+    checkpoint_seconds: Annotated[
+        float,
+        kinds.Amount("seconds, such as 60", least=0.1),
+        Parameter(
+            "CheckpointSeconds",
+            "How often CHECKPOINT_DIR is synced.",
+            "Checkpoints: Sync every (seconds)",
+        ),
+    ] = 60
+    resume: Annotated[
+        str,
+        kinds.Text(str.strip),
+        Option("REF", "Continue a run, by its job's ID or its output folder."),
+        Parameter("Resume", "The ID of an earlier job to continue.", "Checkpoints: Job to resume"),
+        Trait.NOT_RESUMED,
+        Trait.COMMAND_LINE_ONLY,
+    ] = ""
+    replace_args: Annotated[
+        bool,
+        kinds.Switch(),
+        Option("", "Keep none of its arguments or variables."),
+        Trait.NOT_RESUMED,
+        Trait.COMMAND_LINE_ONLY,
+    ] = False
+    on_resume: Annotated[
+        Sequence[str],
+        kinds.Words(),
+        Option("ARGS", "Added only when a checkpoint was restored."),
+        Parameter(
+            "OnResume",
+            "Arguments that are added only when a checkpoint was restored. {latest} stands for its "
+            "newest save.",
+            "Checkpoints: Arguments on resume",
+        ),
+        Trait.SHOWN,
+    ] = ()
+
+    # Set by a client that chose the files.
+    work_dir: Annotated[
+        str,
+        kinds.Text(),
+        Parameter("WorkDir", "Where in CodeDir the command runs."),
+        Trait.NOT_RESUMED,
+    ] = ""
+    commit: Annotated[
+        str,
+        kinds.Text(),
+        Parameter(
+            "Commit", "The code's git commit, followed by -dirty if a tracked file differs from it."
+        ),
+        Trait.NOT_RESUMED,
+    ] = ""
+    # Set by the template of a bundle that runs a program of its own.
+    is_own_program: Annotated[bool, kinds.Switch(), Trait.NOT_RESUMED] = False
+    own_requirements: Annotated[Path | None, kinds.File(), Trait.NOT_RESUMED] = None
+
+    def __init__(self, **stated: Any) -> None:
+        for name in stated.keys() - FIELDS.keys():
+            raise TypeError(f"RunSpec has no field {name}")
+        vars(self).update(stated)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("A RunSpec doesn't change. Use `updated`.")
+
+    def __repr__(self) -> str:
+        return f"RunSpec(**{self.stated})"
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def updated(self, **changes: Any) -> Self:
+        return type(self)(**self.stated | changes)
+
+    def without(self, *names: str) -> Self:
+        return type(self)(**{name: v for name, v in self.stated.items() if name not in names})
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """As `run` takes them. None, and an empty list or dictionary, state nothing."""
+        stated = {}
+        for keyword, value in keywords.items():
+            if not (field := OPTIONS.get(keyword)):
+                raise TypeError(f"run() got an unexpected keyword argument {keyword!r}")
+            if not (value is None or (isinstance(value, tuple | list | dict) and not value)):
+                stated[field.name] = field.kind.from_keyword(value, field.label)
+        spec = cls(**stated, folder=Path.cwd().resolve())
+        spec._check_options()
+        return spec
+
+    @classmethod
+    def from_parameters(cls, values: Mapping[str, object], program: Sequence[str] = ()) -> Self:
+        """As a job has them. `program` is a bundle's own, and stands in for `Command`."""
+        stated = dict(_parsed({n: v for n, v in values.items() if not program or n != "Command"}))
+        if program:
+            stated |= {"command": list(program), "is_own_program": True}
+        if file := values.get("OwnRequirements"):
+            stated["own_requirements"] = Path(str(file)).absolute()
+        spec = cls(**stated)
+        spec._check_parameters()
+        return spec
+
+    def as_parameters(self) -> dict[str, str]:
+        """The stated fields that are parameters, and the bundle's own."""
+        shared = {
+            name: field.kind.to_text(getattr(self, field.name))
+            for name, field in PARAMETERS.items()
+            if field.name in vars(self)
+        }
+        return shared | {name: str(value) for name, value in self.parameters.items()}
+
+    def work_key(self) -> str:
+        """Finished work is reused only under an equal key, so stored runs depend on its form."""
+        import hashlib  # which `--help` needn't load
+
+        work: list[object] = [self.command, dict(self.variables), self.ranks]
+        # Any other field counts only where it isn't at its default, so adding one changes no key.
+        work += [
+            [field.name, field.kind.to_text(value)]
+            for field in fields_with(Trait.CHANGES_RESULT)
+            if field.name not in ("command", "variables", "ranks")
+            and (value := getattr(self, field.name)) != field.default
+            and (value or field.default)
+        ]
+        return hashlib.sha256(json.dumps(work).encode()).hexdigest()[:16]
+
+    @property
+    def names_program(self) -> bool:
+        return bool(self.what or self.module or self.typed_command)
+
+    def _check_options(self) -> None:
+        module = self.module and f"-m {self.module}"
+        if (named := [word for word in (self.what, module, *self.typed_command[:1]) if word])[1:]:
+            raise FarmError(f"{' and '.join(named)} both say what to run. Keep one.")
+        if self.replace_args and not self.resume:
+            raise FarmError("--replace-args replaces those of a resumed run. Add --resume REF.")
+        if self.gpus == 0 and self.gpu_memory_gib:
+            raise FarmError("--gpus 0 asks for no GPU, and --gpu-memory for one. Keep one of them.")
+
+    def _check_parameters(self) -> None:
+        sources = [n for n, f in PARAMETERS.items() if f.group == "data" and getattr(self, f.name)]
+        if sources[1:]:
+            raise FarmError(f"{' and '.join(sources[:2])} both name the folder DATA_DIR. Keep one.")
+        if self.image and self.requirements:
+            raise FarmError(
+                "Image and Requirements both say what the program runs in. Install the packages in "
+                "the image, and pass -p Requirements= to leave the file out."
+            )
+        if self.nodes > 1 and self.sweep_file:
+            raise FarmError("Nodes runs one program on several machines, and no sweep. Keep one.")
+        if self.nodes > 1 and self.image and self.launcher == "mpi":
+            raise FarmError("MPI across Nodes can't run in an Image. Use torchrun, or no image.")
+        if Path(self.work_dir).is_absolute() or ".." in Path(self.work_dir).parts:
+            raise FarmError(f"WorkDir = {self.work_dir}: give a folder inside CodeDir.")
+
+
+FIELDS = {
+    name: Field(name, annotation, getattr(RunSpec, name))
+    for name, annotation in RunSpec.__annotations__.items()
+}
+OPTIONS = {field.keyword: field for field in FIELDS.values() if field.option}
+PARAMETERS = {field.parameter.name: field for field in FIELDS.values() if field.parameter}
+
+
+def fields_with(trait: Trait) -> list[Field]:
+    return [field for field in FIELDS.values() if trait in field.traits]
+
+
+def _parsed(values: Mapping[str, object]) -> Iterator[tuple[str, Any]]:
+    for name, field in PARAMETERS.items():
+        # A blank number or choice means the default.
+        if name in values and (str(values[name]) or not isinstance(field.kind, _NEVER_BLANK)):
+            value = field.kind.from_text(str(values[name]), name)
+            yield field.name, value.absolute() if isinstance(value, Path) else value
+
+
+_NEVER_BLANK = (kinds.Count, kinds.Amount, kinds.Choice)

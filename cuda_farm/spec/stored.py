@@ -1,0 +1,114 @@
+"""A spec as a run's store holds it, so that a resume needs nothing else.
+
+It has no absolute path, since the project may be elsewhere by then, and no value that looks like a
+password, since a run's folder gets shared.
+"""
+
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypedDict
+
+from cuda_farm.spec.fields import Trait
+from cuda_farm.spec.run_spec import RunSpec, fields_with
+
+FORMAT = 1
+MAX_FILE_BYTES = 2**18
+# Starts the name of a bundle's own parameter, among `paths`, `files` and a task's arguments.
+OWN = "parameters."
+_PRIVATE_NAME = r"(?i)(key|token|secret|passw[a-z]*|credentials?|auth)(_|\d|$)"
+
+
+class StoredFile(TypedDict):
+    name: str
+    text: str  # in Latin-1, which stands for any bytes
+
+
+class StoredSpec(TypedDict):
+    format: int
+    id: str  # finds the receipt, on the machine that submitted it
+    bundle: str
+    settings: dict[str, Any]  # the stated fields, but for paths. A withheld variable is null.
+    paths: dict[str, str | None]  # from the project's top, or null where that isn't known
+    files: dict[str, StoredFile]  # the small ones among `paths`
+    landmarks: list[str]  # some of the project's files, to recognize a copy of it by
+
+
+def stored_spec(
+    spec: RunSpec, *, bundle: str, project: Path | None = None, landmarks: Sequence[str] = ()
+) -> StoredSpec:
+    settings = spec.without("resume").stated
+    settings["parameters"] = {n: v for n, v in spec.parameters.items() if not isinstance(v, Path)}
+    if spec.variables:
+        settings["variables"] = {**spec.variables} | dict.fromkeys(private_variables(spec))
+    paths = dict(paths_in(spec))
+    for field in fields_with(Trait.NOT_RESUMED):
+        if paths.pop(field.name, None):
+            del settings[field.name]
+    for name in settings.keys() & {"include", "exclude"} if project else ():
+        settings[name] = [_pattern_from(project, pattern) for pattern in settings[name]]
+    return StoredSpec(
+        format=FORMAT,
+        id=uuid.uuid4().hex,
+        bundle=bundle,
+        settings={name: value for name, value in settings.items() if name not in paths},
+        paths={name: _path_from(project, path) for name, path in paths.items()},
+        files={name: file for name, path in paths.items() if (file := _small_input(name, path))},
+        landmarks=list(landmarks),
+    )
+
+
+def stored_spec_of_task(spec: RunSpec, arguments: Mapping[str, str]) -> StoredSpec:
+    """For a job that another client submitted. Its paths are the worker's, and aren't kept."""
+    own = {
+        name.removeprefix(OWN): Path(value) if _is_path(value) else value
+        for name, value in arguments.items()
+        if name.startswith(OWN)
+    }
+    spec = spec.without("command", "is_own_program") if spec.is_own_program else spec
+    return stored_spec(spec.updated(parameters=own), bundle=arguments.get("Bundle", ""))
+
+
+def paths_in(spec: RunSpec) -> Iterator[tuple[str, Path]]:
+    yield from ((name, value) for name, value in spec.stated.items() if isinstance(value, Path))
+    yield from ((OWN + n, value) for n, value in spec.parameters.items() if isinstance(value, Path))
+    if Path(spec.what).is_absolute():
+        yield "what", Path(spec.what)
+
+
+def private_variables(spec: RunSpec) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in spec.variables.items()
+        if (re.search(_PRIVATE_NAME, name) and len(value) > 5) or re.search("://[^/]*@", value)
+    }
+
+
+def _is_path(value: str) -> bool:
+    return Path(value).is_absolute() and os.path.exists(value)  # noqa: PTH110
+
+
+def _path_from(project: Path | None, path: Path) -> str | None:
+    if project:
+        with suppress(ValueError):  # on another drive
+            real = Path(os.path.realpath(path.parent), path.name)
+            inside = (each for each in (path, real) if each.is_relative_to(project))
+            return Path(os.path.relpath(next(inside, real), project)).as_posix()
+    return None
+
+
+def _pattern_from(project: Path | None, pattern: str) -> str:
+    relative = _path_from(project, Path(pattern)) if Path(pattern).is_absolute() else None
+    return f"./{relative}" if relative else pattern
+
+
+def _small_input(name: str, path: Path) -> StoredFile | None:
+    """Code and data aren't settings: a resume takes them as they are then."""
+    with suppress(OSError):
+        is_setting = name not in ("what", "data_file")
+        if is_setting and path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
+            return StoredFile(name=path.name, text=path.read_bytes().decode("latin-1"))
+    return None
