@@ -87,11 +87,6 @@ class Fleet:
         return str(self.record["displayName"])
 
     @property
-    def is_interruptible(self) -> bool:
-        """On spot or wait-and-save instances, or on machines that someone may switch off."""
-        return self.market != "on-demand"
-
-    @property
     def is_own(self) -> bool:
         return "customerManaged" in self.record["configuration"]
 

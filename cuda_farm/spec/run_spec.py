@@ -363,7 +363,7 @@ class RunSpec:
     retries: Annotated[
         int | None,
         kinds.Count(0, 10_000),
-        Option("N", "Interruptions to survive.  [default: 20 on spot]"),
+        Option("N", "Interruptions to survive.  [default: 20]"),
     ] = None
     checkpoint_seconds: Annotated[
         float,

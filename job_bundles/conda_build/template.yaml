@@ -31,9 +31,9 @@ parameterDefinitions:
     groupLabel: Recipe
 - name: JobName
   type: STRING
-  default: Conda build
   minLength: 1
   maxLength: 128
+  default: Conda build
   description: The job's name in the monitor.
   userInterface:
     control: LINE_EDIT

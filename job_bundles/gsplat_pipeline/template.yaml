@@ -78,11 +78,11 @@ parameterDefinitions:
     groupLabel: Training
 - name: Device
   type: STRING
-  default: auto
   allowedValues:
   - auto
   - cuda
   - cpu
+  default: auto
   description: cpu trains a small preview. auto is cuda on the farm, and here if that works.
   userInterface:
     control: DROPDOWN_LIST
@@ -138,9 +138,9 @@ parameterDefinitions:
     groupLabel: Outputs
 - name: JobName
   type: STRING
-  default: Gaussian splat
   minLength: 1
   maxLength: 128
+  default: Gaussian splat
   description: The job's name in the monitor and the report.
   userInterface:
     control: LINE_EDIT
@@ -148,8 +148,8 @@ parameterDefinitions:
     groupLabel: Outputs
 - name: MaxHours
   type: FLOAT
-  default: 0
   minValue: 0
+  default: 0
   description: Stops training after this long, ready to resume. 0 sets no limit.
   userInterface:
     control: SPIN_BOX
@@ -157,8 +157,8 @@ parameterDefinitions:
     groupLabel: Checkpoints
 - name: CheckpointSeconds
   type: FLOAT
-  default: 120
   minValue: 0.1
+  default: 120
   description: How often a checkpoint is saved and synced.
   userInterface:
     control: SPIN_BOX
@@ -184,6 +184,13 @@ parameterDefinitions:
   objectType: DIRECTORY
   dataFlow: IN
   default: scripts
+  userInterface:
+    control: HIDDEN
+- name: MoreParameters
+  type: PATH
+  objectType: FILE
+  dataFlow: IN
+  default: ''
   userInterface:
     control: HIDDEN
 steps:
@@ -288,12 +295,24 @@ steps:
         - '{{Param.Runtime}}'
         - run
         - Session={{Session.WorkingDirectory}}
-        - JobName={{Param.JobName}}
-        - OutputDir={{Param.OutputDir}}
+        - Bundle=gsplat_pipeline
+        - parameters.InputVideoFile={{Param.InputVideoFile}}
+        - parameters.InputImageDir={{Param.InputImageDir}}
+        - parameters.ApproxImageCount={{Param.ApproxImageCount}}
+        - parameters.ImageDownscaleFactor={{Param.ImageDownscaleFactor}}
+        - parameters.MinRegisteredPercent={{Param.MinRegisteredPercent}}
+        - parameters.Trainer={{Param.Trainer}}
         - Device={{Param.Device}}
+        - parameters.MaxNumIterations={{Param.MaxNumIterations}}
+        - parameters.MaxSplats={{Param.MaxSplats}}
+        - parameters.Strategy={{Param.Strategy}}
+        - parameters.TrainerPackages={{Param.TrainerPackages}}
+        - OutputDir={{Param.OutputDir}}
+        - JobName={{Param.JobName}}
         - MaxHours={{Param.MaxHours}}
         - CheckpointSeconds={{Param.CheckpointSeconds}}
         - Resume={{Param.Resume}}
+        - MoreParameters={{Param.MoreParameters}}
         - Steps=Train,Results,Outcome
         - OwnRequirements={{Param.ScriptDir}}/requirements.txt
         - --

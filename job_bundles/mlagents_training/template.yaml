@@ -67,11 +67,11 @@ parameterDefinitions:
     groupLabel: Training
 - name: Device
   type: STRING
-  default: auto
   allowedValues:
   - auto
   - cuda
   - cpu
+  default: auto
   description: auto uses the GPU only for agents that observe images.
   userInterface:
     control: DROPDOWN_LIST
@@ -101,9 +101,9 @@ parameterDefinitions:
     groupLabel: Program
 - name: JobName
   type: STRING
-  default: ML-Agents training
   minLength: 1
   maxLength: 128
+  default: ML-Agents training
   description: The job's name in the monitor and the report.
   userInterface:
     control: LINE_EDIT
@@ -151,8 +151,6 @@ parameterDefinitions:
   description: A grid or a random sample of settings, such as hyperparameters.learning_rate.
   userInterface:
     control: CHOOSE_INPUT_FILE
-    label: Sweep file
-    groupLabel: Sweep
     fileFilters:
     - label: YAML
       patterns:
@@ -161,11 +159,13 @@ parameterDefinitions:
     - label: All files
       patterns:
       - '*'
+    label: Sweep file
+    groupLabel: Sweep
 - name: Workers
   type: INT
-  default: 1
   minValue: 1
   maxValue: 1000
+  default: 1
   description: How many workers share the sweep's trials.
   userInterface:
     control: SPIN_BOX
@@ -173,8 +173,8 @@ parameterDefinitions:
     groupLabel: Sweep
 - name: GpuMemoryPerTrialGiB
   type: FLOAT
-  default: 2
   minValue: 0
+  default: 2
   description: What one trial needs, so that several can share a card. 0 gives each a whole card.
   userInterface:
     control: SPIN_BOX
@@ -182,8 +182,8 @@ parameterDefinitions:
     groupLabel: Sweep
 - name: CoresPerTrial
   type: FLOAT
-  default: 1
   minValue: 0.01
+  default: 1
   description: The least share of the cores for one trial.
   userInterface:
     control: SPIN_BOX
@@ -191,8 +191,8 @@ parameterDefinitions:
     groupLabel: Sweep
 - name: RamPerTrialGiB
   type: FLOAT
-  default: 0
   minValue: 0
+  default: 0
   description: The RAM that one trial needs. 0 goes by the trials so far.
   userInterface:
     control: SPIN_BOX
@@ -200,8 +200,8 @@ parameterDefinitions:
     groupLabel: Sweep
 - name: MaxHours
   type: FLOAT
-  default: 0
   minValue: 0
+  default: 0
   description: Stops the run after this long, ready to resume. 0 sets no limit.
   userInterface:
     control: SPIN_BOX
@@ -209,8 +209,8 @@ parameterDefinitions:
     groupLabel: Checkpoints
 - name: CheckpointSeconds
   type: FLOAT
-  default: 60
   minValue: 0.1
+  default: 60
   description: How often a checkpoint is saved and synced.
   userInterface:
     control: SPIN_BOX
@@ -238,6 +238,13 @@ parameterDefinitions:
   default: scripts
   userInterface:
     control: HIDDEN
+- name: MoreParameters
+  type: PATH
+  objectType: FILE
+  dataFlow: IN
+  default: ''
+  userInterface:
+    control: HIDDEN
 steps:
 - name: Run
   hostRequirements:
@@ -261,20 +268,30 @@ steps:
         - '{{Param.Runtime}}'
         - run
         - Session={{Session.WorkingDirectory}}
+        - Bundle=mlagents_training
+        - parameters.BuildDir={{Param.BuildDir}}
+        - parameters.TrainerFile={{Param.TrainerFile}}
+        - parameters.Executable={{Param.Executable}}
+        - parameters.MaxSteps={{Param.MaxSteps}}
+        - parameters.NumEnvs={{Param.NumEnvs}}
+        - parameters.Seed={{Param.Seed}}
+        - Device={{Param.Device}}
+        - parameters.Graphics={{Param.Graphics}}
         - CodeDir={{Param.CodeDir}}
         - JobName={{Param.JobName}}
         - Variables={{Param.Variables}}
         - Secrets={{Param.Secrets}}
+        - CondaPackages={{Param.CondaPackages}}
         - OutputDir={{Param.OutputDir}}
         - SweepFile={{Param.SweepFile}}
         - Workers={{Param.Workers}}
         - GpuMemoryPerTrialGiB={{Param.GpuMemoryPerTrialGiB}}
         - CoresPerTrial={{Param.CoresPerTrial}}
         - RamPerTrialGiB={{Param.RamPerTrialGiB}}
-        - Device={{Param.Device}}
         - MaxHours={{Param.MaxHours}}
         - CheckpointSeconds={{Param.CheckpointSeconds}}
         - Resume={{Param.Resume}}
+        - MoreParameters={{Param.MoreParameters}}
         - Steps=Run,Report,Outcome
         - Worker={{Task.Param.Worker}}
         - OwnRequirements={{Param.ScriptDir}}/requirements.txt

@@ -64,11 +64,11 @@ parameterDefinitions:
       - '*'
 - name: Device
   type: STRING
-  default: auto
   allowedValues:
   - auto
   - cuda
   - cpu
+  default: auto
   description: auto measures both. cuda fails where no GPU works.
   userInterface:
     control: DROPDOWN_LIST
@@ -115,9 +115,9 @@ parameterDefinitions:
     groupLabel: Program
 - name: JobName
   type: STRING
-  default: RL training
   minLength: 1
   maxLength: 128
+  default: RL training
   description: The job's name in the monitor and the report.
   userInterface:
     control: LINE_EDIT
@@ -155,8 +155,6 @@ parameterDefinitions:
   description: A pip requirements file, installed over the training libraries.
   userInterface:
     control: CHOOSE_INPUT_FILE
-    label: Requirements
-    groupLabel: Packages
     fileFilters:
     - label: Requirements
       patterns:
@@ -168,6 +166,8 @@ parameterDefinitions:
     - label: All files
       patterns:
       - '*'
+    label: Requirements
+    groupLabel: Packages
 - name: OutputDir
   type: PATH
   objectType: DIRECTORY
@@ -186,8 +186,6 @@ parameterDefinitions:
   description: A grid or a random sample of hyperparameters, seeds, algorithms or environments.
   userInterface:
     control: CHOOSE_INPUT_FILE
-    label: Sweep file
-    groupLabel: Sweep
     fileFilters:
     - label: YAML
       patterns:
@@ -196,11 +194,13 @@ parameterDefinitions:
     - label: All files
       patterns:
       - '*'
+    label: Sweep file
+    groupLabel: Sweep
 - name: Workers
   type: INT
-  default: 1
   minValue: 1
   maxValue: 1000
+  default: 1
   description: How many workers share the sweep's trials.
   userInterface:
     control: SPIN_BOX
@@ -208,8 +208,8 @@ parameterDefinitions:
     groupLabel: Sweep
 - name: GpuMemoryPerTrialGiB
   type: FLOAT
-  default: 2
   minValue: 0
+  default: 2
   description: What one trial needs, so that several can share a card. 0 gives each a whole card.
   userInterface:
     control: SPIN_BOX
@@ -217,8 +217,8 @@ parameterDefinitions:
     groupLabel: Sweep
 - name: CoresPerTrial
   type: FLOAT
-  default: 1
   minValue: 0.01
+  default: 1
   description: The least share of the cores for one trial.
   userInterface:
     control: SPIN_BOX
@@ -226,8 +226,8 @@ parameterDefinitions:
     groupLabel: Sweep
 - name: RamPerTrialGiB
   type: FLOAT
-  default: 0
   minValue: 0
+  default: 0
   description: The RAM that one trial needs. 0 goes by the trials so far.
   userInterface:
     control: SPIN_BOX
@@ -235,8 +235,8 @@ parameterDefinitions:
     groupLabel: Sweep
 - name: MaxHours
   type: FLOAT
-  default: 0
   minValue: 0
+  default: 0
   description: Stops the run after this long, ready to resume. 0 sets no limit.
   userInterface:
     control: SPIN_BOX
@@ -244,8 +244,8 @@ parameterDefinitions:
     groupLabel: Checkpoints
 - name: CheckpointSeconds
   type: FLOAT
-  default: 60
   minValue: 0.1
+  default: 60
   description: How often a checkpoint is saved and synced.
   userInterface:
     control: SPIN_BOX
@@ -273,6 +273,13 @@ parameterDefinitions:
   default: scripts
   userInterface:
     control: HIDDEN
+- name: MoreParameters
+  type: PATH
+  objectType: FILE
+  dataFlow: IN
+  default: ''
+  userInterface:
+    control: HIDDEN
 steps:
 - name: Run
   hostRequirements:
@@ -296,10 +303,21 @@ steps:
         - '{{Param.Runtime}}'
         - run
         - Session={{Session.WorkingDirectory}}
+        - Bundle=rl_training
+        - parameters.Algorithm={{Param.Algorithm}}
+        - parameters.Env={{Param.Env}}
+        - parameters.Timesteps={{Param.Timesteps}}
+        - parameters.Seed={{Param.Seed}}
+        - parameters.Hyperparameters={{Param.Hyperparameters}}
+        - Device={{Param.Device}}
+        - parameters.EvaluationEpisodes={{Param.EvaluationEpisodes}}
+        - parameters.EvaluateEvery={{Param.EvaluateEvery}}
+        - parameters.CudaGraphs={{Param.CudaGraphs}}
         - CodeDir={{Param.CodeDir}}
         - JobName={{Param.JobName}}
         - Variables={{Param.Variables}}
         - Secrets={{Param.Secrets}}
+        - CondaPackages={{Param.CondaPackages}}
         - Requirements={{Param.Requirements}}
         - OutputDir={{Param.OutputDir}}
         - SweepFile={{Param.SweepFile}}
@@ -307,10 +325,10 @@ steps:
         - GpuMemoryPerTrialGiB={{Param.GpuMemoryPerTrialGiB}}
         - CoresPerTrial={{Param.CoresPerTrial}}
         - RamPerTrialGiB={{Param.RamPerTrialGiB}}
-        - Device={{Param.Device}}
         - MaxHours={{Param.MaxHours}}
         - CheckpointSeconds={{Param.CheckpointSeconds}}
         - Resume={{Param.Resume}}
+        - MoreParameters={{Param.MoreParameters}}
         - Steps=Run,Report,Outcome
         - Worker={{Task.Param.Worker}}
         - OwnRequirements={{Param.ScriptDir}}/requirements.txt

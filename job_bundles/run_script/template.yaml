@@ -23,9 +23,9 @@ parameterDefinitions:
     groupLabel: Program
 - name: JobName
   type: STRING
-  default: Run script
   minLength: 1
   maxLength: 128
+  default: Run script
   description: The job's name in the monitor and the report.
   userInterface:
     control: LINE_EDIT
@@ -47,6 +47,14 @@ parameterDefinitions:
     control: LINE_EDIT
     label: Secrets
     groupLabel: Program
+- name: Metrics
+  type: STRING
+  default: ''
+  description: Metrics that the program only prints, as quoted NAME=REGEX separated by spaces.
+  userInterface:
+    control: LINE_EDIT
+    label: Printed metrics
+    groupLabel: Program
 - name: CondaPackages
   type: STRING
   default: python=3.12 pip numpy pytorch[build=cuda*] mpi4py mpich
@@ -63,8 +71,6 @@ parameterDefinitions:
   description: A pip file, installed over the conda packages, or a pyproject.toml, uv.lock or environment.yml.
   userInterface:
     control: CHOOSE_INPUT_FILE
-    label: Requirements
-    groupLabel: Packages
     fileFilters:
     - label: Requirements
       patterns:
@@ -76,6 +82,8 @@ parameterDefinitions:
     - label: All files
       patterns:
       - '*'
+    label: Requirements
+    groupLabel: Packages
 - name: Extras
   type: STRING
   default: ''
@@ -110,6 +118,12 @@ parameterDefinitions:
     control: LINE_EDIT
     label: Data in S3
     groupLabel: Data and outputs
+- name: DataFrom
+  type: STRING
+  default: ''
+  description: The output of an earlier job that DATA_DIR holds, as JOB:PATH.
+  userInterface:
+    control: HIDDEN
 - name: OutputDir
   type: PATH
   objectType: DIRECTORY
@@ -128,8 +142,6 @@ parameterDefinitions:
   description: The values to try, in our format or that of Weights & Biases.
   userInterface:
     control: CHOOSE_INPUT_FILE
-    label: Sweep file
-    groupLabel: Sweep
     fileFilters:
     - label: YAML
       patterns:
@@ -138,11 +150,13 @@ parameterDefinitions:
     - label: All files
       patterns:
       - '*'
+    label: Sweep file
+    groupLabel: Sweep
 - name: Workers
   type: INT
-  default: 1
   minValue: 1
   maxValue: 1000
+  default: 1
   description: How many workers share the sweep's trials.
   userInterface:
     control: SPIN_BOX
@@ -150,8 +164,8 @@ parameterDefinitions:
     groupLabel: Sweep
 - name: GpuMemoryPerTrialGiB
   type: FLOAT
-  default: 0
   minValue: 0
+  default: 0
   description: What one trial needs, so that several can share a card. 0 gives each a whole card.
   userInterface:
     control: SPIN_BOX
@@ -159,8 +173,8 @@ parameterDefinitions:
     groupLabel: Sweep
 - name: CoresPerTrial
   type: FLOAT
-  default: 1
   minValue: 0.01
+  default: 1
   description: The least share of the cores for one trial, or for each of its ranks.
   userInterface:
     control: SPIN_BOX
@@ -168,8 +182,8 @@ parameterDefinitions:
     groupLabel: Sweep
 - name: RamPerTrialGiB
   type: FLOAT
-  default: 0
   minValue: 0
+  default: 0
   description: The RAM that one trial needs. 0 goes by the trials so far.
   userInterface:
     control: SPIN_BOX
@@ -177,10 +191,10 @@ parameterDefinitions:
     groupLabel: Sweep
 - name: Device
   type: STRING
-  default: auto
   allowedValues:
   - auto
   - cpu
+  default: auto
   description: cpu hides the worker's GPUs from the program.
   userInterface:
     control: DROPDOWN_LIST
@@ -188,9 +202,9 @@ parameterDefinitions:
     groupLabel: GPUs
 - name: Ranks
   type: INT
-  default: 1
   minValue: 1
   maxValue: 512
+  default: 1
   description: How many processes to start, each with a GPU of its own.
   userInterface:
     control: SPIN_BOX
@@ -198,20 +212,39 @@ parameterDefinitions:
     groupLabel: GPUs
 - name: Launcher
   type: STRING
-  default: auto
   allowedValues:
   - auto
   - torchrun
   - mpi
+  default: auto
   description: auto is torchrun, unless the script imports mpi4py or there is no PyTorch.
   userInterface:
     control: DROPDOWN_LIST
     label: Launcher
     groupLabel: GPUs
+- name: Nodes
+  type: INT
+  minValue: 1
+  maxValue: 64
+  default: 1
+  description: How many of your own machines run the program, each with Ranks. Set Workers to match.
+  userInterface:
+    control: SPIN_BOX
+    label: Nodes
+    groupLabel: GPUs
+- name: NodeWaitMinutes
+  type: FLOAT
+  minValue: 0.001
+  default: 10
+  description: How long a node waits for the others before it frees its machine. It tries three times.
+  userInterface:
+    control: SPIN_BOX
+    label: Wait for nodes (minutes)
+    groupLabel: GPUs
 - name: MaxHours
   type: FLOAT
-  default: 0
   minValue: 0
+  default: 0
   description: Stops the run after this long, ready to resume. 0 sets no limit.
   userInterface:
     control: SPIN_BOX
@@ -219,8 +252,8 @@ parameterDefinitions:
     groupLabel: Checkpoints
 - name: CheckpointSeconds
   type: FLOAT
-  default: 60
   minValue: 0.1
+  default: 60
   description: How often CHECKPOINT_DIR is synced.
   userInterface:
     control: SPIN_BOX
@@ -243,21 +276,6 @@ parameterDefinitions:
     control: LINE_EDIT
     label: Arguments on resume
     groupLabel: Checkpoints
-- name: Runtime
-  type: PATH
-  objectType: FILE
-  dataFlow: IN
-  default: worker.pyz
-  userInterface:
-    control: HIDDEN
-- name: Metrics
-  type: STRING
-  default: ''
-  description: Metrics that the program only prints, as quoted NAME=REGEX separated by spaces.
-  userInterface:
-    control: LINE_EDIT
-    label: Printed metrics
-    groupLabel: Program
 - name: WorkDir
   type: STRING
   default: ''
@@ -270,10 +288,11 @@ parameterDefinitions:
   description: The code's git commit, followed by -dirty if a tracked file differs from it.
   userInterface:
     control: HIDDEN
-- name: DataFrom
-  type: STRING
-  default: ''
-  description: The output of an earlier job that DATA_DIR holds, as JOB:PATH.
+- name: Runtime
+  type: PATH
+  objectType: FILE
+  dataFlow: IN
+  default: worker.pyz
   userInterface:
     control: HIDDEN
 - name: MoreParameters
@@ -281,28 +300,8 @@ parameterDefinitions:
   objectType: FILE
   dataFlow: IN
   default: ''
-  description: A JSON file with the values that are too long for a parameter.
   userInterface:
     control: HIDDEN
-- name: Nodes
-  type: INT
-  default: 1
-  minValue: 1
-  maxValue: 64
-  description: How many of your own machines run the program, each with Ranks. Set Workers to match.
-  userInterface:
-    control: SPIN_BOX
-    label: Nodes
-    groupLabel: GPUs
-- name: NodeWaitMinutes
-  type: FLOAT
-  default: 10
-  minValue: 0.001
-  description: How long a node waits for the others before it frees its machine. It tries three times.
-  userInterface:
-    control: SPIN_BOX
-    label: Wait for nodes (minutes)
-    groupLabel: GPUs
 steps:
 - name: Run
   hostRequirements:
@@ -326,35 +325,37 @@ steps:
         - '{{Param.Runtime}}'
         - run
         - Session={{Session.WorkingDirectory}}
+        - Bundle=run_script
         - CodeDir={{Param.CodeDir}}
         - Command={{Param.Command}}
         - JobName={{Param.JobName}}
         - Variables={{Param.Variables}}
         - Secrets={{Param.Secrets}}
+        - Metrics={{Param.Metrics}}
+        - CondaPackages={{Param.CondaPackages}}
         - Requirements={{Param.Requirements}}
         - Extras={{Param.Extras}}
         - Image={{Param.Image}}
         - DataDir={{Param.DataDir}}
         - DataUri={{Param.DataUri}}
+        - DataFrom={{Param.DataFrom}}
         - OutputDir={{Param.OutputDir}}
         - SweepFile={{Param.SweepFile}}
-        - Metrics={{Param.Metrics}}
         - Workers={{Param.Workers}}
         - GpuMemoryPerTrialGiB={{Param.GpuMemoryPerTrialGiB}}
         - CoresPerTrial={{Param.CoresPerTrial}}
         - RamPerTrialGiB={{Param.RamPerTrialGiB}}
         - Device={{Param.Device}}
         - Ranks={{Param.Ranks}}
+        - Launcher={{Param.Launcher}}
         - Nodes={{Param.Nodes}}
         - NodeWaitMinutes={{Param.NodeWaitMinutes}}
-        - Launcher={{Param.Launcher}}
         - MaxHours={{Param.MaxHours}}
         - CheckpointSeconds={{Param.CheckpointSeconds}}
         - Resume={{Param.Resume}}
         - OnResume={{Param.OnResume}}
         - WorkDir={{Param.WorkDir}}
         - Commit={{Param.Commit}}
-        - DataFrom={{Param.DataFrom}}
         - MoreParameters={{Param.MoreParameters}}
         - Steps=Run,Report,Outcome
         - Worker={{Task.Param.Worker}}

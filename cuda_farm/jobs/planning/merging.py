@@ -28,7 +28,7 @@ def laid_over(weaker: RunSpec, stronger: RunSpec) -> RunSpec:
     if weaker.gpus == 0 and (stronger.gpu_memory_gib or stronger.device.lower() == "cuda"):
         replaced.append("gpus")
     if weaker.names_program and not stronger.names_program:
-        stronger = stronger.without("folder")  # it belongs with the program
+        stronger = stronger.without("what", "module", "typed_command", "folder")
     merged = weaker.without(*replaced).stated
     if weaker.exclude:
         merged["exclude"] = [each for each in weaker.exclude if each not in stronger.include]

@@ -34,7 +34,7 @@ from cuda_farm.spec.notebooks import check_notebook_job
 from cuda_farm.spec.run_spec import MAX_WORKERS, MORE_PARAMETERS, STORED_SPEC, RunSpec
 from cuda_farm.spec.stored import StoredSpec, private_variables, stored_spec
 
-SPOT_RETRIES = 20
+RUNTIME_RETRIES = 20
 LANDMARKS = 12
 
 
@@ -139,7 +139,7 @@ def make_plan(typed: RunSpec, site: Site, emit: Emit, *, upload: Upload | None =
         earlier=asked.earlier,
         stored=stored,
         project=project,
-        retries=_default_retries(bundle, placements) if spec.retries is None else spec.retries,
+        retries=_default_retries(bundle) if spec.retries is None else spec.retries,
     )
 
 
@@ -212,13 +212,10 @@ def _whole_command(spec: RunSpec) -> str:
     return line
 
 
-def _default_retries(bundle: Bundle, placements: dict[str, Placement]) -> int | None:
+def _default_retries(bundle: Bundle) -> int | None:
     """The runtime fails a task only for its host's sake, so more retries repeat no mistake."""
-    may_be_interrupted = any(
-        f.is_interruptible for each in placements.values() for f in each.fleets
-    )
     has_own = "deadline:maxRetriesPerTask" in bundle.preset_names
-    return SPOT_RETRIES if bundle.uses_runtime and may_be_interrupted and not has_own else None
+    return RUNTIME_RETRIES if bundle.uses_runtime and not has_own else None
 
 
 def _workers_needed(spec: RunSpec, trials: int, emit: Emit) -> dict[str, int]:

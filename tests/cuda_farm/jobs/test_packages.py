@@ -103,8 +103,8 @@ def test_a_file_that_cant_work_is_refused(here, name, text, message):
 @pytest.mark.parametrize(
     ("what", "options", "message"),
     [
-        ("", {"module": "t", "extras": ["plot"]}, "no such extra. Did you mean plots"),
-        ("t.py", {"extras": ["plots"]}, "Add -p Requirements=pyproject.toml"),
+        ("", {"module": "t", "extra": ["plot"]}, "no such extra. Did you mean plots"),
+        ("t.py", {"extra": ["plots"]}, "Add -p Requirements=pyproject.toml"),
         ("rl_training", {"parameters": {"Requirements": "pyproject.toml"}}, "only a pip file"),
         ("t.py", {"image": "Team/Trainer"}, "NAME in lower case"),
         ("t.py", {"image": "a", "parameters": {"Requirements": "pyproject.toml"}}, "both say"),
