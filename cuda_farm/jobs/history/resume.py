@@ -48,7 +48,7 @@ def local_run(typed: str) -> EarlierRun:
     owners = local_jobs(owner) if (owner := job_in(folder)) else []
     if any(is_alive(record.pid, record.started) for _, record in owners):
         raise FarmError(
-            f"--resume {typed}: that run is under way, and hasn't ended. Wait for it, or stop it "
+            f"--resume {typed}: that run hasn't ended; it is under way. Wait for it, or stop it "
             f"with: cuda-farm cancel {owner}"
         )
     receipt = receipts.details(folder)
