@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.project.locations import find_project, shipped_project
+from cuda_farm.project.locations import APP, find_project, shipped_project
 from cuda_farm.project.missing_imports import check_app
 from cuda_farm.project.provenance import Record
 
@@ -56,7 +56,7 @@ def synthesized(context: dict[str, Any]) -> Iterator[Path]:
     project = find_project()
     settings = project / "cdk.json"
     own_context = json.loads(settings.read_bytes()).get("context", {}) if settings.exists() else {}
-    if not Record.read(project).changes_in("app.py", "stacks"):
+    if not Record.read(project).changes_in(*APP):
         project = shipped_project()  # whose app may be newer than the unchanged copy
     with tempfile.TemporaryDirectory(prefix="cuda-farm-") as folder:
         # The variables through which the cdk command drives an app.

@@ -7,7 +7,8 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1]
 ARCHIVE = "worker.pyz"
 COLLECTIONS = ("job_bundles", "conda_recipes")
-SHIPPED_PARTS = ("app.py", "cdk.json", "farm.yaml", "stacks", *COLLECTIONS)
+APP = ("app.py", "stacks")
+SHIPPED_PARTS = (*APP, "cdk.json", "farm.yaml", *COLLECTIONS)
 _LEFT_BY_TOOLS = re.compile(
     rf"/(__pycache__/|\.DS_Store$)|^job_bundles/[^/]+/(output/|{re.escape(ARCHIVE)}$)"
 )

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from cuda_farm.core.errors import FarmError, suggestion
 from cuda_farm.core.shell import shell_line
-from cuda_farm.project.locations import ARCHIVE, COLLECTIONS, shipped_project, source_files
+from cuda_farm.project.locations import APP, ARCHIVE, COLLECTIONS, shipped_project, source_files
 from cuda_farm.project.provenance import Record, fingerprint, fingerprint_in, is_within
 
 # What every project gets. Other bundles and recipes run from the installation, unless copied.
-PARTS = ("app.py", "cdk.json", "farm.yaml", "stacks", "job_bundles/gpu_test")
+PARTS = (*APP, "cdk.json", "farm.yaml", "job_bundles/gpu_test")
 IGNORED = f"__pycache__/\ncdk.out/\nruns/\njob_bundles/*/{ARCHIVE}\n".encode()
 
 
@@ -73,10 +73,11 @@ def upgrade_project(project: Path, copies: Sequence[str] = ()) -> Upgrade:
 
 
 def is_outdated(project: Path) -> bool:
+    """Whether an upgrade would change its CDK app."""
     if not (record := Record.read(project)).files:
         return False
     upgrade = _plan_upgrade(record, _shipped_files(record.copies))
-    return bool(upgrade.written or upgrade.removed)
+    return any(is_within(name, *APP) for name in (*upgrade.written, *upgrade.removed))
 
 
 def _plan_upgrade(record: Record, shipped: dict[str, bytes]) -> Upgrade:

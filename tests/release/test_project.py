@@ -64,6 +64,19 @@ def test_it_deploys_and_runs_as_it_is_and_says_that_it_is_outdated(user, tmp_pat
     assert summary_of(project / "out")["status"] == "succeeded"
 
 
+@pytest.mark.slow
+def test_once_upgraded_it_works_with_the_unmodified_clients(cloud, user, project):
+    user.cuda_farm("init", ".", "--upgrade", "--copy", "run_script", cwd=project)
+    user.run("cdk", "deploy", "--require-approval", "never", "--no-notices", cwd=project)
+    user.cuda_farm("use", cwd=project)
+    (project / "code").mkdir()
+    script = ("-p", "CodeDir=code", "-p", "Command=python -c pass", "-p", "CondaPackages=")
+    for bundle, options in (("gpu_test", ()), ("run_script", script)):
+        submit = ("deadline", "bundle", "submit", f"job_bundles/{bundle}", "--yes", *options)
+        user.run(*submit, cwd=project)
+        assert "SUCCEEDED" in user.run("deadline", "job", "wait", cwd=project, timeout=300)
+
+
 def test_its_unchanged_bundles_and_recipes_give_way_to_the_shipped_ones(project, monkeypatch):
     monkeypatch.chdir(project)
     for left_behind in ("scripts/__pycache__/a.pyc", "output/model.zip", ".DS_Store"):
