@@ -55,10 +55,8 @@ def test_an_unknown_copy_is_refused_before_anything_is_written(tmp_path):
         ("def f():\n  from cuda_farm.worker import errors", "cuda_farm.worker.errors"),
         ("from cuda_farm.core.errors import FarmError, Gone", "cuda_farm.core.errors.Gone"),
         ("try:\n  import cuda_farm.gone\nexcept ImportError:\n  pass", None),
-        (
-            "from .cuda_farm import gone\nfrom cuda_farm import Farm\nfrom cuda_farm.cli import main",
-            None,
-        ),
+        ("from .cuda_farm import gone", None),
+        ("from cuda_farm import Farm\nfrom cuda_farm.cli import main", None),
         ("print 'no Python 3'", None),
     ],
 )
