@@ -86,7 +86,7 @@ class Host:
             (folder / "home/.cache/cuda-farm").mkdir(parents=True)
             (folder / "home/.cache/cuda-farm/runtime").symlink_to(shared)
         self._install_commands(simulate_gpu=not real_gpu)
-        self.metadata = MetadataProxy()
+        self.metadata = MetadataProxy(is_on_ec2=not self.is_own)
         return (
             # The region is no variable: jobs get it only through the profile that the agent writes.
             {name: value for name, value in environment.items() if name != "AWS_DEFAULT_REGION"}

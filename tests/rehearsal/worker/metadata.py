@@ -12,9 +12,9 @@ from tests.rehearsal.loopback import LoopbackServer
 
 
 class MetadataProxy(LoopbackServer):
-    def __init__(self):
+    def __init__(self, *, is_on_ec2):
         self.paths_asked = set()
-        self._answers = {"/latest/api/token": "token"}
+        self._answers = {"/latest/api/token": "token"} if is_on_ec2 else {}
         super().__init__(self._answer)
 
     def give_spot_notice(self, seconds):
