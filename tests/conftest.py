@@ -7,7 +7,7 @@ from cuda_farm.core.start_up import collect_garbage_rarely
 from cuda_farm.project.worker_archive import write_archives
 from tests.rehearsal import forks
 from tests.rehearsal.cloud import Cloud
-from tests.rehearsal.forks.preloads import share_service_models
+from tests.rehearsal.forks.preloads import share_botocores_work
 from tests.rehearsal.processes import QUIET
 from tests.rehearsal.workstation import JSII_CACHE, REPOSITORY, Workstation
 from tests.time_limits import set_limits
@@ -31,7 +31,7 @@ settings.load_profile("seeded")
 def pytest_configure():
     """Puts the developer's own AWS account out of reach."""
     collect_garbage_rarely()
-    share_service_models()
+    share_botocores_work()
     forks.is_enabled = not os.environ.get("REHEARSAL_NO_FORKS")
     if "PYTEST_XDIST_WORKER" not in os.environ:
         write_archives(REPOSITORY)  # so that a test never runs the code from before an edit

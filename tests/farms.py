@@ -12,8 +12,10 @@ from tests.templates import config_from, synthesize
 
 
 def settle(cloud, stack_name):
+    client = cloud.client("cloudformation")
+
     def finished():
-        stack = cloud.client("cloudformation").describe_stacks(StackName=stack_name)["Stacks"][0]
+        stack = client.describe_stacks(StackName=stack_name)["Stacks"][0]
         return None if stack["StackStatus"].endswith("IN_PROGRESS") else stack
 
     return wait_for(finished, what=f"the stack {stack_name}")
@@ -177,18 +179,22 @@ class Job:
         return [line for session in self.sessions for line in self._log_of(session)]
 
     def wait_for_line(self, line):
-        wait_for(lambda: line in self.log(), what=f"{line!r} in the log")
+        wait_for(lambda: line in self.log(), what=f"{line!r} in the log", pause=0.25)
 
     def wait(self):
         """Returns the job's status once it has ended and its log is whole."""
         wait_for(
             lambda: self.status in ENDED and all("endedAt" in s for s in self.sessions),
             what="the job to end",
+            pause=0.4,
         )
         # The agent sends a session's last lines after the service has ended it, unless it was lost.
         with suppress(TimeoutError):
             wait_for(
-                lambda: all(map(self._has_whole_log, self.sessions)), what="the log", seconds=6
+                lambda: all(map(self._has_whole_log, self.sessions)),
+                what="the log",
+                seconds=6,
+                pause=0.25,
             )
         return self.status
 

@@ -66,11 +66,11 @@ def stop(process, *, marker):
     kill_marked(*marker)
 
 
-def wait_for(condition, *, what, seconds=90):
+def wait_for(condition, *, what, seconds=90, pause=0.1):
     """Returns the first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"Waited {seconds} s for {what}.")
-        time.sleep(0.1)
+        time.sleep(pause)
     return value

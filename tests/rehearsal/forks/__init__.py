@@ -35,11 +35,26 @@ def popen(command, *, preload, **options):
         return subprocess.Popen(command, **options)
     python, *arguments = command
     settings = tuple(sorted(item for item in env.items() if item[0].startswith(_READ_AT_START)))
-    key = (python, preload, settings)
+    address = _address_of(python, preload, settings)
+    return Fork(address, arguments[arguments[0] == "-P" :], **options)
+
+
+def python_command(preload):
+    """The words that start a script with this Python, for another program to use."""
+    if not is_enabled:
+        return [sys.executable, "-P"]
+    return stub_command(_address_of(sys.executable, preload, ()))
+
+
+def stub_command(address):
+    return [sys.executable, "-I", "-S", Path(__file__).with_name("stub.py"), address]
+
+
+def _address_of(*key):
     with _lock:
         if key not in _servers or _servers[key].process.poll() is not None:
             _servers[key] = _Server(*key)
-    return Fork(_servers[key].address, arguments[arguments[0] == "-P" :], **options)
+        return _servers[key].address
 
 
 class _Server:

@@ -53,10 +53,22 @@ def agent():
     _load_models("deadline", "logs", "s3", "sts")
 
 
-def share_service_models():
-    """Each of botocore's sessions would otherwise search for its models and parse them anew."""
+def conda():
+    """The rehearsal's conda-queue-env-enter and -exit."""
+    for name in ("asyncio", "rattler.networking.middleware", "rattler.shell"):
+        importlib.import_module(name)
+    importlib.import_module("tests.rehearsal.worker.conda_queue_env")
+
+
+def share_botocores_work():
+    """Each session would otherwise parse the service models and check its own handlers anew."""
+    import botocore.hooks
     import botocore.session
 
+    aliaser = botocore.hooks.EventAliaser
+    alias_of = functools.cache(functools.partial(aliaser._alias_event_name, aliaser(None)))
+    aliaser._alias_event_name = staticmethod(alias_of)
+    botocore.hooks.accepts_kwargs = functools.lru_cache(1000)(botocore.hooks.accepts_kwargs)
     create_loader = botocore.session.create_loader
 
     @functools.cache
@@ -75,7 +87,7 @@ def _load_models(*services):
     """Making a client sends no request."""
     import boto3
 
-    share_service_models()
+    share_botocores_work()
     session = boto3.Session("unused", "unused", region_name="us-west-2")
     for service in services:
         client = session.client(service)

@@ -27,13 +27,13 @@ class Fork(subprocess.Popen):
         given = inspect.signature(super()._execute_child).bind(*arguments).arguments
         ends = [given[end] for end in ("p2cread", "c2pwrite", "errwrite")]
         variables = os.environ if given["env"] is None else given["env"]
-        request = (
-            self.args,
-            str(Path(given["cwd"] or ".").absolute()),
-            {name: os.fspath(value) for name, value in variables.items()},
-            given["start_new_session"],
-            self._options.get("process_group"),
-        )
+        request = {
+            "arguments": self.args,
+            "folder": str(Path(given["cwd"] or ".").absolute()),
+            "variables": {name: os.fspath(value) for name, value in variables.items()},
+            "start_new_session": given["start_new_session"],
+            "process_group": self._options.get("process_group"),
+        }
         self._server = socket.socket(socket.AF_UNIX)
         self._server.connect(self._address)
         socket.send_fds(self._server, [b"."], [n if e < 0 else e for n, e in enumerate(ends)])

@@ -59,20 +59,30 @@ def _report_exits(callers):
 def take_over(connection):
     """Makes this process the one that the caller asked for. Returns Python's arguments."""
     _, streams, _, _ = socket.recv_fds(connection, 1, 3)
-    with connection, connection.makefile("rb") as request:
-        arguments, folder, variables, new_session, group = marshal.load(request)
-        for number, stream in enumerate(streams):
-            os.dup2(stream, number)
-            os.close(stream)
-        os.chdir(folder)
-        _set_variables(variables, arguments)
-        _open_streams()
-        if new_session:
-            os.setsid()
-        elif group is not None:
-            os.setpgid(0, group)
-        connection.sendall(NUMBER.pack(os.getpid()))
-    return arguments
+    with connection.makefile("rb") as stream:
+        request = marshal.load(stream)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    os.chdir(request["folder"])
+    _set_variables(request["variables"], request["arguments"])
+    _open_streams()
+    if request.get("start_new_session"):
+        os.setsid()
+    elif request.get("process_group") is not None:
+        os.setpgid(0, request["process_group"])
+    connection.sendall(NUMBER.pack(os.getpid()))
+    if request.get("is_tied"):
+        threading.Thread(target=_end_with, args=(connection,), daemon=True).start()
+    else:
+        connection.close()
+    return request["arguments"]
+
+
+def _end_with(connection):
+    with suppress(OSError):
+        connection.recv(1)
+    os._exit(1)
 
 
 def _set_variables(variables, arguments):
@@ -84,7 +94,8 @@ def _set_variables(variables, arguments):
     # Other processes see only the memory that held the variables at exec. The clean-up reads it.
     shown = {"FORKED_COMMAND": " ".join(arguments)[:500]} | variables
     block = os.fsencode("".join(f"\0{name}={value}" for name, value in shown.items()))
-    ctypes.memmove(room, block[: ROOM_BYTES - 2].ljust(ROOM_BYTES, b"\0"), ROOM_BYTES)
+    if room:
+        ctypes.memmove(room, block[: ROOM_BYTES - 2].ljust(ROOM_BYTES, b"\0"), ROOM_BYTES)
 
 
 @functools.cache
@@ -143,6 +154,7 @@ def serve_as_child(address):
     """Starts a server below this process, which must have no threads yet. It ends with it."""
     with socket.create_server(address, family=socket.AF_UNIX) as listener:
         lifeline, _held_until_exit = os.pipe()
+        gc.freeze()
         if os.fork() == 0:
             os.close(_held_until_exit)
             os.dup2(lifeline, 0)

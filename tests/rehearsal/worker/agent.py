@@ -6,7 +6,6 @@ import runpy
 import sys
 import threading
 from contextlib import suppress
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -33,10 +32,12 @@ def use_the_hosts_sudo(host):
 
 
 def use_warm_python(host):
-    """The agent starts its attachment scripts with `sys.executable`."""
-    spec = spec_from_file_location("warm_python", Path(__file__).with_name("warm_python.py"))
-    spec.loader.exec_module(warm_python := module_from_spec(spec))
-    warm_python.fork_server(str(host / "python.sock"))
+    """The agent starts its attachment scripts with `sys.executable`, about eight a job."""
+    sys.path.append(str(Path(__file__).parents[3]))
+    from tests.rehearsal.forks.server import serve_as_child
+
+    sys.path.pop()
+    serve_as_child(str(host / "python.sock"))
     sys.executable = str(host / "bin/warm-python")
 
 

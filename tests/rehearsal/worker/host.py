@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from cuda_farm.core.conda import MIRROR_VARIABLE
-from tests.rehearsal import processes
+from tests.rehearsal import forks, processes
 from tests.rehearsal.conda_tools import MIRROR
 from tests.rehearsal.service import fleets
 from tests.rehearsal.worker.fake_nvml import HAS_COMPILER, fake_gpus
@@ -64,8 +64,9 @@ class Host:
         gpus = [chip or chips["selections"][0]["name"]] * chips["count"]["min"] if chips else []
         gpus = ["quarter-l4"] if fleets.may_get_part_of_a_gpu(fleet) else gpus
         system = self._build(folder, environment, gpus, real_gpu=real_gpu and bool(chips))
+        python = forks.python_command(("conda",))
         for action in ("enter", "exit"):
-            script = (sys.executable, "-P", HERE / "conda_queue_env.py", action)
+            script = (*python, HERE / "conda_queue_env.py", action)
             write_command(folder / f"bin/conda-queue-env-{action}", *script)
         (folder / "credentials").write_text(
             f"[default]\naws_access_key_id = {credentials['accessKeyId']}\n"
@@ -157,7 +158,6 @@ class Host:
         (commands / "python3").symlink_to(BARE_PYTHON)
         quick = (BARE_PYTHON, "-I", "-S")
         write_command(commands / "sudo", *quick, HERE / "sudo.py", self.folder)
-        socket = self.folder / "python.sock"
-        write_command(commands / "warm-python", *quick, HERE / "warm_python.py", socket)
+        write_command(commands / "warm-python", *forks.stub_command(self.folder / "python.sock"))
         if simulate_gpu:
             write_command(commands / "nvidia-smi", BARE_PYTHON, "-I", HERE / "nvidia_smi.py")

@@ -11,7 +11,6 @@ import shlex
 import signal
 import sys
 import time
-from pathlib import Path
 
 RELAYED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 # The agent looks for sudo's child every 50 ms, and stalls for a second if it has missed it.
@@ -19,16 +18,16 @@ LEAST_SECONDS = 0.1
 
 
 def log_in(host, user, command):
-    home = host / "home"
+    home = f"{host}/home"
     os.chdir(home)
     env = {
-        "HOME": str(home),
+        "HOME": home,
         "USER": user,
         "LOGNAME": user,
         "SHELL": "/bin/bash",
         "SUDO_COMMAND": " ".join(command),
-        "BASH_ENV": str(host / "profile"),  # in place of this machine's /etc/profile
-        "REHEARSAL_HOST": str(host),  # by which its processes are found when it powers off
+        "BASH_ENV": f"{host}/profile",  # in place of this machine's /etc/profile
+        "REHEARSAL_HOST": host,  # by which its processes are found when it powers off
     }
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
         signal.signal(number, signal.SIG_DFL)
@@ -65,4 +64,4 @@ def main(host, arguments):
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]))
+    sys.exit(main(sys.argv[1], sys.argv[2:]))
