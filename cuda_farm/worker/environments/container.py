@@ -31,7 +31,12 @@ class Container:
     user_variables: Sequence[str]  # of the variables that the user set
 
     def wrap(
-        self, command: Sequence[str], env: Mapping[str, str], *, cwd: Path, insist_on: Sequence[str]
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        cwd: Path,
+        overriding: Sequence[str],
     ) -> tuple[list[str], dict[str, str]]:
         words = [str(self.program), "--silent", "exec", "--userns", "--no-eval"]
         words += ["--nv"] if self.has_gpu else []
@@ -43,7 +48,7 @@ class Container:
             name: value for name, value in env.items() if not _HOST_ONLY_VARIABLES.match(name)
         }
         variables["PYTHONNOUSERSITE"] = "1"  # the host's ~/.local would hide the image's packages
-        for name in env.keys() & {*insist_on, *self.user_variables}:
+        for name in env.keys() & {*overriding, *self.user_variables}:
             if name not in ("HOME", "PWD") and not name.startswith("APPTAINER"):
                 variables[f"APPTAINERENV_{name}"] = env[name]
         return [*words, "--cwd", str(cwd), str(self.root), *command], variables
@@ -60,7 +65,7 @@ class Container:
         )
 
     def run(self, command: list[str], env: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
-        words, variables = self.wrap(command, env, cwd=Path("/"), insist_on=())
+        words, variables = self.wrap(command, env, cwd=Path("/"), overriding=())
         return subprocess.run(
             words, env=variables, cwd="/", capture_output=True, text=True, errors="replace"
         )

@@ -18,9 +18,14 @@ class Wrapper(Protocol):
         """The image's name, with its digest."""
 
     def wrap(
-        self, command: Sequence[str], env: Mapping[str, str], *, cwd: Path, insist_on: Sequence[str]
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        cwd: Path,
+        overriding: Sequence[str],
     ) -> tuple[list[str], dict[str, str]]:
-        """The variables named in `insist_on` win over any that are set there."""
+        """The variables named in `overriding` win over any that are set there."""
 
     def inspect(self, env: Mapping[str, str], *commands: str) -> PythonInfo: ...
 

@@ -48,7 +48,7 @@ class Invocation:
         network = place.network_variables | folder_variable(work.cwd) if place else {}
         env = self._default_variables(environment.env) | network | environment.env | given
         if environment.container:
-            return environment.container.wrap(command, env, cwd=work.cwd, insist_on=list(given))
+            return environment.container.wrap(command, env, cwd=work.cwd, overriding=list(given))
         return command, env
 
     def _command(
