@@ -17,7 +17,7 @@ from cuda_farm.report.charts import Series, curve_chart
 from cuda_farm.report.curve_records import points_of
 from cuda_farm.report.objective import in_order_of_interest
 from cuda_farm.report.page import number_text, render_page, value_text
-from cuda_farm.report.run_charts import POINTS_A_CURVE
+from cuda_farm.report.run_charts import POINTS_PER_CURVE
 from cuda_farm.spec.sweep import typed
 
 METRICS_IN_VIEW = 8
@@ -99,7 +99,7 @@ class Comparison:
             record = run.files.curves(run.best) if run.files and run.best else None
             for name, curve in record["curves"].items() if record else ():
                 points, marks = (
-                    thinned(points_of(curve), POINTS_A_CURVE),
+                    thinned(points_of(curve), POINTS_PER_CURVE),
                     curve.get("resumed_at", ()),
                 )
                 series = Series(label=label, points=points, style=style, resumed_at=marks)

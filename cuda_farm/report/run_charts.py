@@ -13,7 +13,7 @@ from cuda_farm.report.trial_files import TrialFiles
 MAX_CURVES = 6  # that have a name and a style of their own
 # A sweep's objective is drawn for every trial, and its other metrics for the best ones.
 MAX_SWEEP_CHARTS, TRIALS_PER_SIDE_CHART = 24, 20
-POINTS_A_CURVE, POINTS_PER_PAGE = 400, 100_000
+POINTS_PER_CURVE, POINTS_PER_PAGE = 400, 100_000
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def learning_curves(
     """One trial's curves are held at a time, and only what will be drawn of them is kept."""
     rows, interruptions = summary["trials"], 0
     by_metric: dict[str, list[Series]] = {}
-    lead, few = "", max(20, min(POINTS_A_CURVE, POINTS_PER_PAGE // max(1, len(rows))))
+    lead, few = "", max(20, min(POINTS_PER_CURVE, POINTS_PER_PAGE // max(1, len(rows))))
     for place, row in enumerate(rows):
         record, own = files.curves(row["name"]), details.get(row["name"])
         curves = dict(record["curves"]) if record else {}
@@ -43,7 +43,7 @@ def learning_curves(
         lead = lead or next(iter(in_order_of_interest(curves, summary["objective"])), "")
         is_named = len(rows) <= MAX_CURVES or place < 3
         for name in curves if place < TRIALS_PER_SIDE_CHART else {lead} & curves.keys():
-            at_most = POINTS_A_CURVE if not place else few if name == lead else min(few, 120)
+            at_most = POINTS_PER_CURVE if not place else few if name == lead else min(few, 120)
             series = Series(
                 label=row["name"],
                 points=thinned(points_of(curves[name]), at_most),
