@@ -20,7 +20,7 @@ from cuda_farm.worker.execution.program_log import ProgramLog
 from cuda_farm.worker.execution.stopping import stop_tree
 from cuda_farm.worker.execution.usage import Footprint
 from cuda_farm.worker.scheduling.context import TaskContext
-from cuda_farm.worker.scheduling.ending import OF_SIGKILL, OF_SIGTERM, Ending
+from cuda_farm.worker.scheduling.ending import SIGKILL_CODES, SIGTERM_CODES, Ending
 from cuda_farm.worker.scheduling.invocation import Invocation
 from cuda_farm.worker.scheduling.packer import Lease
 
@@ -147,9 +147,9 @@ class Attempt:
             return []
         # A launcher kills its ranks when one of them fails.
         has_ranks = self._context.settings.ranks * self._context.settings.nodes > 1
-        was_killed = code in OF_SIGKILL or (not tree.was_stopped and (code < 0 or has_ranks))
+        was_killed = code in SIGKILL_CODES or (not tree.was_stopped and (code < 0 or has_ranks))
         is_clean = tree.was_stopped and not tree.was_cut
-        took_the_signal = not code or (code in OF_SIGTERM and not has_ranks)
+        took_the_signal = not code or (code in SIGTERM_CODES and not has_ranks)
         return keeper.end_badly(
             ProcessExit(
                 was_killed=was_killed,

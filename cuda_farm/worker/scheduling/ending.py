@@ -9,7 +9,9 @@ from cuda_farm.worker.execution.host_faults import HostFault
 from cuda_farm.worker.execution.last_words import is_out_of_ram
 
 # A shell reports its child's signal as 128 more.
-OF_SIGTERM, OF_SIGKILL = ((-number, 128 + number) for number in (signal.SIGTERM, signal.SIGKILL))
+SIGTERM_CODES, SIGKILL_CODES = (
+    (-number, 128 + number) for number in (signal.SIGTERM, signal.SIGKILL)
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +31,7 @@ class Ending:
     @property
     def was_killed(self) -> bool:
         """As the kernel does when RAM runs out."""
-        return self.exit_code in OF_SIGKILL
+        return self.exit_code in SIGKILL_CODES
 
     @property
     def ran_out_of_ram(self) -> bool:
