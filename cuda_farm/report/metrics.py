@@ -65,7 +65,7 @@ class MetricReader:
         dropped = f"Only the first {MAX_METRICS} metrics and the well-known ones are kept."
         return [*notes, dropped] if self._has_dropped else notes
 
-    def hear(self, text: str) -> None:
+    def read_output(self, text: str) -> None:
         self._printed.read(text, self._reporter(self._printed_curves, ""))
 
     def read(

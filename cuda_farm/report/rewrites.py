@@ -19,7 +19,7 @@ class Rewrites:
         self._earlier = earlier["curves"] if earlier else {}
         self._version: Version | None = None
 
-    def among(self, logged: dict[str, Curve], file: Path | None) -> dict[str, Curve]:
+    def added_to(self, logged: dict[str, Curve], file: Path | None) -> dict[str, Curve]:
         """Adds it to the `logged` curves, unless the metric is one of those."""
         if same_metric(self._metric, logged):
             return logged

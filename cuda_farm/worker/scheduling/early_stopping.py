@@ -61,7 +61,7 @@ class Referee:
         values = sorted((self._reached | self._passed).items())
         return [(n, value) for n, value in values if n <= self._stopped_at and math.isfinite(value)]
 
-    def see(self, curves: Mapping[str, Curve]) -> None:
+    def observe(self, curves: Mapping[str, Curve]) -> None:
         self._names = list(curves)
         if not (name := same_metric(self.pruner.metric, curves)):
             return
@@ -88,10 +88,10 @@ class Referee:
                     say(f"{self._label}It can't be compared with the others, and runs on: {error}")
                 self._retry_at = time.monotonic() + RETRY_SECONDS
 
-    def see_the_end(self, curves: Mapping[str, Curve], *, has_succeeded: bool) -> None:
+    def observe_end(self, curves: Mapping[str, Curve], *, has_succeeded: bool) -> None:
         """A trial that ended before it was judged still sets the pace for later ones."""
         seen_in_time = self._reports
-        self.see(curves)
+        self.observe(curves)
         if not has_succeeded:
             return
         self._stopped_at, first = math.inf, self.pruner.plan.rungs[0]

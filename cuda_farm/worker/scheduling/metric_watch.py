@@ -62,7 +62,7 @@ class MetricWatch:
         self.latest = curves_record({}, {})
         threading.Thread(target=self._follow, daemon=True).start()
 
-    def hear(self, text: str) -> None:
+    def read_output(self, text: str) -> None:
         """Called by the thread that drains the program's output, so it only queues."""
         if self._context.metric_patterns:
             with self._hearing:
@@ -77,7 +77,7 @@ class MetricWatch:
         with self._reading:
             curves = self._look(is_whole=is_whole)
             if self._referee:
-                self._referee.see_the_end(curves, has_succeeded=is_whole)
+                self._referee.observe_end(curves, has_succeeded=is_whole)
             self._reader = MetricReader({})  # a trial may wait long for its upload
 
     def store(self) -> None:
@@ -99,7 +99,7 @@ class MetricWatch:
                 scans = is_due or time.monotonic() >= scan_at or not self._is_printed
                 curves = self._look(is_whole=False, only_read=not is_due, scans=scans)
                 if self._referee:
-                    self._referee.see(curves)
+                    self._referee.observe(curves)
             spent, age = time.thread_time() - started, time.monotonic() - self._started
             pause = max(min(POLL_SECONDS, interval / 2), min(REST * spent, 10 * POLL_SECONDS))
             scan_at = time.monotonic() + pause if scans else scan_at
@@ -125,7 +125,7 @@ class MetricWatch:
             if scans:
                 self._read_files(is_whole=is_whole)
             if self._rewrites:
-                curves = self._rewrites.among(self._reader.curves(), self._stated_file())
+                curves = self._rewrites.added_to(self._reader.curves(), self._stated_file())
             if not only_read:
                 self.latest = self._record(curves or self._reader.curves())
             notes = self._reader.notes
@@ -143,7 +143,7 @@ class MetricWatch:
                 while (left := self._restored_log_bytes - log.tell()) > 0:
                     if not (lines := log.readlines(min(left, 2**20) - 1 or 1)):
                         break
-                    self._reader.hear(b"".join(lines).decode(errors="replace"))
+                    self._reader.read_output(b"".join(lines).decode(errors="replace"))
         if self._earlier:
             self._read_files(is_whole=False)
             self._restored_up_to = {n: c.steps[-1] for n, c in self._reader.curves().items()}
@@ -152,7 +152,7 @@ class MetricWatch:
     def _read_log(self) -> None:
         with self._hearing:
             texts, self._waiting, self._waiting_characters = self._waiting, deque(), 0
-        self._reader.hear("".join(texts))
+        self._reader.read_output("".join(texts))
 
     def _read_files(self, *, is_whole: bool) -> None:
         folders, skipped = self._folders, (*layout.ASIDE, layout.LOG, layout.REWOUND_LOG)

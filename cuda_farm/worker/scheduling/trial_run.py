@@ -202,7 +202,7 @@ class TrialRun:
             self._keeper,
             self._footprint,
             label=self.label,
-            listener=watch.hear,
+            listener=watch.read_output,
             must_stop=self._referee.must_stop if self._referee else None,
         )
         watch.finish(is_whole=not (ending.exit_code or ending.stopped_by))

@@ -42,7 +42,7 @@ class Reporting:
         """Returns whether it has been told to stop."""
         for value in values:
             self.curve.add(self.curve.steps[-1] + 10 if self.curve.steps else 0, value)
-        self.referee.see({"loss": self.curve})
+        self.referee.observe({"loss": self.curve})
         self.referee.decide()
         return self.referee.must_stop.is_set()
 
@@ -133,7 +133,7 @@ def test_an_objective_that_does_not_come_is_mentioned_once(tmp_path, monkeypatch
     pruner = worker(Store(tmp_path))
     for key in KEYS[:2]:
         referee = Referee(pruner, key, label="")
-        referee.see({"train_loss": Curve()})
+        referee.observe({"train_loss": Curve()})
         referee.decide()
     [line] = capsys.readouterr().out.splitlines()
     assert "loss hasn't been reported after" in line

@@ -112,8 +112,8 @@ def test_many_metrics_dont_crowd_out_the_objective(tmp_path):
 def test_printed_numbers(tmp_path):
     patterns = {"lr": r"lr ([0-9.]+)", "loss": r"(?P<step>\d+): loss=(\S+)", "acc": r"acc=([\d.]+)"}
     reader = MetricReader(patterns)
-    reader.hear("lr 3.5e-05\nlr 0.5.\r\n10: loss=2,\n20: loss=nan\n")
-    reader.hear("acc=0.1\racc=0.1\racc=0.2\racc=0.2\nacc=0.2\n")
+    reader.read_output("lr 3.5e-05\nlr 0.5.\r\n10: loss=2,\n20: loss=nan\n")
+    reader.read_output("acc=0.1\racc=0.1\racc=0.2\racc=0.2\nacc=0.2\n")
     found = points(tmp_path, reader)
     assert (found["lr"], found["acc"]) == ([(1, 3.5e-5), (2, 0.5)], [(1, 0.1), (2, 0.2), (3, 0.2)])
     assert (found["loss"][0], math.isnan(found["loss"][1][1])) == ((10, 2), True)
@@ -122,7 +122,7 @@ def test_printed_numbers(tmp_path):
 def test_a_slow_pattern_is_given_up_and_the_others_go_on(tmp_path, monkeypatch):
     monkeypatch.setattr(printed, "MAX_SECONDS", 0.1)
     reader = MetricReader({"slow": r"^(?:(\d)|a|aa)+$", "loss": r"loss (\d)"})
-    reader.hear("1\n" + f"{'a' * 200}! loss 4\n" * 50)
+    reader.read_output("1\n" + f"{'a' * 200}! loss 4\n" * 50)
     assert list(points(tmp_path, reader)) == ["loss"]
     assert "slow is too slow" in reader.notes[0]
 
