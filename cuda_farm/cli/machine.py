@@ -77,7 +77,7 @@ def join(file: Path, split: bool, python: Path | None, dry_run: bool, yes: bool)
     shares = shares_of(Hardware.here(with_cards=bool(credential.gpus)), credential, split=split)
 
     from cuda_farm.farm.machines.joining import changes_to_join, check_machine  # Linux only
-    from cuda_farm.farm.machines.services import workers_for
+    from cuda_farm.farm.machines.services import CREDENTIAL, workers_for
 
     check_machine(credential)
     workers = workers_for(credential, shares)
@@ -87,9 +87,10 @@ def join(file: Path, split: bool, python: Path | None, dry_run: bool, yes: bool)
         click.echo(f"{worker.name} in {credential.fleet}: {cards}, {cpus}")
     click.echo(TERMS)
     if _make(changes_to_join(workers, python=python), dry_run=dry_run, yes=yes):
+        tidying = "" if file.resolve() == CREDENTIAL else f"You can delete {file}. "
         click.echo(
-            f"{credential.name} has joined, and `cuda-farm machine list` will soon show it. You "
-            f"can delete {file}. To undo all this: sudo cuda-farm machine leave"
+            f"{credential.name} has joined, and `cuda-farm machine list` will soon show it. "
+            f"{tidying}To undo all this: sudo cuda-farm machine leave"
         )
 
 

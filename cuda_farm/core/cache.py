@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-UNUSED_DAYS = 14  # longer than any task, so nothing that is in use is removed
+UNUSED_DAYS = 14  # longer than any task in the cloud; your own workers don't share a cache
 
 
 def cache_root() -> Path:

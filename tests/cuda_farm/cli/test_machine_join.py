@@ -111,6 +111,9 @@ def test_join_can_be_previewed_repeated_and_undone(machine, owner, tmp_path):
 
     assert "big has joined" in machine.join("--split", "--yes")
     assert "There is nothing to change." in machine.join("--split", "--yes")
+    (machine.root / "opt/cuda-farm/agent_entry.py").write_text("# of an earlier release")
+    again = ("cuda-farm", "machine", "join", "/etc/cuda-farm/machine.key", "--split", "--yes")
+    assert "soon show it. To undo all this" in machine.run(*again)
     assert "restart cuda-farm-worker-1.service cuda" in (machine.root / "systemctl.log").read_text()
     rules = "".join(path.read_text() for path in (machine.root / "etc/sudoers.d").iterdir())
     assert "cuda-farm-agent ALL=(cuda-farm-job-1,cuda-farm-job-2) NOPASSWD: ALL" in rules
