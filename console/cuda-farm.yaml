@@ -279,12 +279,6 @@ Resources:
     Properties:
       Code:
         ZipFile: |
-          """The Lambda function that gives an empty conda channel its index. Inlined in the template.
-
-          Conda clients refuse a channel that has no noarch/repodata.json. That is the only file to write:
-          a compressed or sharded index would go stale and hide packages that are published later.
-          """
-
           import json
           import time
           import urllib.request
@@ -295,10 +289,8 @@ Resources:
           from botocore.exceptions import ClientError
 
           EMPTY_INDEX = {"info": {"subdir": "noarch"}, "packages": {}, "packages.conda": {}}
-          # A new IAM grant takes some seconds to reach S3, and a concurrent write is worth a retry.
           PASSING_ERRORS = ("AccessDenied", "ConditionalRequestConflict")
           RETRY_PAUSES = (1, 2, 4, 8)
-          # Short enough that the function always has time left to answer.
           S3_CONFIG = Config(connect_timeout=5, read_timeout=10, retries={"total_max_attempts": 2})
 
 
@@ -308,7 +300,7 @@ Resources:
                   if event["RequestType"] != "Delete":
                       properties = event["ResourceProperties"]
                       failure = initialize(properties["Bucket"], properties["Key"])
-              except Exception as error:  # without an answer the stack would wait for its timeout
+              except Exception as error:
                   failure = f"Couldn't initialize the conda channel: {error!r}"
               answer(event, failure)
 
@@ -344,12 +336,11 @@ Resources:
           def answer(event: dict[str, Any], failure: str) -> None:
               body = {
                   "Status": "FAILED" if failure else "SUCCESS",
-                  "Reason": failure[:600],  # an answer holds 4,096 bytes, escapes included
+                  "Reason": failure[:600],
                   "PhysicalResourceId": event.get("PhysicalResourceId", "conda-channel"),
                   **{name: event[name] for name in ("StackId", "RequestId", "LogicalResourceId")},
               }
               print(json.dumps(body))
-              # The address is signed for an empty content type.
               request = urllib.request.Request(
                   event["ResponseURL"], json.dumps(body).encode(), {"Content-Type": ""}, method="PUT"
               )
@@ -361,7 +352,7 @@ Resources:
                       time.sleep(pause)
                   else:
                       return
-              raise RuntimeError("CloudFormation got no answer")  # Lambda then runs the event again
+              raise RuntimeError("CloudFormation got no answer")
       Description: Gives the farm's conda channel an empty index, if it has none.
       Handler: index.handler
       LoggingConfig:
@@ -915,7 +906,6 @@ Resources:
         ScriptBody: |
           #!/bin/bash
           sysctl -w vm.overcommit_memory=0 || true
-        ScriptTimeoutSeconds: 300
       MaxWorkerCount:
         Ref: MaxCUDALinuxWorkerCount
       MinWorkerCount: 0

@@ -1,5 +1,6 @@
 """The farm's conda channel: a prefix of the bucket, made valid at deployment."""
 
+import re
 from pathlib import Path
 
 from aws_cdk import CustomResource, Duration, RemovalPolicy
@@ -14,6 +15,12 @@ from cuda_farm.constructs.bucket import FarmBucket
 INITIALIZER_SOURCE = Path(__file__).with_name("channel_initializer.py")
 INDEX_KEY = f"{CHANNEL_PREFIX}/noarch/repodata.json"
 _READ = ["s3:GetObject", "s3:ListBucket"]
+
+
+def initializer_code() -> str:
+    """Without its opening docstring and comments, as a template holds only 50 KiB."""
+    code = INITIALIZER_SOURCE.read_text("utf-8").split('"""', 2)[2].lstrip()
+    return re.sub(r"(?m)^ *#.*\n|  # .*", "", code)
 
 
 class CondaChannel(Construct):
@@ -69,7 +76,7 @@ class CondaChannel(Construct):
             description="Gives the farm's conda channel an empty index, if it has none.",
             runtime="python3.14",
             handler="index.handler",
-            code=lambda_.CfnFunction.CodeProperty(zip_file=INITIALIZER_SOURCE.read_text("utf-8")),
+            code=lambda_.CfnFunction.CodeProperty(zip_file=initializer_code()),
             role=role.role_arn,
             timeout=300,
             logging_config=lambda_.CfnFunction.LoggingConfigProperty(log_group=log_group.ref),

@@ -216,5 +216,5 @@ def _host_configuration(config: FleetConfig) -> CfnFleet.HostConfigurationProper
         return None
     return CfnFleet.HostConfigurationProperty(
         script_body=script,
-        script_timeout_seconds=config.host_script_timeout_seconds,
+        script_timeout_seconds=config.host_script_timeout_seconds if config.host_script else None,
     )

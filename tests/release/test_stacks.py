@@ -27,3 +27,5 @@ def test_a_stack_keeps_the_logical_ids_and_outputs_of_76af267(tmp_path, farm):
     template = synthesize((folder / f"{farm}.yaml").read_text())
     assert types_in(template) == types_in(recorded)
     assert list(template["Outputs"]) == list(recorded["Outputs"])
+    # Or a farm that was just under CloudFormation's limit would now need a bootstrap.
+    assert len(json.dumps(template)) <= len(json.dumps(recorded))

@@ -1,3 +1,4 @@
+import ast
 import json
 
 import pytest
@@ -105,7 +106,9 @@ def test_the_users_own_bucket_is_left_alone():
 
 def test_the_initializer_is_the_tested_file():
     [function] = resources(synthesize(), "Lambda::Function").values()
-    assert function["Code"] == {"ZipFile": INITIALIZER_SOURCE.read_text()}
+    _docstring, *statements = ast.parse(INITIALIZER_SOURCE.read_text()).body
+    deployed = ast.parse(function["Code"]["ZipFile"]).body
+    assert list(map(ast.dump, deployed)) == list(map(ast.dump, statements))
 
 
 @pytest.mark.parametrize(
