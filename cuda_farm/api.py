@@ -186,7 +186,9 @@ class _Runs:
         **more: Any,
     ) -> Job:
         is_here = local or self._destination.is_local
-        destination = OnThisMachine(detach=detach) if is_here else self._destination
+        destination = (
+            OnThisMachine(detach=detach, farm=self._target) if is_here else self._destination
+        )
         job = start_job(spec, destination, emit=emit, confirm=confirmation(yes), **more)
         job.on_event, job.verbose = emit, verbose
         return job
@@ -231,10 +233,13 @@ class Farm(_Runs):
 
 
 class Local(_Runs):
-    """This machine and this Python, with no AWS account. `config` gives a build its chips."""
+    """This machine and this Python, with no AWS account. `config` gives a build its chips.
 
-    def __init__(self, *, config: PathLike | None = None) -> None:
-        self._target = Target(config_path=Path(config) if config else None)
+    It and the other keywords of `Farm` also say where to find a farm's job that is resumed here.
+    """
+
+    def __init__(self, *, config: PathLike | None = None, **farm: Any) -> None:
+        self._target = Target(config_path=Path(config) if config else None, **farm)
         self._destination = OnThisMachine()
 
     def __repr__(self) -> str:

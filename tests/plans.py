@@ -33,7 +33,7 @@ class _AnyFarm:
         known = self.earlier
         if isinstance(known, Planned):
             known = {"stored": json.loads(json.dumps(known.plan.stored))}
-        return EarlierRun(typed=reference, reference=reference, **known)
+        return EarlierRun(typed=reference, id=reference, **known)
 
     def place(self, *arguments):
         return {}

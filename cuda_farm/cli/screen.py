@@ -58,4 +58,7 @@ def open_farm(target: Target) -> Farm:
 
 
 def open_place(target: Target, *, local: bool) -> Farm | Local:
-    return Local(config=target.config_path) if local else open_farm(target)
+    if not local:
+        return open_farm(target)
+    names = ("stack", "region", "profile", "farm")
+    return Local(config=target.config_path, **{name: getattr(target, name) for name in names})

@@ -10,6 +10,7 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.events import Emit
 from cuda_farm.jobs.history import receipts
+from cuda_farm.jobs.history.resume import is_running_here
 from cuda_farm.jobs.job import Job
 from cuda_farm.jobs.planning.code_folder import ASK_ABOVE_BYTES, CodeFolder, Upload
 from cuda_farm.jobs.planning.outputs import prepare_outputs
@@ -28,7 +29,7 @@ class Destination(Site, Protocol):
     def start(self, plan: Plan, *, emit: Emit, confirm: Confirm) -> Job: ...
 
     def is_under_way(self, job_id: str) -> bool:
-        """False also for a job that it doesn't know."""
+        """Of a job of the farm. False also where that isn't known."""
 
     def job(self, reference: str | None) -> Job:
         """By an ID, its start or an output folder. None means the newest."""
@@ -70,7 +71,7 @@ def _is_folder(typed: str) -> bool:
 
 def _refuse_folder_in_use(folder: Path, destination: Destination) -> None:
     owner = receipts.details(folder).get("job_id", "")
-    if owner and destination.is_under_way(owner):
+    if is_running_here(owner) or (owner.startswith("job-") and destination.is_under_way(owner)):
         raise FarmError(
             f"{folder} is the output folder of {owner}, which is under way. Wait for it, cancel "
             "it, or choose another folder with --output."

@@ -12,7 +12,7 @@ from cuda_farm.spec.run_spec import RunSpec, fields_with
 _PRIVATE = re.compile("key|token|secret|passw|credential|auth", re.IGNORECASE)
 
 
-def origin_of(spec: RunSpec, parameters: object = None) -> Origin:
+def origin_of(spec: RunSpec) -> Origin:
     shown = parameters_in(w for w in spec.command if "=" in w) if spec.is_own_program else {}
     shown |= {
         field.parameter.name: field.kind.to_text(value)

@@ -12,8 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict
 
+from cuda_farm.core.parameters import parameters_in
 from cuda_farm.spec.fields import Trait
-from cuda_farm.spec.run_spec import RunSpec, fields_with
+from cuda_farm.spec.run_spec import PARAMETERS, RunSpec, fields_with
 
 FORMAT = 1
 MAX_FILE_BYTES = 2**18
@@ -29,7 +30,7 @@ class StoredFile(TypedDict):
 
 class StoredSpec(TypedDict):
     format: int
-    id: str  # finds the receipt, on the machine that submitted it
+    id: str  # finds the receipt, on the machine that submitted it. A task leaves it empty.
     bundle: str
     settings: dict[str, Any]  # the stated fields, but for paths. A withheld variable is null.
     paths: dict[str, str | None]  # from the project's top, or null where that isn't known
@@ -63,13 +64,14 @@ def stored_spec(
 
 def stored_spec_of_task(spec: RunSpec, arguments: Mapping[str, str]) -> StoredSpec:
     """For a job that another client submitted. Its paths are the worker's, and aren't kept."""
-    own = {
-        name.removeprefix(OWN): Path(value) if _is_path(value) else value
-        for name, value in arguments.items()
-        if name.startswith(OWN)
-    }
-    spec = spec.without("command", "is_own_program") if spec.is_own_program else spec
-    return stored_spec(spec.updated(parameters=own), bundle=arguments.get("Bundle", ""))
+    # A template of 76af267 passes a bundle's own parameters only to its program.
+    texts = parameters_in(word for word in spec.command if spec.is_own_program and "=" in word)
+    texts |= {n.removeprefix(OWN): text for n, text in arguments.items() if n.startswith(OWN)}
+    own = {n: Path(v) if _is_path(v) else v for n, v in texts.items() if n not in PARAMETERS}
+    if spec.is_own_program:
+        spec = spec.without("command", "is_own_program")
+    stored = stored_spec(spec.updated(parameters=own), bundle=arguments.get("Bundle", ""))
+    return stored | {"id": ""}
 
 
 def paths_in(spec: RunSpec) -> Iterator[tuple[str, Path]]:

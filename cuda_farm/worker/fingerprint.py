@@ -1,36 +1,35 @@
 """Sums up a run's work, so that a later run can tell whether a finished trial still stands."""
 
 import hashlib
-import json
 import os
 from contextlib import suppress
 from pathlib import Path
 
 from cuda_farm.core.files import scan
-from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.run_spec import RunSpec
 
 SMALL_FILE_BYTES = 2**20
 # Of larger inputs, each file's name and size count, and the two ends of this many files.
 SAMPLED_FILES, SAMPLE_BYTES = 2000, 2**15
 
 
-def of_command(settings: Settings) -> str:
-    words = list(map(_portable, settings.command)) if settings.is_own_program else settings.command
-    work = json.dumps([words, settings.variables, settings.ranks])
-    return hashlib.sha256(work.encode()).hexdigest()[:16]
+def of_work(spec: RunSpec) -> str:
+    if spec.is_own_program:
+        spec = spec.updated(command=list(map(_portable, spec.command)))
+    return spec.work_key()
 
 
-def of_inputs(settings: Settings, output_dir: Path) -> str:
-    """Empty if it has no input folder, and no input file that is too large for `of_command`."""
-    named = [Path(word.partition("=")[2]) for word in settings.command if settings.is_own_program]
+def of_inputs(spec: RunSpec, output_dir: Path) -> str:
+    """Empty if it has no input folder, and no input file that is too large for `of_work`."""
+    named = [Path(word.partition("=")[2]) for word in spec.command if spec.is_own_program]
     paths = [
         path
-        for path in [*named, *filter(None, [settings.data_dir])]
+        for path in [*named, *filter(None, [spec.data_dir])]
         if path.is_absolute() and path.exists() and not _is_small_file(path)
         # What an earlier step of the job made differs from run to run.
         if not path.resolve().is_relative_to(output_dir)
     ]
-    digest = hashlib.sha256(settings.data_from.encode())
+    digest = hashlib.sha256(spec.data_from.encode())
     for path in paths:
         names = [""]
         if path.is_dir():
@@ -39,7 +38,7 @@ def of_inputs(settings: Settings, output_dir: Path) -> str:
             digest.update(os.fsencode(f"{name}\0{(path / name).stat().st_size}\0"))
             if number % (len(names) // SAMPLED_FILES + 1) == 0:
                 digest.update(_ends_of(path / name))
-    return digest.hexdigest()[:16] if paths or settings.data_from else ""
+    return digest.hexdigest()[:16] if paths or spec.data_from else ""
 
 
 def _files_in(folder: Path, output_dir: Path) -> list[str]:

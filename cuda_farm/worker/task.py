@@ -13,7 +13,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +24,8 @@ from cuda_farm.core.parameters import parameters_in
 from cuda_farm.core.records import Stamp, TaskRecord
 from cuda_farm.report.origin import origin_of
 from cuda_farm.spec.notebooks import check_notebook_job
-from cuda_farm.spec.settings import DATA_FILES, MORE_PARAMETERS, Settings
+from cuda_farm.spec.run_spec import DATA_FILES, MORE_PARAMETERS, STORED_SPEC, RunSpec
+from cuda_farm.spec.stored import stored_spec_of_task
 from cuda_farm.spec.sweep import Sweep, Trial, read_sweep
 from cuda_farm.spec.sweep_checks import check_sweep
 from cuda_farm.store.retry import with_retries
@@ -75,7 +75,7 @@ def run_task(arguments: list[str]) -> int:
 
 
 class Work(NamedTuple):
-    settings: Settings
+    spec: RunSpec
     sweep: Sweep
     trials: list[Trial]  # those that haven't finished
     run: Run
@@ -143,37 +143,35 @@ class Task:
             raise FarmError(f"{self._output_dir} holds another run. Resume it, or choose another.")
 
     def _work(self, scratch: Path) -> int:
-        settings = Settings.of(self._parameters, self._program)
-        sweep = read_sweep(settings.sweep_file)
-        check_sweep(settings, sweep, is_own_program=settings.is_own_program)
-        if settings.code_dir:
-            check_notebook_job(settings, sweep, settings.code_dir / settings.work_dir)
-        stamp = Stamp(run=self._run_id, command=fingerprint.of_command(settings))
-        if inputs := fingerprint.of_inputs(settings, self._output_dir):
+        spec = RunSpec.from_parameters(self._parameters, self._program)
+        sweep = read_sweep(spec.sweep_file)
+        check_sweep(spec, sweep, is_own_program=spec.is_own_program)
+        if spec.code_dir:
+            check_notebook_job(spec, sweep, spec.code_dir / spec.work_dir)
+        stamp = Stamp(run=self._run_id, command=fingerprint.of_work(spec))
+        if inputs := fingerprint.of_inputs(spec, self._output_dir):
             stamp["inputs"] = inputs
-        run = with_retries(lambda: self._create_run(settings.resume, stamp), what="the start")
+        run = with_retries(lambda: self._create_run(spec, stamp), what="the start")
         self._record |= {
-            "command": "" if settings.is_own_program else shlex.join(settings.command),
-            "has_details": settings.is_own_program,
+            "command": "" if spec.is_own_program else shlex.join(spec.command),
+            "has_details": spec.is_own_program,
             "sweep": sweep.planned(),
-            "origin": origin_of(settings, self._parameters),
+            "origin": origin_of(spec),
             "stamp": stamp,
         }
         with_retries(lambda: run.write_plan(self._record), what="the start")
         before = with_retries(lambda: run.chain[1:] and run.chain[1].stamp, what="the start")
         if before and before.get("inputs", "") != inputs:
             say("The inputs have changed, so finished trials run again, from their checkpoints.")
-        trials = with_retries(
-            lambda: self._open_trials(run, sweep.trials, settings), what="the start"
-        )
+        trials = with_retries(lambda: self._open_trials(run, sweep.trials, spec), what="the start")
         handover = None
-        if self._job_id and settings.workers > settings.nodes:
+        if self._job_id and spec.workers > spec.nodes:
             handover = Handover(run, worker=self._worker)
         if not (trials or (handover and with_retries(handover.has_offers, what="the start"))):
             say("Nothing is left to run: every trial has finished.")
             return 0
-        work = Work(settings, sweep, trials, run, scratch)
-        return self._as_a_node(work) if settings.nodes > 1 else self._run_trials(work, handover)
+        work = Work(spec, sweep, trials, run, scratch)
+        return self._as_a_node(work) if spec.nodes > 1 else self._run_trials(work, handover)
 
     def _run_trials(self, work: Work, handover: Handover | None) -> int:
         context, packer, need = self._set_up(work)
@@ -183,9 +181,7 @@ class Task:
             context,
             packer,
             need,
-            source=source_for(
-                work.trials, work.sweep, work.settings, work.run, worker=self._worker
-            ),
+            source=source_for(work.trials, work.sweep, work.spec, work.run, worker=self._worker),
             begin=lambda trial: TrialRun(context, work.run, trial, output_dir=self._output_dir),
             handover=handover if context.gpus.cards else None,
             shared=shared,
@@ -197,9 +193,9 @@ class Task:
         return code
 
     def _as_a_node(self, work: Work) -> int:
-        settings, run = work.settings, work.run
-        if settings.workers != settings.nodes or not self._job_id:
-            raise FarmError(f"Nodes = {settings.nodes} needs the farm, and as many Workers.")
+        spec, run = work.spec, work.run
+        if spec.workers != spec.nodes or not self._job_id:
+            raise FarmError(f"Nodes = {spec.nodes} needs the farm, and as many Workers.")
 
         def lead(members: list[Member], await_members: Callable[[], None]) -> int:
             context, packer, need = self._set_up(work)
@@ -215,9 +211,7 @@ class Task:
 
         def follow(follower: Follower) -> bool:
             # The leader says when MaxHours has passed.
-            context, packer, need = self._set_up(
-                work._replace(settings=replace(settings, max_hours=0))
-            )
+            context, packer, need = self._set_up(work._replace(spec=spec.updated(max_hours=0)))
             lease = packer.find_room(need)
             assert lease
             self._halt.listen()
@@ -226,22 +220,22 @@ class Task:
             self._record |= {"usage": _usage(context), "is_follower": True}
             return is_over
 
-        minutes = settings.node_wait_minutes
-        meeting = Meeting(run, node=self._worker, nodes=settings.nodes, minutes=minutes)
+        minutes = spec.node_wait_minutes
+        meeting = Meeting(run, node=self._worker, nodes=spec.nodes, minutes=minutes)
         return take_part(meeting, lead=lead, follow=follow)
 
     def _set_up(self, work: Work) -> tuple[TaskContext, Packer, Need]:
-        settings, sweep, trials, run, scratch = work
-        limits, gpus = Limits.here(), self._find_gpus(settings)
+        spec, sweep, trials, run, scratch = work
+        limits, gpus = Limits.here(), self._find_gpus(spec)
         say(_describe(limits, gpus))
-        is_shared = layout.MACHINE_VARIABLE in os.environ and settings.nodes == 1
-        packer, need = fit(settings, limits, gpus, is_shared=is_shared)
-        environment = self._prepare(settings, scratch, gpus, run)
-        if settings.max_hours:
+        is_shared = layout.MACHINE_VARIABLE in os.environ and spec.nodes == 1
+        packer, need = fit(spec, limits, gpus, is_shared=is_shared)
+        environment = self._prepare(spec, scratch, gpus, run)
+        if spec.max_hours:
             started_at = with_retries(run.started_at, what="the start")
-            self._halt.after(started_at + settings.max_hours * 3600 - time.time(), Reason.MAX_HOURS)
+            self._halt.after(started_at + spec.max_hours * 3600 - time.time(), Reason.MAX_HOURS)
         context = TaskContext(
-            settings=settings,
+            spec=spec,
             environment=environment,
             limits=limits,
             gpus=gpus,
@@ -250,11 +244,11 @@ class Task:
             spawn=Preloader(self._halt, scratch, trials=len(trials)).spawn,
             scratch=scratch,
             is_on_farm=bool(self._job_id),
-            metric_patterns={**sweep.metrics, **settings.metrics},
+            metric_patterns={**sweep.metrics, **spec.metrics},
             objective=sweep.metric or "",
             tally=self._tally,
             passing=sweep.passing,
-            pruner=pruner_for(sweep, settings, run),
+            pruner=pruner_for(sweep, spec, run),
             is_adaptive=bool(sweep.adaptive),
             job_id=self._job_id,
         )
@@ -280,11 +274,9 @@ class Task:
             return TRY_AGAIN
         return 0
 
-    def _prepare(
-        self, settings: Settings, scratch: Path, gpus: Gpus, run: Run
-    ) -> PreparedEnvironment:
+    def _prepare(self, spec: RunSpec, scratch: Path, gpus: Gpus, run: Run) -> PreparedEnvironment:
         environment = prepare(
-            settings,
+            spec,
             scratch=scratch,
             session=self._session,
             is_on_farm=bool(self._job_id),
@@ -303,10 +295,10 @@ class Task:
             run.write_plan(self._record)
         return environment
 
-    def _create_run(self, resume: str, stamp: Stamp) -> Run:
-        """`resume` is a run's ID or, for a local run, also an output folder."""
+    def _create_run(self, spec: RunSpec, stamp: Stamp) -> Run:
+        """Resume is a run's ID or, for a local run, also an output folder."""
         home, earlier = home_of_this_task(self._output_dir), None
-        if resume:
+        if resume := spec.resume:
             is_folder = not self._job_id and Path(resume).is_dir()
             earlier = Run.in_folder(Path(resume).resolve()) if is_folder else Run.open(home, resume)
             if not earlier:
@@ -314,7 +306,10 @@ class Task:
                     f"Resume = {resume}: there is no earlier run. Give the ID of a job of this "
                     "queue or, for a local run, its output folder."
                 )
-        return Run.create(home, stamp, continues=earlier)
+        run = Run.create(home, stamp, continues=earlier)
+        from_client = json.loads(self._parameters.get(STORED_SPEC, "null"))
+        run.write_spec(from_client or dict(stored_spec_of_task(spec, self._parameters)))
+        return run
 
     def _after_host_fault(self, fault: HostFault, run: Run) -> int:
         may_move = self._job_id and fault.is_of_this_host_alone
@@ -330,7 +325,7 @@ class Task:
         )
         return 0
 
-    def _open_trials(self, run: Run, trials: list[Trial], settings: Settings) -> list[Trial]:
+    def _open_trials(self, run: Run, trials: list[Trial], spec: RunSpec) -> list[Trial]:
         """Those that haven't finished, with the ones that this task had already taken first."""
         finished = run.finished({trial.key for trial in trials})
         self._tally.total = len(trials)
@@ -339,12 +334,12 @@ class Task:
         if finished and trials:
             say(f"{len(finished):,} of the trials have already finished.")
         names = {trial.name for trial in trials}
-        own = run.own_claims(names, self._worker) if settings.workers > settings.nodes else set()
+        own = run.own_claims(names, self._worker) if spec.workers > spec.nodes else set()
         return sorted(trials, key=lambda trial: trial.name not in own)
 
-    def _find_gpus(self, settings: Settings) -> Gpus:
-        visible = (os.environ | settings.variables).get("CUDA_VISIBLE_DEVICES")
-        return Gpus("" if settings.device == "cpu" else visible)
+    def _find_gpus(self, spec: RunSpec) -> Gpus:
+        visible = (os.environ | dict(spec.variables)).get("CUDA_VISIBLE_DEVICES")
+        return Gpus("" if spec.device == "cpu" else visible)
 
 
 def _usage(context: TaskContext) -> dict[str, Any]:

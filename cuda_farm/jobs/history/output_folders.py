@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from cuda_farm.core.layout import RESULT_NAMES, STATE, holds_run
+from cuda_farm.core.layout import EARLIER, RESULT_NAMES, STATE, holds_run
 from cuda_farm.core.records import load_summary
 from cuda_farm.jobs.history import receipts
 
 RUNS = Path("runs")
 MAIN_PARAMETER = "OutputDir"
-EARLIER = "earlier"
 
 
 @dataclass(frozen=True)

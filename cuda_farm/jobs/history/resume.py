@@ -1,103 +1,146 @@
-"""Finds the run that `--resume` names, and the settings that it had."""
+"""Finds the run that `--resume` names, on the farm or here, and what is known of its settings."""
 
+import json
 import os
-from collections.abc import Mapping
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-from botocore.exceptions import ClientError
+from typing import Any, cast
 
 from cuda_farm.core import layout
-from cuda_farm.core.aws import error_code, split_address
 from cuda_farm.core.errors import FarmError
+from cuda_farm.core.records import load_summary
 from cuda_farm.core.shell import user_path
 from cuda_farm.farm.queue import Queue, find_job, has_ended
+from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.history import receipts
+from cuda_farm.jobs.history.delivery import from_store
+from cuda_farm.jobs.history.farm_runs import find_stored_run, stored_run
 from cuda_farm.jobs.history.local_jobs import find_local_job, is_alive, local_jobs
-from cuda_farm.jobs.history.references import (
-    LOCAL_PREFIX,
-    is_local,
-    is_stored_in,
-    job_in,
-    job_named,
-)
+from cuda_farm.jobs.history.references import LOCAL_PREFIX, job_named
 from cuda_farm.spec.stored import StoredSpec
+from cuda_farm.store.run import Run, home_in
+from cuda_farm.store.store import Store
 
 
 @dataclass(frozen=True, kw_only=True)
 class EarlierRun:
     typed: str
-    reference: str  # as the parameter Resume takes it
-    folder: Path | None = None  # a local run continues there
+    id: str
+    run: Run | None = None
+    folder: Path | None = None  # its output folder, where that is known
     stored: StoredSpec | None = None
     # What there is of a run that stored no spec of its client's.
     receipt: Mapping[str, Any] = field(default_factory=dict)
     submitted: Mapping[str, Any] = field(default_factory=dict)  # the service's job parameters
     plan: Mapping[str, Any] = field(default_factory=dict)
 
+    def copy_into(self, home: Store, emit: Emit) -> None:
+        """A task continues only a run that lies beside its own."""
+        if (run := self.run) and not from_store(lambda: Run.open(home, self.id)):
+            emit(Notice(f"Copying the run's checkpoints to {home.address}."))
+            from_store(lambda: run.copy_into(home))
 
-def local_run(typed: str) -> EarlierRun:
-    folder, job = Path(os.path.realpath(user_path(typed))), job_named(typed) or ""
-    if job.startswith(LOCAL_PREFIX) and not folder.is_dir():
-        folder = Path(find_local_job(job)[1].output or folder).resolve()
-    if not is_stored_in(folder):
+
+def find_earlier_run(
+    typed: str, queues: Callable[[], list[Queue]], *, is_local: bool
+) -> EarlierRun:
+    """`queues` is called only for a job of the farm. `is_local` says whose a bare ID is."""
+    if (folder := Path(os.path.realpath(user_path(typed)))).is_dir():
+        # A summary travels with its folder, while a receipt may be of an earlier one at that path.
+        summary = load_summary(folder)
+        job = (summary["job_id"] if summary else receipts.details(folder).get("job_id")) or ""
         if job.startswith("job-"):
-            raise FarmError(f"--resume {typed}: {job} ran on the farm. Leave out --local.")
-        raise FarmError(f"--resume {typed}: holds no run to continue. Give a run's output folder.")
-    owners = local_jobs(owner) if (owner := job_in(folder)) else []
-    if any(is_alive(record.pid, record.started) for _, record in owners):
+            return _farm_run(typed, job, queues(), folder)
+        return _local_run(typed, folder, None)
+    job, is_bare_id = job_named(typed) or "", re.fullmatch(r"(?i)\s*[0-9a-f]+\s*", typed)
+    if job.startswith(LOCAL_PREFIX) or (is_bare_id and is_local):
+        job_folder, record = find_local_job(typed)
+        return _local_run(typed, Path(record.output or folder).resolve(), job_folder.id)
+    if job or is_bare_id:
+        return _farm_run(typed, typed, queues(), None)
+    raise FarmError(
+        f"--resume {typed}: holds no run to continue. Give a run's output folder, or a job's ID "
+        "from `cuda-farm status`."
+    )
+
+
+def is_running_here(job_id: str) -> bool:
+    found = local_jobs(job_id) if job_id.startswith(LOCAL_PREFIX) else []
+    return any(is_alive(record.pid, record.started) for _, record in found)
+
+
+def _local_run(typed: str, folder: Path, job_id: str | None) -> EarlierRun:
+    newest = Run.in_folder(folder)
+    # A job that has only just started has no run yet.
+    owners = (receipts.details(folder).get("job_id", ""), newest.id if newest else "")
+    if owner := next(filter(is_running_here, owners), None):
         raise FarmError(
             f"--resume {typed}: that run hasn't ended; it is under way. Wait for it, or stop it "
             f"with: cuda-farm cancel {owner}"
         )
-    receipt = receipts.details(folder)
+    if not (run := (job_id and Run.open(home_in(folder), job_id)) or newest):
+        raise FarmError(f"--resume {typed}: holds no run to continue. Give a run's output folder.")
+    if stored := _spec_of(run):
+        return EarlierRun(typed=typed, id=run.id, run=run, folder=folder, stored=stored)
+    plan: dict[str, Any] = dict(run.plan() or _task_record(folder))
+    # A folder that was renamed or copied has left its receipt under the old path.
+    folders = [folder, *(Path(address).parent.parent for address in plan.get("stores", [])[:1])]
+    receipt = next((r for r in map(receipts.details, folders) if _is_receipt_of(plan, r)), {})
+    return EarlierRun(typed=typed, id=run.id, run=run, folder=folder, receipt=receipt, plan=plan)
+
+
+def _farm_run(typed: str, reference: str, queues: list[Queue], folder: Path | None) -> EarlierRun:
+    try:
+        queue, found = find_job(queues, reference)
+    except FarmError:
+        job: Mapping[str, Any] = {}  # the service has forgotten it
+        cuda = next(queue for queue in queues if queue.name == "cuda")
+        if not (run := find_stored_run(cuda, reference)):
+            raise
+    else:
+        if not has_ended(job := queue.job(found["jobId"])):
+            raise FarmError(
+                f"--resume {typed}: that job hasn't ended; it is under way. Wait for it, or cancel "
+                "it."
+            )
+        if not (run := stored_run(queue, job["jobId"])):
+            raise FarmError(
+                f"--resume {typed}: that job stored nothing to continue from, or it has expired."
+            )
+    stored, receipt = from_store(lambda: _spec_of(run)), receipts.details(run.id)
     return EarlierRun(
         typed=typed,
-        reference=str(folder),
+        id=run.id,
+        run=run,
         folder=folder,
-        stored=receipts.details(owner).get("spec") if owner else None,
-        receipt=receipt if "bundle" in receipt else {},
-    )
-
-
-def farm_run(typed: str, queue: Queue) -> EarlierRun:
-    named = job_named(typed)
-    if is_local(typed) or (named is None and user_path(typed).is_dir()):
-        raise FarmError(
-            f"--resume {typed}: isn't a job of the farm. Give the job's ID or, to continue a local "
-            "run, add --local."
-        )
-    job_id = find_job([queue], named or typed)[1]["jobId"]
-    job = queue.job(job_id)
-    if not has_ended(job):
-        raise FarmError(f"--resume {typed}: that job hasn't ended. Wait for it, or cancel it.")
-    if not is_stored(queue, job_id):
-        raise FarmError(
-            f"--resume {typed}: that job stored nothing to continue from, or it has expired."
-        )
-    receipt = receipts.details(job_id)
-    return EarlierRun(
-        typed=typed,
-        reference=job_id,
-        stored=receipt.get("spec"),
+        stored=stored,
         receipt=receipt if "bundle" in receipt else {},
         submitted=job.get("parameters", {}),
+        plan={} if stored and stored["id"] else from_store(lambda: dict(run.plan() or {})),
     )
 
 
-def store_address(queue: Queue, job_id: str) -> str:
-    place = queue.describe()["jobAttachmentSettings"]
-    root = f"s3://{place['s3BucketName']}/{place['rootPrefix'].strip('/')}"
-    return f"{root}/{layout.STORE_FOLDER}/{job_id}"
+def _spec_of(run: Run) -> StoredSpec | None:
+    """The receipt has one if the bundle's template was too old to take it to the store."""
+    return cast(StoredSpec | None, receipts.details(run.id).get("spec") or run.spec())
 
 
-def is_stored(queue: Queue, job_id: str) -> bool:
-    bucket, prefix = split_address(store_address(queue, job_id))
-    try:
-        queue.role_client("s3").head_object(Bucket=bucket, Key=f"{prefix}/{layout.RUN_KEY}")
-    except ClientError as error:
-        if error_code(error) != "404":
-            raise
+def _task_record(folder: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        return dict(json.loads(layout.task_record_file(folder, 1).read_bytes()))
+    return {}
+
+
+def _is_receipt_of(plan: Mapping[str, Any], receipt: Mapping[str, Any]) -> bool:
+    """Another run may have had that path since."""
+    if "bundle" not in receipt:
         return False
-    return True
+    given, shown = receipt["parameters"], plan.get("origin", {}).get("settings", {})
+    commands = (given.get("Command", ""), plan.get("command", given.get("Command", "")))
+    return shlex.split(commands[0]) == shlex.split(commands[1]) and all(
+        shown[name] in (given[name], Path(given[name]).name) for name in given.keys() & shown.keys()
+    )

@@ -7,18 +7,20 @@ import psutil
 from openjd import model as openjd
 
 from cuda_farm.core.errors import FarmError
+from cuda_farm.core.layout import holds_run
 from cuda_farm.core.records import DataFile
 from cuda_farm.core.shell import user_path
+from cuda_farm.farm.queue import Queue, queues_of
+from cuda_farm.farm.target import Target, find_farm
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.history import resume
 from cuda_farm.jobs.history.local_jobs import (
     JobFolder,
     LocalRecord,
     find_local_job,
-    is_alive,
     local_jobs,
 )
-from cuda_farm.jobs.history.references import LOCAL_PREFIX, is_stored_in, job_named
+from cuda_farm.jobs.history.references import LOCAL_PREFIX, job_named
 from cuda_farm.jobs.job import Job
 from cuda_farm.jobs.local.job import LocalJob
 from cuda_farm.jobs.local.runner import Orders, Runner
@@ -30,6 +32,7 @@ from cuda_farm.jobs.planning.placement import Placement
 from cuda_farm.jobs.planning.plan import Plan
 from cuda_farm.jobs.start import Confirm
 from cuda_farm.spec.run_spec import RunSpec
+from cuda_farm.store.run import home_in
 
 _CONDA_PARAMETERS = ("CondaPackages", "CondaChannels", "CondaRefreshMinutes")
 
@@ -39,8 +42,9 @@ class OnThisMachine:
 
     is_local = True
 
-    def __init__(self, *, detach: bool = True) -> None:
-        self._detach = detach
+    def __init__(self, *, detach: bool = True, farm: Target | None = None) -> None:
+        """`farm` is asked only for a job of its that is continued here."""
+        self._detach, self._farm = detach, farm or Target()
 
     def added_parameters(self, bundle: Bundle) -> list[Definition]:
         """The queue's, so that one command line works with and without --local."""
@@ -49,7 +53,10 @@ class OnThisMachine:
         return [{"name": name, "type": "STRING", "default": ""} for name in names]
 
     def earlier_run(self, reference: str) -> resume.EarlierRun:
-        return resume.local_run(reference)
+        def queues() -> list[Queue]:
+            return queues_of(find_farm(self._farm).deployment)
+
+        return resume.find_earlier_run(reference, queues, is_local=True)
 
     def earlier_output(self, source: str) -> tuple[str, dict[str, DataFile]]:
         raise FarmError(f"DataFrom = {source}: a local run reads only this machine. Use --data.")
@@ -68,6 +75,8 @@ class OnThisMachine:
         return {}
 
     def start(self, plan: Plan, *, emit: Emit, confirm: Confirm) -> Job:
+        if plan.earlier and plan.output:
+            plan.earlier.copy_into(home_in(plan.output), emit)
         folder, orders = JobFolder.new(), None
         runner = Runner(folder)  # first, so that it loads its libraries while the code is copied
         try:
@@ -95,7 +104,7 @@ class OnThisMachine:
         return LocalJob(folder, record)
 
     def is_under_way(self, job_id: str) -> bool:
-        return any(is_alive(record.pid, record.started) for _, record in local_jobs(job_id))
+        return False
 
     def job(self, reference: str | None) -> Job:
         if reference is None:
@@ -109,7 +118,7 @@ class OnThisMachine:
             return LocalJob(*find_local_job(reference))
         if named.startswith(LOCAL_PREFIX) and (found := local_jobs(named)):
             return LocalJob(*found[0])
-        if not is_stored_in(folder):
+        if not holds_run(folder):
             raise FarmError(f"{reference}: holds no run. Give a run's output folder, or its ID.")
         return StoredRun(folder)
 

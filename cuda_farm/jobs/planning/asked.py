@@ -80,7 +80,7 @@ def merge_sources(typed: RunSpec, site: HasRuns, emit: Emit) -> Asked:
         spec = with_program(spec, program, new=new)
     if earlier:
         earlier_spec.refuse_lost(spec, earlier)
-        spec = spec.updated(resume=earlier.reference)
+        spec = spec.updated(resume=earlier.id)
         if kept := earlier_spec.describe_kept(_kept(before, spec)):
             emit(Notice(f"As before: {kept}"))
     return Asked(

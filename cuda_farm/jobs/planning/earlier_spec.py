@@ -20,6 +20,7 @@ from cuda_farm.jobs.history.resume import EarlierRun
 from cuda_farm.jobs.planning.git import git, repository_of
 from cuda_farm.jobs.planning.merging import Lost
 from cuda_farm.jobs.planning.older_specs import Places, lost_variable, settings_of_older_run
+from cuda_farm.jobs.planning.program import BUNDLE
 from cuda_farm.spec.fields import Trait
 from cuda_farm.spec.kinds import Variables, assignments
 from cuda_farm.spec.run_spec import FIELDS, PARAMETERS, RunSpec, fields_with
@@ -49,7 +50,8 @@ def recover_spec(earlier: EarlierRun, named: RunSpec, emit: Emit) -> tuple[str, 
             stated[name] = str(value) if name == "what" and isinstance(value, Path) else value
     spec = RunSpec(**stated)
     if not spec.names_program:
-        spec = spec.updated(what=bundle or ("run_script" if "Command" in spec.parameters else ""))
+        has_command = spec.command or "Command" in spec.parameters
+        spec = spec.updated(what=bundle or (BUNDLE if has_command else ""))
     if spec.what and not isinstance(spec.stated.get("folder"), Path):
         spec = spec.updated(folder=Path.cwd().resolve())
     return bundle, spec

@@ -81,15 +81,17 @@ class Plan:
         if not (self.earlier and self.values.get(MAIN_PARAMETER)):
             return None
         folder = Path(self.values[MAIN_PARAMETER])
-        if self.earlier.folder:
-            return folder if folder.resolve() == self.earlier.folder else None
-        return folder if is_free_for(folder, job_id=self.earlier.reference) else None
+        if folder.resolve() == self.earlier.folder:
+            return folder
+        is_of_farm = self.earlier.id.startswith("job-")
+        return folder if is_of_farm and is_free_for(folder, job_id=self.earlier.id) else None
 
     def remember(self, job_id: str, emit: Emit) -> None:
         """Notes what stays on this machine, and whose the output folder now is."""
         private = {"project": str(self.project), "variables": private_variables(self.spec)}
         receipts.remember(self.stored["id"], private)
-        receipts.remember(job_id, {"spec": self.stored})
+        is_in_store = STORED_SPEC in self.inputs.long_values
+        receipts.remember(job_id, None if is_in_store else {"spec": self.stored})
         earlier = {}
         if folder := self.continues_in:
             earlier = receipts.details(folder)  # an older release kept its settings there
@@ -103,7 +105,7 @@ def make_plan(typed: RunSpec, site: Site, emit: Emit, *, upload: Upload | None =
     """`upload` is for a build, which chooses its own files."""
     asked = merge_sources(typed, site, emit)
     bundle, spec = asked.bundle, _with_implied(asked, is_local=site.is_local, emit=emit)
-    values = _values(asked, spec, emit)
+    values = _values(asked, spec, is_local=site.is_local, emit=emit)
     inputs, trials = Inputs(upload=upload), 1
     if bundle.uses_runtime:
         spec = spec.updated(**RunSpec.from_parameters(values).stated)
@@ -156,9 +158,9 @@ def _with_implied(asked: Asked, *, is_local: bool, emit: Emit) -> RunSpec:
     return spec
 
 
-def _values(asked: Asked, spec: RunSpec, emit: Emit) -> dict[str, Any]:
+def _values(asked: Asked, spec: RunSpec, *, is_local: bool, emit: Emit) -> dict[str, Any]:
     bundle, given, output = asked.bundle, spec.as_parameters(), spec.output
-    if asked.earlier and not output and MAIN_PARAMETER not in given:
+    if asked.earlier and is_local and not output and MAIN_PARAMETER not in given:
         output = asked.earlier.folder
     run_name = asked.program.run_name if asked.program else bundle.name
     run_name = re.sub(r"[^\w.-]+", "-", asked.spec.job_name).strip(".-")[:60] or run_name

@@ -17,7 +17,8 @@ from cuda_farm.farm.queue import Queue, find_job, has_ended, queues_of
 from cuda_farm.farm.target import Target
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.history import resume
-from cuda_farm.jobs.history.references import job_named
+from cuda_farm.jobs.history.farm_runs import find_stored_run, home_of
+from cuda_farm.jobs.history.references import LOCAL_PREFIX, job_named
 from cuda_farm.jobs.job import Job
 from cuda_farm.jobs.planning import preflight
 from cuda_farm.jobs.planning.bundle import Bundle
@@ -32,6 +33,7 @@ from cuda_farm.jobs.remote.fleet_choice import (
     on_one_fleet,
     own_machines_first,
 )
+from cuda_farm.jobs.remote.forgotten_job import ForgottenJob
 from cuda_farm.jobs.remote.job import RemoteJob
 from cuda_farm.jobs.remote.submit import submit
 from cuda_farm.jobs.start import Confirm
@@ -71,7 +73,7 @@ class OnFarm:
         return self._queue_for(bundle).parameters()
 
     def earlier_run(self, reference: str) -> resume.EarlierRun:
-        return resume.farm_run(reference, self._queue_of(reference))
+        return resume.find_earlier_run(reference, lambda: [*self._queues.values()], is_local=False)
 
     def earlier_output(self, source: str) -> tuple[str, dict[str, DataFile]]:
         return find_earlier_output(self._queue_of(source.partition(":")[0]), source)
@@ -120,6 +122,8 @@ class OnFarm:
         queue, target = self._queue_for(plan.bundle, plan.placements), self._target
         for line in where_steps_run(plan.placements):
             emit(Notice(line))
+        if plan.earlier and plan.earlier.id.startswith(LOCAL_PREFIX):
+            plan.earlier.copy_into(home_of(queue), emit)
         # The deadline client uploads whole folders. The usual temporary one may be RAM.
         with tempfile.TemporaryDirectory(dir=writable_folder("uploads")) as folder:
             job_id = submit(
@@ -141,15 +145,23 @@ class OnFarm:
 
     def is_under_way(self, job_id: str) -> bool:
         with suppress(FarmError):
-            if job_id.startswith("job-"):
-                return not has_ended(find_job(list(self._queues.values()), job_id)[1])
+            return not has_ended(find_job(list(self._queues.values()), job_id)[1])
         return False
 
     def job(self, reference: str | None) -> Job:
         named = job_named(reference) if reference else None
         if reference and not named and user_path(reference).is_dir():
             raise FarmError(f"{reference}: holds no job's outputs. Give the job's ID instead.")
-        queue, found = find_job(list(self._queues.values()), named or reference)
+        try:
+            queue, found = find_job(list(self._queues.values()), named or reference)
+        except FarmError:
+            if not (
+                reference and (run := find_stored_run(self._queues["cuda"], named or reference))
+            ):
+                raise
+            return ForgottenJob(
+                run, user_path(reference) if user_path(reference).is_dir() else None
+            )
         return RemoteJob(queue, found["jobId"], found["name"])
 
     def jobs(self) -> list[Job]:

@@ -11,7 +11,7 @@ from cuda_farm.core.console import say
 from cuda_farm.core.environment_files import Kind, kind_of
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.files import empty
-from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.worker.environments import missing_tools
 from cuda_farm.worker.environments.command import source_folder_for
 from cuda_farm.worker.environments.conda_file import CondaEnvironmentFile
@@ -35,22 +35,22 @@ class CondaList:
 
 
 def kinds_for(
-    settings: Settings, *, in_copy: Callable[[Path], Path], is_on_farm: bool
+    spec: RunSpec, *, in_copy: Callable[[Path], Path], is_on_farm: bool
 ) -> list[EnvironmentKind]:
     """`in_copy` finds a file of the code in the copy that the program runs in."""
-    file = settings.requirements and in_copy(settings.requirements)
+    file = spec.requirements and in_copy(spec.requirements)
     kind = kind_of(file) if file else Kind.PIP
-    if settings.extras and kind not in (Kind.PROJECT, Kind.LOCK):
+    if spec.extras and kind not in (Kind.PROJECT, Kind.LOCK):
         raise FarmError("Extras are a project's. Set Requirements to a pyproject.toml or uv.lock.")
     kinds: list[EnvironmentKind] = [CondaList()]
     if file and kind is not Kind.PIP:
-        if settings.is_own_program:
+        if spec.is_own_program:
             raise FarmError(f"Requirements = {file.name}: this bundle takes only a pip file.")
         if kind is Kind.CONDA:
-            return [*kinds, CondaEnvironmentFile(file, [*settings.variables, *settings.secrets])]
-        return [*kinds, ProjectFile(file, settings.extras)]
+            return [*kinds, CondaEnvironmentFile(file, [*spec.variables, *spec.secrets])]
+        return [*kinds, ProjectFile(file, spec.extras)]
     # A local run has the bundle's libraries from this Python.
-    files = [path for path in (settings.own_requirements if is_on_farm else None, file) if path]
+    files = [path for path in (spec.own_requirements if is_on_farm else None, file) if path]
     return [*kinds, RequirementsFiles(files)] if files else kinds
 
 
@@ -58,33 +58,33 @@ def build_environment(
     kinds: Sequence[EnvironmentKind],
     base: Environment,
     site: BuildSite,
-    settings: Settings,
+    spec: RunSpec,
     *,
     may_download: bool,
 ) -> tuple[Environment, PythonInfo]:
     """A local run that names no environment uses this machine as it is, and downloads nothing."""
-    if may_download and not settings.image:
+    if may_download and not spec.image:
         base = _with_uv(base, site.prefix.with_name("uv"))
     environment = _build(kinds, base, site)
     is_installed = environment.is_tied_to_code or environment.container
-    source = None if is_installed else source_folder_for(settings.command, site.cwd)
-    if first := ARCHIVE if settings.is_own_program else source:
+    source = None if is_installed else source_folder_for([*spec.command], site.cwd)
+    if first := ARCHIVE if spec.is_own_program else source:
         folders = filter(None, (str(first), environment.variables.get("PYTHONPATH")))
         environment = environment.with_variables({"PYTHONPATH": os.pathsep.join(folders)})
-    info = environment.inspect(settings.command[0])
+    info = environment.inspect(spec.command[0])
     if environment.container:
         return environment, info
 
     completed = environment
-    wants_mpi = settings.command[0] in MPI_COMMANDS or settings.launcher == "mpi"
-    if settings.requirements and (wants_mpi or "mpi4py" in info.modules):
+    wants_mpi = spec.command[0] in MPI_COMMANDS or spec.launcher == "mpi"
+    if spec.requirements and (wants_mpi or "mpi4py" in info.modules):
         completed = missing_tools.with_mpi(completed)
     if "mpi4py" in info.modules and completed.python != base.variables.get("CUDA_FARM_JOB_PYTHON"):
         completed = missing_tools.with_mpi_library(completed, info)
     if site.has_gpu and may_download and "triton" in info.modules:
         completed = missing_tools.with_cuda_header(missing_tools.with_compiler(completed), info)
     has_new_commands = completed.variables.get("PATH") != environment.variables.get("PATH")
-    return completed, completed.inspect(settings.command[0]) if has_new_commands else info
+    return completed, completed.inspect(spec.command[0]) if has_new_commands else info
 
 
 def _build(kinds: Sequence[EnvironmentKind], base: Environment, site: BuildSite) -> Environment:

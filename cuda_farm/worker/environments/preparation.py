@@ -12,7 +12,7 @@ from cuda_farm.core.console import say
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.records import DataFile
 from cuda_farm.spec.notebooks import is_notebook
-from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.store.retry import with_retries
 from cuda_farm.worker.environments.building import build_environment, kinds_for
 from cuda_farm.worker.environments.command import runnable
@@ -62,7 +62,7 @@ class Surroundings:
 
 
 def prepare(
-    settings: Settings,
+    spec: RunSpec,
     *,
     scratch: Path,
     session: Path,
@@ -70,20 +70,20 @@ def prepare(
     surroundings: Surroundings | None = None,
 ) -> PreparedEnvironment:
     around = surroundings or Surroundings(environments=session, copies=scratch)
-    return _Preparer(settings, around, scratch=scratch, is_on_farm=is_on_farm).first()
+    return _Preparer(spec, around, scratch=scratch, is_on_farm=is_on_farm).first()
 
 
 class _Preparer:
     def __init__(
-        self, settings: Settings, around: Surroundings, *, scratch: Path, is_on_farm: bool
+        self, spec: RunSpec, around: Surroundings, *, scratch: Path, is_on_farm: bool
     ) -> None:
-        self._settings, self._around = settings, around
+        self._spec, self._around = spec, around
         self._scratch, self._is_on_farm = scratch, is_on_farm
         # Or git would find a repository that happens to lie above the copy.
         own = {"GIT_CEILING_DIRECTORIES": str(around.copies)}
-        self._base = _variables_and_secrets(settings).with_variables(own)
-        self._data_dir = _data_dir(settings, scratch, around.earlier_files)
-        self._folders = WorkFolders(settings.code_dir, around.copies, work_dir=settings.work_dir)
+        self._base = _variables_and_secrets(spec).with_variables(own)
+        self._data_dir = _data_dir(spec, scratch, around.earlier_files)
+        self._folders = WorkFolders(spec.code_dir, around.copies, work_dir=spec.work_dir)
         self._by_copy: dict[Path, PreparedEnvironment] = {}
         self._shared: PreparedEnvironment | None = None
         self._lock = threading.Lock()
@@ -107,23 +107,23 @@ class _Preparer:
         return self._by_copy[work.path]
 
     def _build(self, work: WorkFolder) -> PreparedEnvironment:
-        settings, gpus = self._settings, self._around.gpus
+        spec, gpus = self._spec, self._around.gpus
         site = BuildSite(
             code=work.code,
             cwd=work.cwd,
             prefix=self._around.environments / f"for-{work.path.name}",
             has_gpu=bool(gpus and gpus.cards),
         )
-        kinds = kinds_for(settings, in_copy=work.copy_of, is_on_farm=self._is_on_farm)
-        kinds += [self._image()] if settings.image else []
-        may_download = self._is_on_farm or bool(settings.requirements)
+        kinds = kinds_for(spec, in_copy=work.copy_of, is_on_farm=self._is_on_farm)
+        kinds += [self._image()] if spec.image else []
+        may_download = self._is_on_farm or bool(spec.requirements)
         environment, info = build_environment(
-            kinds, self._base, site, settings, may_download=may_download
+            kinds, self._base, site, spec, may_download=may_download
         )
-        if settings.requirements:
+        if spec.requirements:
             work.accept_changes()  # what the install built there is no output
         prepared = PreparedEnvironment(
-            command=settings.command,
+            command=list(spec.command),
             env=(MPI_VARIABLES if info.commands.get("mpiexec") else {}) | environment.variables,
             secrets=environment.secrets,
             data_dir=self._data_dir,
@@ -134,42 +134,40 @@ class _Preparer:
             packages={"python": info.version} | info.packages if info.python else {},
             for_copy=self._for_copy,
         )
-        if is_notebook(settings.command[0]):
+        if is_notebook(spec.command[0]):
             folder = self._around.environments / "notebook"
-            runner = notebook_runner(work.cwd / settings.command[0], environment, info, folder)
+            runner = notebook_runner(work.cwd / spec.command[0], environment, info, folder)
             prepared = replace(prepared, notebook=runner)
         else:
-            command = runnable(
-                settings.command, info, cwd=work.cwd, is_in_image=bool(settings.image)
-            )
+            command = runnable(list(spec.command), info, cwd=work.cwd, is_in_image=bool(spec.image))
             prepared = replace(prepared, command=command)
         self._shared = None if environment.is_tied_to_code else prepared
         return prepared
 
     def _image(self) -> ContainerImage:
-        around, settings = self._around, self._settings
+        around, spec = self._around, self._spec
         folders = [self._scratch, around.copies, around.environments, self._data_dir]
         return ContainerImage(
-            reference=settings.image,
+            reference=spec.image,
             folders=[*folders, Path(tempfile.gettempdir()), cache_root().parent],
-            user_variables=[*settings.variables, *settings.secrets],
+            user_variables=[*spec.variables, *spec.secrets],
             agree=around.agree,
         )
 
     def _launcher(self, info: PythonInfo, work: WorkFolder) -> Launch:
-        settings = self._settings
-        if settings.ranks == settings.nodes == 1:
+        spec = self._spec
+        if spec.ranks == spec.nodes == 1:
             return OneProcess()
         if not info.python:
-            raise FarmError(f"Ranks = {settings.ranks} needs Python in the image. Add one.")
+            raise FarmError(f"Ranks = {spec.ranks} needs Python in the image. Add one.")
         launcher = choose_launcher(
-            settings.launcher,
-            settings.ranks,
+            spec.launcher,
+            spec.ranks,
             info,
-            sources=_main_source(settings.command, work.cwd),
-            is_in_container=bool(settings.image),
+            sources=_main_source(list(spec.command), work.cwd),
+            is_in_container=bool(spec.image),
         )
-        if settings.nodes > 1:
+        if spec.nodes > 1:
             check_launcher(launcher)
         return launcher
 
@@ -204,27 +202,27 @@ def _main_source(command: list[str], cwd: Path) -> list[Path]:
     return [path for path in paths if path.is_file()][:1]
 
 
-def _variables_and_secrets(settings: Settings) -> Environment:
+def _variables_and_secrets(spec: RunSpec) -> Environment:
     defaults = {"PYTHONUNBUFFERED": "1"} | cache_variables()
-    variables = defaults | dict(os.environ) | settings.variables
-    if not settings.secrets:
+    variables = defaults | dict(os.environ) | dict(spec.variables)
+    if not spec.secrets:
         return Environment(variables=variables, secrets=[])
     from cuda_farm.core.secrets import fetch_secrets, texts_to_hide  # boto3 is slow to import
 
-    values = with_retries(lambda: fetch_secrets(settings.secrets), what="fetching the secrets")
+    values = with_retries(lambda: fetch_secrets(dict(spec.secrets)), what="fetching the secrets")
     return Environment(variables=variables | values, secrets=texts_to_hide(values.values()))
 
 
-def _data_dir(settings: Settings, scratch: Path, earlier_files: Mapping[str, DataFile]) -> Path:
-    if settings.data_uri or settings.data_from:
+def _data_dir(spec: RunSpec, scratch: Path, earlier_files: Mapping[str, DataFile]) -> Path:
+    if spec.data_uri or spec.data_from:
         from cuda_farm.worker.environments import data
 
-        if settings.data_from:
+        if spec.data_from:
             return with_retries(
-                lambda: data.fetch_earlier_output(settings.data_from, earlier_files),
+                lambda: data.fetch_earlier_output(spec.data_from, earlier_files),
                 what="fetching the data",
             )
-        return with_retries(lambda: data.fetch_data(settings.data_uri), what="fetching the data")
-    folder = settings.data_dir or scratch / "data"
+        return with_retries(lambda: data.fetch_data(spec.data_uri), what="fetching the data")
+    folder = spec.data_dir or scratch / "data"
     folder.mkdir(parents=True, exist_ok=True)
     return folder

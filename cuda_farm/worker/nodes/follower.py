@@ -140,9 +140,7 @@ class Follower:
         self._restored, self._grace_seconds = self._folders.changes().files, None
         self._status = Status(is_ready=True)
         command, env = self._invocation.build(place)
-        self._tree = tree = ProcessTree(
-            command, env=env, cwd=work.cwd, ranks=context.settings.ranks
-        )
+        self._tree = tree = ProcessTree(command, env=env, cwd=work.cwd, ranks=context.spec.ranks)
         threading.Thread(target=self._see_to_its_end, args=(context, tree), daemon=True).start()
 
     def _on_freeze(self) -> None:

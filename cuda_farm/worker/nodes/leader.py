@@ -116,12 +116,12 @@ class JointAttempt(Attempt):
         return any(member.is_lost for member in self._members)
 
     def _start(self) -> ProcessTree:
-        settings, address = self._context.settings, self._members[0].channel.own_address
+        spec, address = self._context.spec, self._members[0].channel.own_address
         with socket.create_server(("", 0)) as probe:
             port = probe.getsockname()[1]
         place = NodePlace(
             node=1,
-            nodes=settings.nodes,
+            nodes=spec.nodes,
             address=address,
             interface=interfaces()[address],
             leader_address=address,
@@ -132,7 +132,7 @@ class JointAttempt(Attempt):
         self._is_cut_off = False
         command, env = self._invocation.build(place)
         tree = JointTree(
-            command, env=env, ranks=settings.ranks, folders=self._joint, others=self._members
+            command, env=env, ranks=spec.ranks, folders=self._joint, others=self._members
         )
         proxies = self._start_own_proxy(tree, place)
         for member in self._members:

@@ -70,7 +70,7 @@ class Attempt:
             listener=listener,
         )
         keeper.log_size_at = log.size_at
-        seconds = context.settings.checkpoint_seconds
+        seconds = context.spec.checkpoint_seconds
         syncer = Syncer(keeper, tree, context.halt, seconds=seconds, label=label)
         with context.sampler.watching(tree, list(self._lease.mib_by_card), footprint):
             reason = self._await_end(tree, must_stop)
@@ -78,7 +78,7 @@ class Attempt:
         syncer.close()
         log.finish()
         code = -signal.SIGKILL if tree.root.returncode is None else tree.root.returncode
-        is_refusal = code == REFUSED and context.settings.is_own_program and bool(log.tail)
+        is_refusal = code == REFUSED and context.spec.is_own_program and bool(log.tail)
         has_failed, cards = bool(code) and not tree.was_stopped, self._invocation.cards
         fault = host_fault(log.tail, folders.root, context.gpus, cards) if has_failed else None
         torn, said = self._judge_files(keeper, tree, code), log.reason
@@ -100,7 +100,7 @@ class Attempt:
     def _start(self) -> ProcessTree:
         assert self._folders.work
         command, env = self._invocation.build()
-        ranks, spawn = self._context.settings.ranks, self._context.spawn
+        ranks, spawn = self._context.spec.ranks, self._context.spawn
         return ProcessTree(command, env=env, cwd=self._folders.work.cwd, ranks=ranks, spawn=spawn)
 
     def _grace_seconds(self, reason: Reason | None) -> float:
@@ -135,7 +135,7 @@ class Attempt:
         stop_tree(
             tree,
             grace_seconds=self._grace_seconds(reason),
-            root_first=self._context.settings.is_own_program,
+            root_first=self._context.spec.is_own_program,
             is_saving=is_saving,
             is_between_saves=is_between_saves,
         )
@@ -146,7 +146,7 @@ class Attempt:
             keeper.end_well()
             return []
         # A launcher kills its ranks when one of them fails.
-        has_ranks = self._context.settings.ranks * self._context.settings.nodes > 1
+        has_ranks = self._context.spec.ranks * self._context.spec.nodes > 1
         was_killed = code in SIGKILL_CODES or (not tree.was_stopped and (code < 0 or has_ranks))
         is_clean = tree.was_stopped and not tree.was_cut
         took_the_signal = not code or (code in SIGTERM_CODES and not has_ranks)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cuda_farm.core.limits import Limits
-from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep_design import Passing
 from cuda_farm.worker.environments.preparation import PreparedEnvironment
 from cuda_farm.worker.execution.gpus import Gpus
@@ -18,7 +18,7 @@ from cuda_farm.worker.scheduling.tally import Tally
 
 @dataclass(frozen=True, kw_only=True)
 class TaskContext:
-    settings: Settings
+    spec: RunSpec
     environment: PreparedEnvironment
     limits: Limits
     gpus: Gpus

@@ -54,11 +54,11 @@ class Invocation:
     def _command(
         self, environment: PreparedEnvironment, place: NodePlace | None
     ) -> tuple[list[str], dict[str, str]]:
-        ranks, passing = self._context.settings.ranks, self._context.passing
+        ranks, passing = self._context.spec.ranks, self._context.passing
         # A bundle's own program reads its values from the environment, with their types.
         command = environment.command
-        if not self._context.settings.is_own_program:
-            values, variables = self._trial.values, self._context.settings.variables
+        if not self._context.spec.is_own_program:
+            values, variables = self._trial.values, self._context.spec.variables
             command = fill(command, self._places, values, passing)
             if passing.wandb:
                 folder = self._folders.root
@@ -78,7 +78,7 @@ class Invocation:
         return launcher.launch(command, cards=self.cards, cpus=cpus)
 
     def _on_resume(self) -> list[str]:
-        words = self._context.settings.on_resume
+        words = self._context.spec.on_resume
         save = save_among(self._folders.watched(), marks_its_saves=False) if words else {}
         if not (state := checkpoint_among(save)):
             return []
@@ -87,7 +87,7 @@ class Invocation:
 
     def _default_variables(self, own: dict[str, str]) -> dict[str, str]:
         context, is_shared = self._context, self._lease.need.gpu_mib is not None
-        threads = max(1, int(context.limits.cores / (self._at_once * context.settings.ranks)))
+        threads = max(1, int(context.limits.cores / (self._at_once * context.spec.ranks)))
         defaults = thread_variables(threads, own)
         if wandb := context.passing.wandb:
             defaults |= wandb_variables(
@@ -96,19 +96,19 @@ class Invocation:
         return defaults | gpu_variables(self.cards, shared=is_shared, own=own)
 
     def _given_variables(self, work: WorkFolder) -> dict[str, str]:
-        settings = self._context.settings
+        spec = self._context.spec
         given = {f"{name.upper()}_DIR": path for name, path in self._places.items()} | {
             "PWD": str(work.cwd),
             "CHECKPOINT_COMPLETE": str(self._folders.complete_mark),
             "CUDA_FARM_TRIAL": self._trial.name,
             "CUDA_FARM_VALUES": json.dumps(typed(self._trial.values)),
-            "CUDA_FARM_CHECKPOINT_SECONDS": str(settings.checkpoint_seconds),
+            "CUDA_FARM_CHECKPOINT_SECONDS": str(spec.checkpoint_seconds),
         }
-        if self._context.pruner and settings.is_own_program:
+        if self._context.pruner and spec.is_own_program:
             given[STOPS_EARLY_VARIABLE] = "1"
-        if "DATA_DIR" in settings.variables:
+        if "DATA_DIR" in spec.variables:
             del given["DATA_DIR"]
-        if self.cards or settings.device == "cpu":
+        if self.cards or spec.device == "cpu":
             given |= showing_only(self.cards)
         if self._lease.need.gpu_mib is not None:
             given["CUDA_FARM_GPU_MIB"] = str(self._lease.need.gpu_mib)

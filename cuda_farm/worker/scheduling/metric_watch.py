@@ -85,7 +85,7 @@ class MetricWatch:
             self._run.write_curves(self._key, self.latest)
 
     def _follow(self) -> None:
-        interval = self._context.settings.checkpoint_seconds
+        interval = self._context.spec.checkpoint_seconds
         first_look = 0 if self._earlier else min(POLL_SECONDS, interval)
         pause, store_at = 0 if self._referee else first_look, self._started + first_look
         stored: object = None
@@ -160,7 +160,7 @@ class MetricWatch:
             name: (folders.locate(name), version)
             for name, version in folders.changes(is_quick=not self._done.is_set()).files.items()
             if layout.area_of(name) not in skipped and not version.link
-            if not (self._context.settings.nodes > 1 and name.startswith(layout.OF_OTHER_NODES))
+            if not (self._context.spec.nodes > 1 and name.startswith(layout.OF_OTHER_NODES))
             if any(kind.may_hold_metrics(name) for kind in SOURCES)
         }
         work = folders.work
@@ -178,7 +178,7 @@ class MetricWatch:
         record = curves_record(
             curves,
             read_stated(path)[0] if path else {},
-            keeps_logged=not self._context.settings.is_own_program,
+            keeps_logged=not self._context.spec.is_own_program,
         )
         record["run"] = self._run.id
         record["seconds"] = round(time.monotonic() - self._started, 1)

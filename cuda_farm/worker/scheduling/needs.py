@@ -6,7 +6,7 @@ from dataclasses import replace
 from cuda_farm.core.console import counted, size_text
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.limits import Limits
-from cuda_farm.spec.settings import Settings
+from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.worker.execution.gpus import Gpus
 from cuda_farm.worker.scheduling.packer import Need, Packer
 
@@ -19,23 +19,23 @@ class HostTooSmall(FarmError):
 
 
 def fit(
-    settings: Settings, limits: Limits, gpus: Gpus, *, is_shared: bool = False
+    spec: RunSpec, limits: Limits, gpus: Gpus, *, is_shared: bool = False
 ) -> tuple[Packer, Need]:
     """On a shared host, a trial may wait for memory that someone else holds now."""
-    ranks = settings.ranks
+    ranks = spec.ranks
     cards = [replace(c, free_mib=c.total_mib) if is_shared else c for c in gpus.cards]
     if 0 < len(cards) < ranks:
         raise HostTooSmall(
             f"Ranks = {ranks} needs a GPU for each rank, and this host has {len(cards)}. Lower "
             f"Ranks, or pass --gpus {ranks}. For a job that needs no GPU, pass --gpus 0."
         )
-    ram_bytes = int(settings.ram_per_trial_gib * 2**30)
+    ram_bytes = int(spec.ram_per_trial_gib * 2**30)
     if ram_bytes > limits.ram_bytes:
         raise HostTooSmall(
-            f"RamPerTrialGiB = {settings.ram_per_trial_gib:g}: this host has "
+            f"RamPerTrialGiB = {spec.ram_per_trial_gib:g}: this host has "
             f"{size_text(limits.ram_bytes)}. Lower it, or raise the fleet's min_ram_gib."
         )
-    gpu_mib = math.ceil(settings.gpu_memory_per_trial_gib * 1024) if cards else 0
+    gpu_mib = math.ceil(spec.gpu_memory_per_trial_gib * 1024) if cards else 0
     # A card that doesn't tell its memory takes one trial.
     free = {card.uuid: gpu_mib if card.free_mib is None else card.free_mib for card in cards}
     packer = Packer(
@@ -43,9 +43,9 @@ def fit(
         ram_bytes=limits.free_ram_bytes,
         mib_by_card={card: max(1, mib) for card, mib in free.items()},
     )
-    is_alone = settings.sweep_file is None and ranks == 1
+    is_alone = spec.sweep_file is None and ranks == 1
     need = Need(
-        cores=settings.cores_per_trial * ranks,
+        cores=spec.cores_per_trial * ranks,
         ram_bytes=ram_bytes or ASSUMED_RAM_BYTES * ranks,
         gpus=min(ranks, len(cards)),
         gpu_mib=gpu_mib or None,
@@ -55,7 +55,7 @@ def fit(
             f"{card.name} with {size_text(free[card.uuid] << 20)} free" for card in cards
         )
         raise HostTooSmall(
-            f"GpuMemoryPerTrialGiB = {settings.gpu_memory_per_trial_gib:g} is too much for this "
+            f"GpuMemoryPerTrialGiB = {spec.gpu_memory_per_trial_gib:g} is too much for this "
             f"host's {counted(len(cards), 'GPU')}: {room}. Lower it, or ask for a bigger card with "
             "--gpu-memory."
         )

@@ -65,7 +65,7 @@ class Scheduler:
         halt = self._context.halt
         if self._shared:
             self._shared.measure(self._packer)
-        if self._context.settings.sweep_file and self._source.remaining:
+        if self._context.spec.sweep_file and self._source.remaining:
             at_once = self._packer.capacity(self._need, at_most=self._total)
             say(f"{counted(self._total, 'trial')} to run. This host takes {at_once} at a time.")
         announced = False
@@ -141,7 +141,7 @@ class Scheduler:
         return lease
 
     def _measured_need(self) -> Need:
-        if self._context.settings.ram_per_trial_gib:
+        if self._context.spec.ram_per_trial_gib:
             return self._need
         seen = self._context.sampler.largest.ram_bytes
         return replace(self._need, ram_bytes=max(self._need.ram_bytes, seen))

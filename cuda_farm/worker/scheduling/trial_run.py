@@ -62,11 +62,11 @@ class TrialRun:
         self.label = "" if trial.name == SINGLE_RUN else f"[{trial.name}] "
         self._destination = output_dir / TRIALS / trial.name
         self._folders = folders or TrialFolders(context.scratch / trial.name)
-        self._writer = TrialWriter(run, trial.key, commit=context.settings.commit)
+        self._writer = TrialWriter(run, trial.key, commit=context.spec.commit)
         self._keeper = SnapshotKeeper(
             self._writer,
             self._folders,
-            is_own_program=context.settings.is_own_program,
+            is_own_program=context.spec.is_own_program,
             label=self.label,
         )
         self._delivered: dict[str, Path] = {}
@@ -119,7 +119,7 @@ class TrialRun:
         try:
             self._delivered = self._folders.deliver(
                 self._destination,
-                with_checkpoint=not self._context.settings.is_own_program,
+                with_checkpoint=not self._context.spec.is_own_program,
                 unhide=self._context.is_on_farm,
                 make_room=make_room,
             )
@@ -271,7 +271,7 @@ class TrialRun:
         if context.is_on_farm and ending.stopped_by in INTERRUPTIONS:
             return  # the notice is short
         try:
-            self._keeper.put_back(leaving_out=ASIDE if context.settings.is_own_program else ())
+            self._keeper.put_back(leaving_out=ASIDE if context.spec.is_own_program else ())
         except (ServiceError, Damaged, OSError) as error:
             say(f"{self.label}Some of its files are only in the run's store: {error}")
 

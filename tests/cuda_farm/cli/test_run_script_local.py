@@ -59,7 +59,6 @@ def test_a_missing_library_and_a_file_out_of_reach_are_named(laptop):
         (["train.py", "-p", "DataUri=bucket/x"], "Write s3://BUCKET/FOLDER"),
         (["train.py", "-p", "DataUri=s3://b/x", "-p", "DataDir=."], "Keep one"),
         (["train.py", "--resume", "."], "holds no run to continue"),
-        (["train.py", "--resume", "job-12ab"], "Leave out --local"),
     ],
 )
 def test_a_bad_run_leaves_nothing_behind(tmp_path, monkeypatch, arguments, message):
