@@ -23,7 +23,7 @@ from cuda_farm.jobs.local.destination import OnThisMachine
 from cuda_farm.jobs.remote.destination import OnFarm
 from cuda_farm.jobs.result import Result
 from cuda_farm.jobs.start import Destination, Yes, confirmation, start_job
-from cuda_farm.spec.kinds import Assignments, PathLike
+from cuda_farm.spec.kinds import PathLike
 from cuda_farm.spec.run_spec import OPTIONS, RunSpec
 
 __all__ = ["Comparison", "Farm", "Job", "JobFile", "Local", "Overview", "Result"]
@@ -121,7 +121,7 @@ class _Runs:
             path,
             channel=os.fspath(channel) if channel else None,
             architectures=architectures,
-            parameters=Assignments().from_keyword(parameters or {}, "parameters"),
+            parameters=RunSpec.from_keywords({"parameters": parameters}).parameters,
         )
         return self._start(
             build.spec,

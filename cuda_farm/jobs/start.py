@@ -54,9 +54,10 @@ def start_job(
         if resumed:
             locks.enter_context(receipts.holding(resumed))
         plan = make_plan(spec, destination, emit, upload=upload)
-        if plan.output and plan.output.resolve() != resumed:
-            locks.enter_context(receipts.holding(plan.output))
-        if plan.output and plan.output.exists():
+        # Jobs of other bundles may share a folder, as when each renders some of the frames.
+        if plan.output and plan.bundle.uses_runtime:
+            if plan.output.resolve() != resumed:
+                locks.enter_context(receipts.holding(plan.output))
             _refuse_folder_in_use(plan.output, destination)
         if plan.upload:
             confirm_size(plan.upload.code, confirm)
@@ -70,7 +71,7 @@ def _is_folder(typed: str) -> bool:
 
 
 def _refuse_folder_in_use(folder: Path, destination: Destination) -> None:
-    owner = receipts.details(folder).get("job_id", "")
+    owner = receipts.details(folder).get("job_id", "") if folder.exists() else ""
     if is_running_here(owner) or (owner.startswith("job-") and destination.is_under_way(owner)):
         raise FarmError(
             f"{folder} is the output folder of {owner}, which is under way. Wait for it, cancel "

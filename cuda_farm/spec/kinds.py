@@ -212,8 +212,6 @@ class Assignments(Kind):
     keyword_type = Mapping[str, object]
 
     def from_keyword(self, value: Any, label: str) -> dict[str, Any]:
-        if not isinstance(value, Mapping):
-            raise FarmError(f"{label}: give a dictionary, as in {{'NAME': 'value'}}.")
         return {str(name): item for name, item in value.items()}
 
     def from_words(self, words: Iterable[str], label: str) -> dict[str, str]:

@@ -450,6 +450,8 @@ class RunSpec:
             if not (field := OPTIONS.get(keyword)):
                 raise TypeError(f"run() got an unexpected keyword argument {keyword!r}")
             if not (value is None or (isinstance(value, tuple | list | dict) and not value)):
+                if isinstance(field.kind, kinds.Assignments) and not isinstance(value, Mapping):
+                    raise FarmError(f"{keyword}: give a dictionary, as in {{'NAME': 'value'}}.")
                 stated[field.name] = field.kind.from_keyword(value, field.label)
         spec = cls(**stated, folder=Path.cwd().resolve())
         spec._check_options()

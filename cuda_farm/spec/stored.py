@@ -21,6 +21,7 @@ MAX_FILE_BYTES = 2**18
 # Starts the name of a bundle's own parameter, among `paths`, `files` and a task's arguments.
 OWN = "parameters."
 _PRIVATE_NAME = r"(?i)(key|token|secret|passw[a-z]*|credentials?|auth)(_|\d|$)"
+_LOGIN = r"://[^/\s]*@"  # in an address
 
 
 class StoredFile(TypedDict):
@@ -85,7 +86,7 @@ def private_variables(spec: RunSpec) -> dict[str, str]:
     return {
         name: value
         for name, value in spec.variables.items()
-        if (re.search(_PRIVATE_NAME, name) and len(value) > 5) or re.search("://[^/]*@", value)
+        if (re.search(_PRIVATE_NAME, name) and len(value) > 5) or re.search(_LOGIN, value)
     }
 
 
@@ -112,5 +113,6 @@ def _small_input(name: str, path: Path) -> StoredFile | None:
     with suppress(OSError):
         is_setting = name not in ("what", "data_file")
         if is_setting and path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
-            return StoredFile(name=path.name, text=path.read_bytes().decode("latin-1"))
+            text = path.read_bytes().decode("latin-1")
+            return None if re.search(_LOGIN, text) else StoredFile(name=path.name, text=text)
     return None

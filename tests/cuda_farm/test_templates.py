@@ -3,7 +3,6 @@ import yaml
 
 from cuda_farm.core.conda import CUDA_BUILD
 from cuda_farm.core.errors import FarmError
-from cuda_farm.jobs.planning.bundle import load_bundle
 from cuda_farm.project.generate import generate
 from cuda_farm.project.templates import generated_templates
 from tests.rehearsal.workstation import REPOSITORY
@@ -54,7 +53,8 @@ def meaning_of(parameter):
 def test_each_bundle_keeps_its_released_parameters_and_steps(tmp_path):
     for folder in (unpack(tmp_path) / "project/job_bundles").iterdir():
         then, now = (
-            load_bundle(f).document for f in (folder, REPOSITORY / "job_bundles" / folder.name)
+            yaml.safe_load((f / "template.yaml").read_bytes())
+            for f in (folder, REPOSITORY / "job_bundles" / folder.name)
         )
         kept = list(map(meaning_of, now["parameterDefinitions"]))
         assert [p for p in then["parameterDefinitions"] if meaning_of(p) not in kept] == []

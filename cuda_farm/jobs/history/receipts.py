@@ -60,6 +60,8 @@ def holding(folder: Path) -> Iterator[None]:
             raise FarmError(
                 f"Another run is under way in {folder}: a command is starting it now. Wait for it."
             ) from None
+        except OSError:
+            pass  # the disk has no locks, and a local task still locks its own folder
         yield
 
 

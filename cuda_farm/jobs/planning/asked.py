@@ -49,6 +49,7 @@ def merge_sources(typed: RunSpec, site: HasRuns, emit: Emit) -> Asked:
     typed, file = running_a_sweep_file(typed), RunSpec()
     if is_job_file(typed.what):
         typed, file = typed.without("what"), as_a_shell_reads_it(read_job_file(typed.what))
+        file = file.without("data") if typed.data else file  # so that it needn't exist
     typed = as_a_shell_reads_it(typed)
     named = file if file.names_program else typed
 

@@ -99,7 +99,7 @@ def _stored_settings(
     for name, relative in stored["paths"].items():
         tops = [top for top in (project, original) if top and relative]
         paths = [Path(os.path.normpath(top / (relative or ""))) for top in tops]
-        # Anyone who may submit can write a spec, so another's can't send for just any file of ours.
+        # What lay around another machine's project says nothing of what lies around this one.
         if project and not receipt:
             paths = [p for p in paths if p.is_relative_to(project) or p.is_relative_to(Path.cwd())]
         yield name, Places(relative or "", paths)
@@ -126,8 +126,10 @@ def _find_project(
         return original if original and original.is_dir() else here
     start = user_path(named.what).resolve().parent if named.what else named.folder
     places = [start, *start.parents, *(run_folder.parents if run_folder else ())]
-    places += sorted(here.glob("*/"))  # for `cuda-farm run code/train.py`, typed above the project
     found = next((place for place in places if _is_copy(place, landmarks)), None)
+    if not found:  # `cuda-farm run code/train.py` is typed above the project
+        below = [place for place in here.iterdir() if _is_copy(place, landmarks)]
+        found = below[0] if len(below) == 1 else None
     if not (original and original.is_dir()):
         return found
     holds_run = found and run_folder and run_folder.is_relative_to(found)
@@ -137,7 +139,7 @@ def _find_project(
 
 
 def _is_copy(folder: Path, landmarks: list[str]) -> bool:
-    return 2 * sum(os.path.isfile(folder / name) for name in landmarks) >= len(landmarks)  # noqa: PTH113
+    return 2 * sum(os.path.isfile(folder / name) for name in landmarks) > len(landmarks)  # noqa: PTH113
 
 
 def _has_commit(folder: Path, commit: str) -> bool:
@@ -158,7 +160,7 @@ def _stand_in(name: str, missing: Places, stored: StoredSpec | None, emit: Emit)
     label = field.label if field else f"-p {name.removeprefix(OWN)}"
     label = "--data" if field and field.group == "data" else label
     was = f", {missing.name}," if missing.name else ""
-    fix = f"{label}=PATH" if label.startswith("-p") else f"{label} PATH"
+    fix = f"{label}=PATH, or {label}= to go without" if label.startswith("-p") else f"{label} PATH"
     return Lost(f"its {label.removeprefix('-p ')}{was} isn't here. Say where it is, with {fix}.")
 
 

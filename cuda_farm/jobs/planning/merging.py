@@ -65,7 +65,9 @@ def fitted_to(
     data = data_field(spec.data, folder=folder, is_local_run=is_local) if spec.data else {}
     stated |= data
     for name, field in PARAMETERS.items():
-        if stated.get(field.name) or (name == "DataDir" and spec.data and "data_file" in data):
+        if spec.data and field.group == "data" and own.get(name):
+            raise FarmError(f"--data and -p {name} set the same thing. Keep one.")
+        if stated.get(field.name) or (name == "DataDir" and "data_file" in data):
             label = "--data" if field.group == "data" else field.label
             if name not in definitions:
                 raise FarmError(f"{label}: {bundle.name} has no parameter {name}. Remove it.")
@@ -73,8 +75,10 @@ def fitted_to(
                 raise FarmError(f"{label} and -p {name} set the same thing. Keep one.")
         if not bundle.uses_runtime:
             # Another bundle's parameter of that name may be of another type.
-            if field.name != "resume" and (value := stated.pop(field.name, None)):
+            if field.name != "resume" and (value := stated.get(field.name)):
                 own[name] = field.kind.to_text(value)
+            if field.name not in ("resume", "job_name"):  # which planning itself reads
+                stated.pop(field.name, None)
         elif name in own:
             stated |= _as_field(name, own)
     for name, value in own.items():

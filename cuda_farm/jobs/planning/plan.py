@@ -147,7 +147,7 @@ def make_plan(typed: RunSpec, site: Site, emit: Emit, *, upload: Upload | None =
 
 def _with_implied(asked: Asked, *, is_local: bool, emit: Emit) -> RunSpec:
     """These aren't stored, since a resume in another place may need others."""
-    spec = asked.spec
+    spec = asked.spec if asked.spec.job_name else asked.spec.without("job_name")
     if program := asked.program:
         spec = spec.updated(job_name=spec.job_name or program.job_name)
         spec = with_own_environment(spec, program, is_local=is_local, emit=emit)

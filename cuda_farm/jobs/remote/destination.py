@@ -106,6 +106,7 @@ class OnFarm:
             why = preflight.why_more_was_asked(spec, own + cloud) if bundle.uses_runtime else ""
             advice = how_to_add_fleet(self._target, error)
             advice = "Ask for less, or choose another fleet." if spec.fleet or nodes > 1 else advice
+            advice += " --fleet '' leaves the choice open." if spec.fleet and spec.resume else ""
             raise FarmError(f"{why}{error}\nNothing was submitted. {advice}") from None
         queue = self._queue_for(bundle, placements)
         if nodes > 1:

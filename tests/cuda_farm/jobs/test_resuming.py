@@ -18,8 +18,7 @@ PROJECT = {"pyproject.toml": "", "src/t.py": "", "s.yaml": "grid: {a: [1, 2]}", 
 
 
 @pytest.fixture
-def project(here, monkeypatch):
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(here.parent / "settings"))
+def project(here):
     return write_files(here, PROJECT)
 
 
@@ -128,6 +127,12 @@ def test_a_variable_that_looks_like_a_secret_stays_out_of_the_store(project):
     assert plan(after=known)["Variables"] == first["Variables"]
     first.plan.remember("job-1", ignore)
     assert plan(after=first)["Variables"] == first["Variables"]
+
+
+def test_nor_does_the_store_get_a_file_that_holds_a_login(project):
+    (project / "pins.txt").write_text("--index-url https://me:abcdefgh@example.com/simple")
+    stored = plan("src/t.py", parameters={"Requirements": "pins.txt"}).plan.stored
+    assert (stored["paths"]["requirements"], stored["files"]) == ("pins.txt", {})
 
 
 def test_what_a_place_implied_doesnt_follow_the_run_to_another(project):
