@@ -32,7 +32,7 @@ from cuda_farm.store.retry import with_retries
 from cuda_farm.store.run import Run, home_of_this_task
 from cuda_farm.store.trial_writer import Superseded
 from cuda_farm.worker import fingerprint, ownership
-from cuda_farm.worker.environments.preparation import PreparedEnvironment, Surroundings, prepare
+from cuda_farm.worker.environments.preparation import PreparedEnvironment, TaskResources, prepare
 from cuda_farm.worker.execution.gpus import Gpus
 from cuda_farm.worker.execution.halt import INTERRUPTIONS, Halt, Reason
 from cuda_farm.worker.execution.host_faults import HostFault
@@ -278,9 +278,8 @@ class Task:
         environment = prepare(
             spec,
             scratch=scratch,
-            session=self._session,
             is_on_farm=bool(self._job_id),
-            surroundings=Surroundings(
+            resources=TaskResources(
                 environments=self._environments,
                 copies=self._copies,
                 gpus=gpus,

@@ -51,8 +51,8 @@ class PreparedEnvironment:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Surroundings:
-    """What the task adds to its settings. Without it, all is kept in the scratch folder."""
+class TaskResources:
+    """The folders, GPUs and stored values that a task gives its environment."""
 
     environments: Path  # on the disk of the installers' caches, so that they can link
     copies: Path  # of the code
@@ -62,28 +62,22 @@ class Surroundings:
 
 
 def prepare(
-    spec: RunSpec,
-    *,
-    scratch: Path,
-    session: Path,
-    is_on_farm: bool,
-    surroundings: Surroundings | None = None,
+    spec: RunSpec, resources: TaskResources, *, scratch: Path, is_on_farm: bool
 ) -> PreparedEnvironment:
-    around = surroundings or Surroundings(environments=session, copies=scratch)
-    return _Preparer(spec, around, scratch=scratch, is_on_farm=is_on_farm).first()
+    return _Preparer(spec, resources, scratch=scratch, is_on_farm=is_on_farm).first()
 
 
 class _Preparer:
     def __init__(
-        self, spec: RunSpec, around: Surroundings, *, scratch: Path, is_on_farm: bool
+        self, spec: RunSpec, resources: TaskResources, *, scratch: Path, is_on_farm: bool
     ) -> None:
-        self._spec, self._around = spec, around
+        self._spec, self._resources = spec, resources
         self._scratch, self._is_on_farm = scratch, is_on_farm
         # Or git would find a repository that happens to lie above the copy.
-        own = {"GIT_CEILING_DIRECTORIES": str(around.copies)}
+        own = {"GIT_CEILING_DIRECTORIES": str(resources.copies)}
         self._base = _variables_and_secrets(spec).with_variables(own)
-        self._data_dir = _data_dir(spec, scratch, around.earlier_files)
-        self._folders = WorkFolders(spec.code_dir, around.copies, work_dir=spec.work_dir)
+        self._data_dir = _data_dir(spec, scratch, resources.earlier_files)
+        self._folders = WorkFolders(spec.code_dir, resources.copies, work_dir=spec.work_dir)
         self._by_copy: dict[Path, PreparedEnvironment] = {}
         self._shared: PreparedEnvironment | None = None
         self._lock = threading.Lock()
@@ -101,17 +95,17 @@ class _Preparer:
                 prepared = self._shared or self._build(work)
             if not prepared.container:
                 # `uv run` would make its environment among the outputs.
-                place = str(self._around.environments / f"uv-run-{work.path.name}")
+                place = str(self._resources.environments / f"uv-run-{work.path.name}")
                 prepared = replace(prepared, env={"UV_PROJECT_ENVIRONMENT": place} | prepared.env)
             self._by_copy[work.path] = prepared
         return self._by_copy[work.path]
 
     def _build(self, work: WorkFolder) -> PreparedEnvironment:
-        spec, gpus = self._spec, self._around.gpus
+        spec, gpus = self._spec, self._resources.gpus
         site = BuildSite(
             code=work.code,
             cwd=work.cwd,
-            prefix=self._around.environments / f"for-{work.path.name}",
+            prefix=self._resources.environments / f"for-{work.path.name}",
             has_gpu=bool(gpus and gpus.cards),
         )
         kinds = kinds_for(spec, in_copy=work.copy_of, is_on_farm=self._is_on_farm)
@@ -135,7 +129,7 @@ class _Preparer:
             for_copy=self._for_copy,
         )
         if is_notebook(spec.command[0]):
-            folder = self._around.environments / "notebook"
+            folder = self._resources.environments / "notebook"
             runner = notebook_runner(work.cwd / spec.command[0], environment, info, folder)
             prepared = replace(prepared, notebook=runner)
         else:
@@ -145,13 +139,13 @@ class _Preparer:
         return prepared
 
     def _image(self) -> ContainerImage:
-        around, spec = self._around, self._spec
-        folders = [self._scratch, around.copies, around.environments, self._data_dir]
+        resources, spec = self._resources, self._spec
+        folders = [self._scratch, resources.copies, resources.environments, self._data_dir]
         return ContainerImage(
             reference=spec.image,
             folders=[*folders, Path(tempfile.gettempdir()), cache_root().parent],
             user_variables=[*spec.variables, *spec.secrets],
-            agree=around.agree,
+            agree=resources.agree,
         )
 
     def _launcher(self, info: PythonInfo, work: WorkFolder) -> Launch:
@@ -172,7 +166,7 @@ class _Preparer:
         return launcher
 
     def _gpu_fault(self, environment: Environment, info: PythonInfo) -> str:
-        gpus = self._around.gpus
+        gpus = self._resources.gpus
         fault = pytorch_fault(info, gpus) if gpus and gpus.cards else ""
         has_another = any(name in info.modules for name in OTHER_GPU_LIBRARIES)
         if fault and environment.is_self_contained and not has_another:
