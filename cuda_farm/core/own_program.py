@@ -1,6 +1,6 @@
 """What a bundle's own program tells the runtime and the client. It must run on Python 3.10."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 # The exit code for bad input. The last line that the program printed is the whole reason.
@@ -25,3 +25,8 @@ class Details:
     clip: str = ""
     best_files: Sequence[str] = ()  # the best trial's are copied to the top of the output folder
     gpu_unneeded: str = ""  # why it left a GPU alone
+
+
+def parameters_in(arguments: Iterable[str]) -> dict[str, str]:
+    """A step gets each parameter as one NAME=VALUE argument."""
+    return dict(word.partition("=")[::2] for word in arguments)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from cuda_farm.core.parameters import parameters_in
+from cuda_farm.core.own_program import parameters_in
 from cuda_farm.core.records import Origin
 from cuda_farm.spec.fields import Trait
 from cuda_farm.spec.run_spec import RunSpec, fields_with

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict
 
-from cuda_farm.core.parameters import parameters_in
+from cuda_farm.core.own_program import parameters_in
 from cuda_farm.spec.fields import Trait
 from cuda_farm.spec.run_spec import PARAMETERS, RunSpec, fields_with
 

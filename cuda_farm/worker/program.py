@@ -22,9 +22,13 @@ from cuda_farm.core.errors import nearest as nearest
 from cuda_farm.core.errors import suggestion as suggestion
 from cuda_farm.core.layout import DETAILS, METRICS, SAVING
 from cuda_farm.core.own_program import REFUSED as REFUSED
-from cuda_farm.core.own_program import RUNNING_REPORTS, RUNNING_RETURN, STOPS_EARLY_VARIABLE
+from cuda_farm.core.own_program import (
+    RUNNING_REPORTS,
+    RUNNING_RETURN,
+    STOPS_EARLY_VARIABLE,
+    parameters_in,
+)
 from cuda_farm.core.own_program import Details as Details
-from cuda_farm.core.parameters import parameters_in
 
 if TYPE_CHECKING:
     from cuda_farm.core.yaml_file import YamlFile as YamlFile

@@ -20,7 +20,7 @@ from cuda_farm.core import layout
 from cuda_farm.core.console import say, size_text
 from cuda_farm.core.errors import FarmError, ServiceError, Unreachable
 from cuda_farm.core.limits import Limits
-from cuda_farm.core.parameters import parameters_in
+from cuda_farm.core.own_program import parameters_in
 from cuda_farm.core.records import Stamp, TaskRecord
 from cuda_farm.report.origin import origin_of
 from cuda_farm.spec.notebooks import check_notebook_job

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from cuda_farm.core.console import say
 from cuda_farm.core.errors import FarmError, Unreachable
-from cuda_farm.core.parameters import parameters_in
+from cuda_farm.core.own_program import parameters_in
 
 
 def become_tool(script: Path, arguments: list[str]) -> NoReturn:
