@@ -26,12 +26,14 @@ from cuda_farm.jobs.planning.parameters import Definition
 from cuda_farm.jobs.planning.placement import NoFleetFits, Placement, place_steps
 from cuda_farm.jobs.planning.plan import Plan
 from cuda_farm.jobs.remote.earlier_output import find_earlier_output
-from cuda_farm.jobs.remote.fleet_advice import how_to_add_fleet, memory_warnings, where_steps_run
 from cuda_farm.jobs.remote.fleet_choice import (
     Placements,
     check_nodes,
+    how_to_add_fleet,
+    memory_warnings,
     on_one_fleet,
     own_machines_first,
+    where_steps_run,
 )
 from cuda_farm.jobs.remote.forgotten_job import ForgottenJob
 from cuda_farm.jobs.remote.job import RemoteJob
