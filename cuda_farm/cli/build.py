@@ -49,7 +49,7 @@ def build(
             recipe,
             parameters=parameters,
             detach=detach,
-            yes=screen.asker(yes=yes),
+            yes=screen.confirmer(yes=yes),
             on_event=screen.display,
             **options,
         ),

@@ -27,7 +27,7 @@ def follow(
     The log is shown from its start. JOB is a job's ID, the start of one, or its output folder.
     Without it, this follows the farm's newest job.
     """
-    from cuda_farm.cli.screen import open_place, open_screen
+    from cuda_farm.cli.screen import open_farm_or_local, open_screen
     from cuda_farm.cli.watch import watch_job
     from cuda_farm.jobs.history.references import is_local
     from cuda_farm.jobs.remote.retry import with_retries
@@ -35,7 +35,7 @@ def follow(
     with open_screen(as_json=as_json) as screen:
         display, local = screen.display, job is not None and is_local(job)
         with display.live():
-            place = with_retries(lambda: open_place(target, local=local), display)
+            place = with_retries(lambda: open_farm_or_local(target, local=local), display)
             found = with_retries(lambda: place.job(job), display)
         display.say(f"Following {found.name} ({found.id}).")
         found.verbose = verbose

@@ -10,7 +10,8 @@ from typing import Any, Self
 class Interrupts:
     """A context manager. A second Ctrl-C before the first was noticed acts as it usually does.
 
-    With `also_on_termination` no signal breaks in, since a child would then be left running.
+    With `also_on_termination` it takes SIGTERM and SIGHUP too, and never raises, since that
+    would leave a local job running.
     """
 
     def __init__(self, *, also_on_termination: bool = False) -> None:

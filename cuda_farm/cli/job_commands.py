@@ -22,11 +22,11 @@ _PROVISIONAL = "A provisional checkpoint is the program's first save, which may 
 
 @contextmanager
 def _opened(target: Target, ref: str, *, as_json: bool = False) -> Iterator[tuple["Job", "Screen"]]:
-    from cuda_farm.cli.screen import open_place, open_screen
+    from cuda_farm.cli.screen import open_farm_or_local, open_screen
     from cuda_farm.jobs.history.references import is_local
 
     with open_screen(as_json=as_json) as screen:
-        yield open_place(target, local=is_local(ref)).job(ref), screen
+        yield open_farm_or_local(target, local=is_local(ref)).job(ref), screen
 
 
 @click.command(epilog=_REF)

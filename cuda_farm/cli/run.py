@@ -91,7 +91,7 @@ def run(
         target,
         lambda place, screen: place.run(
             detach=detach,
-            yes=screen.asker(yes=yes),
+            yes=screen.confirmer(yes=yes),
             on_event=screen.display,
             **options,
         ),

@@ -1,4 +1,4 @@
-"""What `run`, `build` and `follow` share: the way to the API, and where their words go."""
+"""What `run`, `build` and `follow` share: opening the API, and their output streams."""
 
 import json
 import os
@@ -24,7 +24,7 @@ class Screen:
         if self.json_stream:
             print(json.dumps(document, indent=2), file=self.json_stream, flush=True)
 
-    def asker(self, *, yes: bool) -> Callable[[str], bool]:
+    def confirmer(self, *, yes: bool) -> Callable[[str], bool]:
         def ask(question: str) -> bool:
             with self.display.paused():
                 return yes or confirmed(question)
@@ -57,7 +57,7 @@ def open_farm(target: Target) -> Farm:
     return farm
 
 
-def open_place(target: Target, *, local: bool) -> Farm | Local:
+def open_farm_or_local(target: Target, *, local: bool) -> Farm | Local:
     if not local:
         return open_farm(target)
     names = ("stack", "region", "profile", "farm")

@@ -107,11 +107,13 @@ def tensorboard(target: Target, refs: tuple[str, ...], port: int | None) -> None
 
 def _place_of(target: Target, refs: Sequence[str]) -> "Farm | Local":
     """The farm, only if one of them needs it."""
-    from cuda_farm.cli.screen import open_place
+    from cuda_farm.cli.screen import open_farm_or_local
     from cuda_farm.jobs.history.overview import downloaded_run
     from cuda_farm.jobs.history.references import is_local
 
-    return open_place(target, local=all(is_local(ref) or downloaded_run(ref) for ref in refs))
+    return open_farm_or_local(
+        target, local=all(is_local(ref) or downloaded_run(ref) for ref in refs)
+    )
 
 
 def _cost_of(run: "Overview", place: "Farm | Local", target: Target) -> float | None:

@@ -9,7 +9,7 @@ import click
 
 from cuda_farm.api import Farm, Job, Local, Result
 from cuda_farm.cli.interrupts import Interrupts
-from cuda_farm.cli.screen import Screen, open_place, open_screen
+from cuda_farm.cli.screen import Screen, open_farm_or_local, open_screen
 from cuda_farm.core.console import counted
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.shell import shell_line
@@ -32,10 +32,10 @@ def start_and_watch(
 ) -> None:
     refuse_local_detach(local=local, detach=detach)
     with open_screen(as_json=as_json) as screen:
-        place = open_place(target, local=local)
+        place = open_farm_or_local(target, local=local)
         with screen.display.live():
             job = start(place, screen)
-        see_through(place.target, job, screen, detach=detach)
+        watch_or_detach(place.target, job, screen, detach=detach)
 
 
 def refuse_local_detach(*, local: bool, detach: bool) -> None:
@@ -43,10 +43,10 @@ def refuse_local_detach(*, local: bool, detach: bool) -> None:
         raise FarmError("--detach needs the farm: a local job ends with this command.")
 
 
-def see_through(target: Target, job: Job, screen: Screen, *, detach: bool) -> None:
+def watch_or_detach(target: Target, job: Job, screen: Screen, *, detach: bool) -> None:
     """For a job that this command has started."""
     if isinstance(job, LocalJob):
-        close(screen, _watch_own_job(job, screen.display))
+        finish(screen, _watch_own_job(job, screen.display))
     elif detach:
         screen.display.say(
             f"To follow it and fetch its outputs: {target.command('follow', job.id)}"
@@ -79,7 +79,7 @@ def watch_job(target: Target, job: Job, screen: Screen, *, output: Path | None =
     except Exception:
         display.say(f"The job isn't affected by the error below. To come back to it: {again}")
         raise
-    close(screen, result)
+    finish(screen, result)
 
 
 def _watch_own_job(job: LocalJob, display: Display) -> Result:
@@ -125,7 +125,7 @@ def _first_letter(typed: str) -> str:
     raise click.UsageError("Type d, c or k.")
 
 
-def close(screen: Screen, result: Result) -> NoReturn:
+def finish(screen: Screen, result: Result) -> NoReturn:
     """Prints the closing report, with a failure's reason last, and exits with the job's result."""
     say = screen.display.say
     say("")
