@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from cuda_farm.core.errors import FarmError
 from cuda_farm.farm.cost import farm_cost
-from cuda_farm.farm.mistakes import as_farm_errors
+from cuda_farm.farm.error_translation import as_farm_errors
 from cuda_farm.farm.target import Target, find_farm
 from cuda_farm.jobs.comparison import Comparison
 from cuda_farm.jobs.display import Display

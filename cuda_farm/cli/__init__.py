@@ -24,7 +24,7 @@ from cuda_farm.cli import (
 )
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.start_up import collect_garbage_rarely
-from cuda_farm.farm.mistakes import as_farm_errors
+from cuda_farm.farm.error_translation import as_farm_errors
 
 
 class _Commands(click.Group):

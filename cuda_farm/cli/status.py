@@ -9,7 +9,7 @@ import click
 from cuda_farm.cli.options import target_options
 from cuda_farm.cli.tables import print_table
 from cuda_farm.core.errors import FarmError
-from cuda_farm.farm.mistakes import as_farm_errors
+from cuda_farm.farm.error_translation import as_farm_errors
 from cuda_farm.farm.target import Target, find_farm
 
 ENDED_JOBS_SHOWN = 10

@@ -17,8 +17,8 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.farm.account import is_denied, paged
 from cuda_farm.farm.aggregation import Aggregator, NoStatistics, start_of_hour
 from cuda_farm.farm.deployment import Deployment
+from cuda_farm.farm.error_translation import as_farm_errors
 from cuda_farm.farm.fleets import Fleet
-from cuda_farm.farm.mistakes import as_farm_errors
 from cuda_farm.farm.queue import Queue, Record, has_ended
 
 FORMAT = 1

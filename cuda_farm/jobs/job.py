@@ -9,7 +9,7 @@ from typing import Any
 
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.shell import user_path
-from cuda_farm.farm.mistakes import as_farm_errors
+from cuda_farm.farm.error_translation import as_farm_errors
 from cuda_farm.jobs.display import printable
 from cuda_farm.jobs.events import Emit, Event, LogLines, ignore
 from cuda_farm.jobs.history.delivery import trial_log

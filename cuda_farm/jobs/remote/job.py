@@ -8,7 +8,7 @@ from pathlib import Path
 from cuda_farm.core.records import load_summary
 from cuda_farm.farm.account import AWS_ERRORS
 from cuda_farm.farm.cost import job_cost
-from cuda_farm.farm.mistakes import as_farm_errors
+from cuda_farm.farm.error_translation import as_farm_errors
 from cuda_farm.farm.queue import Queue, Record, has_ended, job_status
 from cuda_farm.jobs.events import Emit
 from cuda_farm.jobs.history.delivery import Delivery, bare_plan
