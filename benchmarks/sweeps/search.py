@@ -51,7 +51,7 @@ def ours(function: Function, bounds: Bounds, seed: int, search: str) -> float:
             record = TrialRecord(
                 run="run", command="", status="succeeded", reason="", metrics=metrics
             )
-            source.hear(trial.key, record)
+            source.record_result(trial.key, record)
             best = min(best, metrics["f"])
         return best
 

@@ -127,7 +127,7 @@ class Task:
             except FarmError as error:
                 say(str(error))
                 self._record["problem"], code = str(error), 0
-                self._tally.tell({}, is_failure=True)
+                self._tally.report({}, is_failure=True)
             except (Unreachable, OSError) as error:
                 say(f"openjd_fail: This worker can't go on: {error}")
                 return TRY_AGAIN
@@ -318,7 +318,7 @@ class Task:
         ):
             say(f"openjd_fail: This worker can't go on: {fault.cause}.")
             return TRY_AGAIN
-        self._tally.tell({}, is_failure=True)
+        self._tally.report({}, is_failure=True)
         self._record["host_fault"] = (
             f"The job couldn't go on, as {fault.cause}. {fault.advice}".strip()
         )
@@ -328,7 +328,7 @@ class Task:
         """Those that haven't finished, with the ones that this task had already taken first."""
         finished = run.finished({trial.key for trial in trials})
         self._tally.total = len(trials)
-        self._tally.tell({t.name: finished[t.key]["status"] for t in trials if t.key in finished})
+        self._tally.report({t.name: finished[t.key]["status"] for t in trials if t.key in finished})
         trials = [trial for trial in trials if trial.key not in finished]
         if finished and trials:
             say(f"{len(finished):,} of the trials have already finished.")

@@ -53,7 +53,7 @@ class AdaptiveTrials:
         self._claimed = None
         return replace(trial, values=self._known[key]["values"])
 
-    def hear(self, key: str, record: TrialRecord) -> None:
+    def record_result(self, key: str, record: TrialRecord) -> None:
         sweep = self._sweep
         if not (self._tpe and key in self._known) or record["status"] == "stopped":
             return
@@ -82,6 +82,6 @@ class AdaptiveTrials:
                     self._tpe.add(key, draw["places"])
         for key, result in self._run.finished(self._open & self._known.keys()).items():
             if "outgrew_mib" not in result:  # which a bigger card may yet finish
-                self.hear(key, result)
+                self.record_result(key, result)
         self._read_at = now
         return self._tpe

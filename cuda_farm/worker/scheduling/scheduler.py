@@ -137,7 +137,7 @@ class Scheduler:
             return self._packer.find_room(need)
         self._shared.measure(self._packer)
         lease = self._packer.find_room(need)
-        self._shared.note(is_blocked=not (lease or self._packer.leases))
+        self._shared.track_waiting(is_blocked=not (lease or self._packer.leases))
         return lease
 
     def _measured_need(self) -> Need:
@@ -214,7 +214,7 @@ class Scheduler:
         record = run.deliver(problem)
         record["outgrew_mib"] = min(lease.mib_by_card.values())
         say(f"{run.label}It ran out of GPU memory, and is offered to a worker with a bigger card.")
-        self._context.tally.tell({run.trial.name: "failed"})
+        self._context.tally.report({run.trial.name: "failed"})
         self.records[run.trial.key] = record  # until the store has it
         self._uploads.append(self._uploader.submit(self._hand_over, self._handover, run, record))
 
@@ -244,8 +244,8 @@ class Scheduler:
                 if record["reason"]
                 else f"{run.label}{how}."
             )
-            self._source.hear(run.trial.key, record)
-            self._context.tally.tell({run.trial.name: record["status"]})
+            self._source.record_result(run.trial.key, record)
+            self._context.tally.report({run.trial.name: record["status"]})
             if record["status"] in ("succeeded", "pruned") or self._share_done() < 1:
                 say(f"openjd_progress: {100 * self._share_done():.1f}")
         self._uploads.append(

@@ -28,7 +28,7 @@ class SharedCards:
             most = self._free_when_idle.get(card.uuid, free)
             packer.mib_by_card[card.uuid] = max(1, min(most, free + leased))
 
-    def note(self, *, is_blocked: bool) -> None:
+    def track_waiting(self, *, is_blocked: bool) -> None:
         """`is_blocked` says that no trial runs, and none fits. Giving up sets `problem`."""
         if not is_blocked:
             self._blocked_at = None

@@ -15,7 +15,7 @@ class Tally:
     def __init__(self, steps: Sequence[str] = ()) -> None:
         self._steps, self.total = steps, 1
 
-    def tell(self, statuses: Mapping[str, str], *, is_failure: bool = False) -> None:
+    def report(self, statuses: Mapping[str, str], *, is_failure: bool = False) -> None:
         """`is_failure` is for a task that couldn't run its trials."""
         items = list(statuses.items())
         for start in range(0, len(items) or 1, TRIALS_PER_LINE) if self._steps else ():

@@ -16,7 +16,7 @@ class TrialSource(Protocol):
     def take(self) -> Trial | None:
         """A trial that is now this task's, or None if none is left. It may raise Unreachable."""
 
-    def hear(self, key: str, record: TrialRecord) -> None:
+    def record_result(self, key: str, record: TrialRecord) -> None:
         """How one of its trials ended."""
 
 
@@ -41,5 +41,5 @@ class ListedTrials:
                 return trial
         return None
 
-    def hear(self, key: str, record: TrialRecord) -> None:
+    def record_result(self, key: str, record: TrialRecord) -> None:
         """No result changes the list."""
