@@ -46,14 +46,12 @@ from cuda_farm.worker.nodes.leader import JointRun
 from cuda_farm.worker.nodes.meeting import Meeting
 from cuda_farm.worker.nodes.member import Member
 from cuda_farm.worker.nodes.roles import take_part
-from cuda_farm.worker.scheduling.context import TaskContext
+from cuda_farm.worker.scheduling.context import Tally, TaskContext
 from cuda_farm.worker.scheduling.handover import Handover
-from cuda_farm.worker.scheduling.needs import fit
+from cuda_farm.worker.scheduling.needs import SharedCards, fit
 from cuda_farm.worker.scheduling.packer import Need, Packer
 from cuda_farm.worker.scheduling.scheduler import Scheduler
-from cuda_farm.worker.scheduling.shared_cards import SharedCards
 from cuda_farm.worker.scheduling.strategy import pruner_for, source_for
-from cuda_farm.worker.scheduling.tally import Tally
 from cuda_farm.worker.scheduling.trial_run import TrialRun
 from cuda_farm.worker.scheduling.trial_source import ListedTrials
 

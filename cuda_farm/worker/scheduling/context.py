@@ -1,9 +1,12 @@
 """What the trials of one task share."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cuda_farm.core.console import say
+from cuda_farm.core.layout import TALLY_MARK
 from cuda_farm.core.limits import Limits
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep_design import Passing
@@ -13,7 +16,26 @@ from cuda_farm.worker.execution.halt import Halt
 from cuda_farm.worker.execution.processes import Spawn, spawn
 from cuda_farm.worker.execution.usage import Sampler
 from cuda_farm.worker.scheduling.early_stopping import Pruner
-from cuda_farm.worker.scheduling.tally import Tally
+
+TRIALS_PER_LINE = 500
+
+
+class Tally:
+    """Tells a client, through the log, how trials end: the service counts only tasks.
+
+    `steps` are the step that runs the trials, and then those that close the job.
+    """
+
+    def __init__(self, steps: Sequence[str] = ()) -> None:
+        self._steps, self.total = steps, 1
+
+    def report(self, statuses: Mapping[str, str], *, is_failure: bool = False) -> None:
+        """`is_failure` is for a task that couldn't run its trials."""
+        items = list(statuses.items())
+        for start in range(0, len(items) or 1, TRIALS_PER_LINE) if self._steps else ():
+            ended = dict(items[start : start + TRIALS_PER_LINE])
+            facts = {"steps": self._steps, "total": self.total, "ended": ended}
+            say(TALLY_MARK + json.dumps(facts | ({"failed": True} if is_failure else {})))
 
 
 @dataclass(frozen=True, kw_only=True)

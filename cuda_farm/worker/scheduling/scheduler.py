@@ -20,8 +20,8 @@ from cuda_farm.worker.execution.host_faults import HostFault
 from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.ending import Ending
 from cuda_farm.worker.scheduling.handover import BIGGER, Handover
+from cuda_farm.worker.scheduling.needs import SharedCards
 from cuda_farm.worker.scheduling.packer import Lease, Need, Packer
-from cuda_farm.worker.scheduling.shared_cards import SharedCards
 from cuda_farm.worker.scheduling.trial_run import TrialRun
 from cuda_farm.worker.scheduling.trial_source import TrialSource
 
