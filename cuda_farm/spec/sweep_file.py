@@ -1,9 +1,8 @@
 """Reads our own format of sweep file."""
 
 import math
-import random
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -19,8 +18,6 @@ KEYS = (
 )
 RANGES = ("uniform", "log_uniform", "int")
 GRACE, REDUCTION = 3, 3
-
-Draw = Callable[[random.Random], Any]
 
 
 class SweepFile(SweepFields):

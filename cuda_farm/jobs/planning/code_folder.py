@@ -103,12 +103,6 @@ class TooLarge(FarmError):
         self.fact = f"it holds {fact}"
 
 
-def select_code(root: Path, *, named: Collection[Path]) -> CodeFolder:
-    """Leaves out what git ignores, environments, earlier runs and credentials, unless `named`."""
-    files = [path for path in named if path.is_relative_to(root) and path.is_file()]
-    return Selection(root).of({root: True} | dict.fromkeys(files, False))
-
-
 def select_parts(
     root: Path, parts: Mapping[Path, bool], *, without: Collection[Path]
 ) -> CodeFolder:

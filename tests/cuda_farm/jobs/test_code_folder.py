@@ -4,7 +4,7 @@ import pytest
 
 from cuda_farm.core.errors import FarmError
 from cuda_farm.jobs.planning import code_folder
-from cuda_farm.jobs.planning.code_folder import select_code
+from cuda_farm.jobs.planning.code_folder import Selection
 
 
 def write(root, *names):
@@ -14,7 +14,8 @@ def write(root, *names):
 
 
 def chosen(root, *named):
-    return sorted(map(str, select_code(root, named=[root / name for name in named]).sizes))
+    parts = {root: True} | {root / name: False for name in named}
+    return sorted(map(str, Selection(root).of(parts).sizes))
 
 
 def git(root, *arguments):
