@@ -69,12 +69,6 @@ class Uploads:
         return [Outputs(place, len(files)) for place, files in self.files.items() if files]
 
 
-def download_outputs(
-    queue: Queue, job: Record, emit: Emit, *, folder: Path | None = None
-) -> list[Outputs]:
-    return Uploads(queue, job, folder).download(emit)
-
-
 def download_places(job: Record, folder: Path | None) -> dict[tuple[str, PurePosixPath], Path]:
     """Where each of the job's output folders goes on this machine.
 
