@@ -5,9 +5,6 @@ from dataclasses import dataclass, field
 
 # The exit code for bad input. The last line that the program printed is the whole reason.
 REFUSED = 65
-# What a trainer is ranked by unless the sweep says otherwise, and what stands in for that while
-# it trains. The second is reported at even shares of the training, so trials can be compared.
-FINAL_RETURN, RUNNING_RETURN, RUNNING_REPORTS = "mean_reward", "train_reward", 20
 STOPS_EARLY_VARIABLE = "CUDA_FARM_STOPS_EARLY"
 
 
@@ -20,7 +17,7 @@ class Details:
     seconds: dict[str, float] = field(default_factory=dict)
     earlier_steps: dict[str, float] = field(default_factory=dict)  # seconds, by the job's step
     curve: Sequence[tuple[int, float]] = ()  # by step
-    curve_title: str = "Return while training"
+    curve_title: str = "While training"
     pictures: dict[str, str] = field(default_factory=dict)  # captions, by the JPEG file's name
     clip: str = ""
     best_files: Sequence[str] = ()  # the best trial's are copied to the top of the output folder

@@ -41,6 +41,12 @@ def _data_uri(typed: str) -> str:
     return text and f"s3://{text[5:].rstrip('/')}"
 
 
+def _objective(text: str) -> str:
+    if text and not re.fullmatch(r"(max|min)imize \S.*", text):
+        raise FarmError(f"DefaultObjective = {text}: write `maximize METRIC` or `minimize METRIC`.")
+    return text
+
+
 class RunSpec:
     """A spec knows which fields were stated. The others read as their defaults, and leave the
     value to a job file, a resumed run or the bundle.
@@ -420,6 +426,26 @@ class RunSpec:
     # Set by the template of a bundle that runs a program of its own.
     is_own_program: Annotated[bool, kinds.Switch(), Trait.NOT_RESUMED] = False
     own_requirements: Annotated[Path | None, kinds.File(), Trait.NOT_RESUMED] = None
+    default_objective: Annotated[
+        str,
+        kinds.Text(_objective),
+        Parameter(
+            "DefaultObjective",
+            "What early stopping and an adaptive search aim at if the sweep file doesn't say, as "
+            "`maximize METRIC` or `minimize METRIC`.",
+        ),
+        Trait.NOT_RESUMED,
+    ] = ""
+    interim_metric: Annotated[
+        str,
+        kinds.Text(),
+        Parameter(
+            "InterimMetric",
+            "What early stopping compares in place of DefaultObjective, if the program measures "
+            "that only at its end.",
+        ),
+        Trait.NOT_RESUMED,
+    ] = ""
 
     def __init__(self, **stated: Any) -> None:
         for name in stated.keys() - FIELDS.keys():

@@ -6,10 +6,9 @@ from cuda_farm.spec.sweep import Sweep
 from cuda_farm.spec.wandb_file import VARIABLE_MACRO
 
 
-def check_sweep(spec: RunSpec, sweep: Sweep, *, is_own_program: bool) -> None:
-    """A bundle's own program has an objective of its own."""
+def check_sweep(spec: RunSpec, sweep: Sweep) -> None:
     wandb, file = sweep.passing.wandb, spec.sweep_file
-    if (sweep.early_stop or sweep.adaptive) and not (sweep.metric or is_own_program):
+    if (sweep.early_stop or sweep.adaptive) and not (sweep.metric or spec.default_objective):
         what = "Early stopping" if sweep.early_stop else "An adaptive search"
         example = "`metric: {name: val_loss}`" if wandb else "`minimize: val_loss`"
         raise FarmError(f"{file}: {what} needs an objective. Name one, as in {example}.")

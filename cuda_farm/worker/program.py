@@ -22,12 +22,7 @@ from cuda_farm.core.errors import nearest as nearest
 from cuda_farm.core.errors import suggestion as suggestion
 from cuda_farm.core.layout import DETAILS, METRICS, SAVING
 from cuda_farm.core.own_program import REFUSED as REFUSED
-from cuda_farm.core.own_program import (
-    RUNNING_REPORTS,
-    RUNNING_RETURN,
-    STOPS_EARLY_VARIABLE,
-    parameters_in,
-)
+from cuda_farm.core.own_program import STOPS_EARLY_VARIABLE, parameters_in
 from cuda_farm.core.own_program import Details as Details
 
 if TYPE_CHECKING:
@@ -88,22 +83,25 @@ def report_progress(share: float) -> None:
 
 
 class ReturnReports:
-    """Reports the recent return for a sweep that stops trials early, and else does nothing."""
+    """Reports a bundle's `InterimMetric` if the sweep stops trials early, and else does nothing.
 
-    def __init__(self) -> None:
-        self._file, self._is_wanted = (
-            output_dir() / "reports.jsonl",
-            STOPS_EARLY_VARIABLE in os.environ,
-        )
+    The reports are at equal shares of the training, so that trials can be compared.
+    """
+
+    _TIMES = 20
+
+    def __init__(self, metric: str = "train_reward") -> None:
+        self._metric, self._file = metric, output_dir() / "reports.jsonl"
+        self._is_wanted = STOPS_EARLY_VARIABLE in os.environ
         self._count = len(self._file.read_text().splitlines()) if self._file.exists() else 0
 
     def update(self, steps: int, total: int, recent_return: float | None) -> None:
-        due = min(RUNNING_REPORTS, RUNNING_REPORTS * steps // max(1, total))
+        due = min(self._TIMES, self._TIMES * steps // max(1, total))
         if self._is_wanted and recent_return is not None and due > self._count:
             with self._file.open("a") as file:
                 for number in range(self._count + 1, due + 1):
-                    step = number * total / RUNNING_REPORTS
-                    print(json.dumps({"step": step, RUNNING_RETURN: recent_return}), file=file)
+                    step = number * total / self._TIMES
+                    print(json.dumps({"step": step, self._metric: recent_return}), file=file)
             self._count = due
 
 

@@ -143,7 +143,7 @@ class Task:
     def _work(self, scratch: Path) -> int:
         spec = RunSpec.from_parameters(self._parameters, self._program)
         sweep = read_sweep(spec.sweep_file)
-        check_sweep(spec, sweep, is_own_program=spec.is_own_program)
+        check_sweep(spec, sweep)
         if spec.code_dir:
             check_notebook_job(spec, sweep, spec.code_dir / spec.work_dir)
         stamp = Stamp(run=self._run_id, command=fingerprint.of_work(spec))

@@ -84,6 +84,8 @@ parameterDefinitions:
 - shared: [RamPerTrialGiB, MaxHours]
 - shared: CheckpointSeconds
   description: How often a checkpoint is saved and synced.
+- {shared: DefaultObjective, default: maximize mean_reward}
+- {shared: InterimMetric, default: train_reward}
 - shared: [Resume, Runtime, ScriptDir]
 
 steps:

@@ -251,6 +251,20 @@ parameterDefinitions:
     control: SPIN_BOX
     label: Sync every (seconds)
     groupLabel: Checkpoints
+- name: DefaultObjective
+  type: STRING
+  default: maximize mean_reward
+  description: What early stopping and an adaptive search aim at if the sweep file doesn't say, as `maximize
+    METRIC` or `minimize METRIC`.
+  userInterface:
+    control: HIDDEN
+- name: InterimMetric
+  type: STRING
+  default: train_reward
+  description: What early stopping compares in place of DefaultObjective, if the program measures that
+    only at its end.
+  userInterface:
+    control: HIDDEN
 - name: Resume
   type: STRING
   default: ''
@@ -327,6 +341,8 @@ steps:
         - RamPerTrialGiB={{Param.RamPerTrialGiB}}
         - MaxHours={{Param.MaxHours}}
         - CheckpointSeconds={{Param.CheckpointSeconds}}
+        - DefaultObjective={{Param.DefaultObjective}}
+        - InterimMetric={{Param.InterimMetric}}
         - Resume={{Param.Resume}}
         - MoreParameters={{Param.MoreParameters}}
         - Steps=Run,Report,Outcome

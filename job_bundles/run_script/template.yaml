@@ -288,6 +288,20 @@ parameterDefinitions:
   description: The code's git commit, followed by -dirty if a tracked file differs from it.
   userInterface:
     control: HIDDEN
+- name: DefaultObjective
+  type: STRING
+  default: ''
+  description: What early stopping and an adaptive search aim at if the sweep file doesn't say, as `maximize
+    METRIC` or `minimize METRIC`.
+  userInterface:
+    control: HIDDEN
+- name: InterimMetric
+  type: STRING
+  default: ''
+  description: What early stopping compares in place of DefaultObjective, if the program measures that
+    only at its end.
+  userInterface:
+    control: HIDDEN
 - name: Runtime
   type: PATH
   objectType: FILE
@@ -356,6 +370,8 @@ steps:
         - OnResume={{Param.OnResume}}
         - WorkDir={{Param.WorkDir}}
         - Commit={{Param.Commit}}
+        - DefaultObjective={{Param.DefaultObjective}}
+        - InterimMetric={{Param.InterimMetric}}
         - MoreParameters={{Param.MoreParameters}}
         - Steps=Run,Report,Outcome
         - Worker={{Task.Param.Worker}}

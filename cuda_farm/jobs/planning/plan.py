@@ -174,7 +174,7 @@ def _check_trials(asked: Asked, spec: RunSpec, values: dict[str, Any], emit: Emi
     """Returns how many there are, and fits Workers in `values` to that."""
     if asked.earlier and spec.command:
         emit(Notice(f"Resuming with: {_whole_command(spec)}"))
-    sweep = checked_sweep(spec, is_own_program="Command" not in values, emit=emit)
+    sweep = checked_sweep(spec, emit=emit)
     values |= _workers_needed(spec, len(sweep.trials), emit)
     preflight.run_own_checks(asked.bundle, values)
     if spec.code_dir:

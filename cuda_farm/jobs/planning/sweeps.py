@@ -41,9 +41,9 @@ def running_a_sweep_file(spec: RunSpec) -> RunSpec:
     )
 
 
-def checked_sweep(spec: RunSpec, *, is_own_program: bool, emit: Emit) -> Sweep:
+def checked_sweep(spec: RunSpec, *, emit: Emit) -> Sweep:
     sweep = read_sweep(spec.sweep_file)
-    check_sweep(spec, sweep, is_own_program=is_own_program)
+    check_sweep(spec, sweep)
     for note in sweep.notes:
         emit(Notice(note))
     start = list(sweep.passing.wandb.start) if sweep.passing.wandb else []

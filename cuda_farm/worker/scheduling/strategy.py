@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from cuda_farm.core.own_program import FINAL_RETURN, RUNNING_RETURN
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep, Trial
 from cuda_farm.store.run import Run
@@ -20,19 +19,23 @@ def source_for(
     listed = ListedTrials(trials, lambda trial: not is_shared or run.claim(trial.name, worker))
     if not sweep.adaptive:
         return listed
-    return AdaptiveTrials(listed, _aimed(sweep), run, worker=worker, is_shared=is_shared)
+    return AdaptiveTrials(
+        listed, _with_objective(sweep, spec), run, worker=worker, is_shared=is_shared
+    )
 
 
 def pruner_for(sweep: Sweep, spec: RunSpec, run: Run) -> Pruner | None:
     if not sweep.early_stop:
         return None
-    metric, goal = _aimed(sweep).metric or "", _aimed(sweep).goal or ""
-    metric = RUNNING_RETURN if spec.is_own_program and metric == FINAL_RETURN else metric
+    aimed = _with_objective(sweep, spec)
+    metric, goal = aimed.metric or "", aimed.goal or ""
+    if spec.interim_metric and metric == spec.default_objective.partition(" ")[2]:
+        metric = spec.interim_metric
     keys = {trial.key for trial in sweep.trials}
     rungs = Rungs(run, f"{goal} {metric}", keys, is_shared=spec.workers > 1)
     return Pruner(sweep.early_stop, rungs, metric=metric, goal=goal)
 
 
-def _aimed(sweep: Sweep) -> Sweep:
-    """Only the sweep of a bundle's own trainer may have named no objective."""
-    return sweep if sweep.metric else replace(sweep, metric=FINAL_RETURN, goal="maximize")
+def _with_objective(sweep: Sweep, spec: RunSpec) -> Sweep:
+    goal, _, metric = spec.default_objective.partition(" ")
+    return sweep if sweep.metric else replace(sweep, metric=metric, goal=goal)

@@ -60,7 +60,13 @@ def train(built: Path, config: Config, parameters: dict[str, str]) -> None:
         }
         is_by_choice = not images and parameters["Device"] == "auto"
         gpu_unneeded = f"It ran on {facts['Device']}." if is_by_choice else ""
-        _learn(config, program.Details(facts=facts, seconds=seconds, gpu_unneeded=gpu_unneeded))
+        details = program.Details(
+            facts=facts,
+            seconds=seconds,
+            gpu_unneeded=gpu_unneeded,
+            curve_title="Return while training",
+        )
+        _learn(config, details)
 
 
 def _choose_device(wanted: str, *, has_images: bool) -> tuple[str, str]:

@@ -91,6 +91,7 @@ def train(request: Request) -> None:
         facts=facts,
         seconds=seconds,
         curve=progress.curve,
+        curve_title="Return while training",
         best_files=[MODEL, NORMALIZER, *FILES],
         gpu_unneeded=f"It ran on the {facts['Device']}." if has_beaten_the_gpu else "",
         clip=CLIP,
