@@ -34,7 +34,9 @@ def running(purpose: str, *command: object) -> Change:
     return Change(f"{purpose}: {shlex.join(map(str, command))}", lambda: run(*command))
 
 
-def writing(path: Path, text: str, *, purpose: str, mode: int = 0o644) -> list[Change]:
+def writing(
+    path: Path, text: str, *, purpose: str, mode: int = 0o644, group: str = "root"
+) -> list[Change]:
     """Nothing, if the file is already so."""
 
     def write() -> None:
@@ -44,7 +46,7 @@ def writing(path: Path, text: str, *, purpose: str, mode: int = 0o644) -> list[C
         draft.unlink(missing_ok=True)
         draft.touch(mode=0o600)
         draft.write_text(text)
-        shutil.chown(draft, "root", "root")
+        shutil.chown(draft, "root", group)
         draft.chmod(mode)
         draft.replace(path)
 

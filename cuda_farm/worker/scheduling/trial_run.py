@@ -56,11 +56,12 @@ class TrialRun:
         trial: Trial,
         *,
         output_dir: Path,
+        folders: TrialFolders | None = None,
     ) -> None:
         self.trial, self._context, self._run = trial, context, run
         self.label = "" if trial.name == SINGLE_RUN else f"[{trial.name}] "
         self._destination = output_dir / TRIALS / trial.name
-        self._folders = TrialFolders(context.scratch / trial.name)
+        self._folders = folders or TrialFolders(context.scratch / trial.name)
         self._writer = TrialWriter(run, trial.key, commit=context.spec.commit)
         self._keeper = SnapshotKeeper(
             self._writer,
