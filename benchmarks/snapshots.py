@@ -59,7 +59,7 @@ def seconds_to_restore(folder: Path, into: Path) -> float:
     assert run
     assert SnapshotKeeper(TrialWriter(run, "main"), folders, is_own_program=False).restore()
     seconds = time.perf_counter() - started
-    assert len(list(folders.work.cwd.glob("results/*/*"))) == 10_000
+    assert sum(len(files) for *_, files in os.walk(folders.work.cwd / "results")) == 10_000
     return seconds
 
 

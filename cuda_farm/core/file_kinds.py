@@ -8,10 +8,11 @@ from cuda_farm.core.layout import CHECKPOINT, DETAILS, METRICS, OUTPUT, WORK, ar
 _LOG = re.compile(
     r"\.(log|csv|tsv|jsonl|out|wandb)$|tfevents|(^|[/_.-])(logs?|progress)[^/]*\.txt$"
 )
-# No program continues from these.
+# No program continues from these, or from what a tracking library keeps.
 _PRODUCT = re.compile(
     r"\.(png|jpe?g|gif|bmp|tiff?|webp|svg|pdf|html?|mp4|avi|mov|webm|wav|mp3|flac|ogg|ipynb|md"
-    rf"|py|so|lock)$|/({re.escape(METRICS)}|{re.escape(DETAILS)})$|/wandb/",
+    rf"|py|so|lock)$|/({re.escape(METRICS)}|{re.escape(DETAILS)})$|/(wandb|mlruns|dvclive|\.aim|\.neptune)/"
+    r"|/mlflow\.db",
     re.IGNORECASE,
 )
 _SAVE_WORD = re.compile(

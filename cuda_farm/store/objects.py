@@ -29,6 +29,7 @@ MAX_PACKED_FILE_BYTES, PACK_BYTES = 2**16, 2**22
 MIN_PACKED_FILES = 16
 CHUNK_BYTES = 2**20
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_CAN_SET_BY_HANDLE = {os.chmod, os.utime} <= os.supports_fd
 _reading_a_pack = threading.Lock()
 
 
@@ -61,7 +62,7 @@ class Objects:
             raise Damaged("a path leads out of its folder")
         paths = {name: str(locate(name)) for name in manifest}
         # Folders first and links last, so that nothing is written through a link.
-        for folder in set(map(os.path.dirname, paths.values())):
+        for folder in {path.rpartition(os.sep)[0] for path in paths.values()}:
             Path(folder).mkdir(parents=True, exist_ok=True)
         packs: dict[str, list[str]] = defaultdict(list)
         for name, entry in manifest.items():
@@ -146,12 +147,11 @@ class Objects:
         return not is_intact
 
 
-def set_mode_and_time(path: str | Path, entry: FileEntry) -> None:
+def set_mode_and_time(path: int | str | Path, entry: FileEntry) -> None:
     if "mode" in entry:
         os.chmod(path, entry["mode"] & 0o777)  # noqa: PTH101
-    os.utime(
-        path, ns=(entry["mtime_ns"], entry["mtime_ns"])
-    )  # programs find their newest save by it
+    # Programs find their newest save by its time.
+    os.utime(path, ns=(entry["mtime_ns"], entry["mtime_ns"]))
 
 
 @functools.lru_cache(FILES_AT_ONCE)
@@ -167,17 +167,17 @@ def _read_pack(objects: Objects, name: str) -> memoryview:
 def _write_packed(pack: memoryview, entry: FileEntry, path: str) -> None:
     """With the fewest system calls, since there may be very many such files."""
     try:
-        handle = os.open(path, _NEW_FILE, 0o666)
+        handle = os.open(path, _NEW_FILE, 0o600)
     except FileExistsError:
         Path(path).unlink()
-        handle = os.open(path, _NEW_FILE, 0o666)
+        handle = os.open(path, _NEW_FILE, 0o600)
     try:
         content = pack[entry["offset"] : entry["offset"] + entry["size"]]
         while content:
             content = content[os.write(handle, content) :]
+        set_mode_and_time(handle if _CAN_SET_BY_HANDLE else path, entry)
     finally:
         os.close(handle)
-    set_mode_and_time(path, entry)
 
 
 def in_threads(action: Callable[[str], Item], names: list[str]) -> Iterator[Item]:

@@ -1,34 +1,30 @@
 """Tells which of the project's files the user has edited since a run changed them."""
 
-from cuda_farm.core.layout import WORK, area_of
+from pathlib import Path
+
 from cuda_farm.store.snapshot import UNKNOWN, FileEntry, Manifest
 from cuda_farm.worker.environments.work_folders import WorkFolder
 
 
 def with_originals(manifest: Manifest, project: WorkFolder | None) -> Manifest:
     """Notes in each entry which of the user's files it took the place of."""
-    noted: Manifest = {}
-    for name, entry in manifest.items():
-        original = project.uploaded_hash(name) if project and area_of(name) == WORK else ""
-        if original != entry.get("replaces", ""):
-            entry = entry | {"replaces": original}
-        noted[name] = entry
-    return noted
+    if not project:
+        return manifest
+    uploaded = project.uploaded_among(manifest).items()
+    return manifest | {n: manifest[n] | {"replaces": project.hash_of(path)} for n, path in uploaded}
 
 
 def edited_since(manifest: Manifest, project: WorkFolder | None) -> list[str]:
-    """The names whose files came with this job as neither the run nor its own job had them."""
+    """The names whose files now come with the job as neither the run nor its own job had them."""
     if not project:
         return []
-    uploaded = (name for name in manifest if area_of(name) == WORK and project.uploaded(name))
-    return [name for name in uploaded if _is_edited(name, manifest[name], project)]
+    uploaded = sorted(project.uploaded_among(manifest).items())
+    return [name for name, path in uploaded if _is_edited(path, manifest[name], project)]
 
 
-def _is_edited(name: str, entry: FileEntry, project: WorkFolder) -> bool:
-    path, original = project.uploaded(name), entry.get("replaces", "")
-    assert path
+def _is_edited(path: Path, entry: FileEntry, project: WorkFolder) -> bool:
     if path.is_dir():
         return "folder" not in entry and "deleted" not in entry
-    if project.uploaded_hash(name) in (original, entry.get("sha256")):
+    if project.hash_of(path) in (entry.get("replaces"), entry.get("sha256")):
         return False
-    return original != UNKNOWN or path.stat().st_mtime_ns > entry.get("mtime_ns", 0)
+    return entry.get("replaces") != UNKNOWN or path.stat().st_mtime_ns > entry.get("mtime_ns", 0)

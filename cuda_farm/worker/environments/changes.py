@@ -41,6 +41,7 @@ class Changes:
 class _Folder:
     version: Version
     listed_at_ns: int
+    prefix: str | None
     changed: dict[str, Version] = field(default_factory=dict)  # by bare name, as are the others
     watched: dict[str, str] = field(default_factory=dict)  # some of those, with their whole names
     loose_links: dict[str, str] = field(default_factory=dict)
@@ -49,18 +50,23 @@ class _Folder:
 
 
 class ChangeTracker:
-    """`name_of` turns a path under `root` into the name that it is reported by, or into None."""
+    """`prefix_of` takes a folder's path under `root`, which ends with a slash or is empty.
+
+    It returns what the names of the files there start with, or None if they are of no interest.
+    Every quick look covers the folder `always`.
+    """
 
     def __init__(
         self,
         root: Path,
-        name_of: Callable[[str], str | None],
+        prefix_of: Callable[[str], str | None],
         *,
         is_watched: Callable[[str], bool],
+        always: str = "",
     ) -> None:
-        self._root, self._name_of, self._is_watched = root, name_of, is_watched
-        self._lock = threading.Lock()
-        # Both are by the folder's path under the root, which ends with a slash or is empty.
+        self._root, self._prefix_of, self._is_watched = root, prefix_of, is_watched
+        self._always, self._lock = always, threading.Lock()
+        # Both are by the folder's path.
         self._original: dict[str, dict[str, Version]] = {}
         self._folders: dict[str, _Folder] = {}
         self._active: set[str] = set()  # those that a quick look covers
@@ -98,7 +104,7 @@ class ChangeTracker:
     def changes(self, *, is_quick: bool = False) -> Changes:
         with self._lock:
             self._refresh(()) if is_quick else self._scan()
-            return self._collected(self._name_of)
+            return self._collected(self._prefix_of)
 
     def watched(self, open_paths: Iterable[Path] = ()) -> dict[str, Version]:
         """A quick look at the changed files of interest. It also covers those in `open_paths`."""
@@ -107,22 +113,27 @@ class ChangeTracker:
             folders = (self._folders[path] for path in self._active)
             return {name: f.changed[bare] for f in folders for bare, name in f.watched.items()}
 
-    def _collected(self, name_of: Callable[[str], str | None]) -> Changes:
-        found, deleted = Changes(), []
+    def original_names(self) -> set[str]:
+        """Of the files and folders that were there when the folder was accepted."""
+        return self._names_in(self._original, self._prefix_of)
+
+    def _collected(self, prefix_of: Callable[[str], str | None]) -> Changes:
+        gone = self._original.keys() - self._folders.keys()
+        found = Changes(deleted=self._names_in(gone, prefix_of))
         for path, folder in self._folders.items():
-            if path and path not in self._original and (name := name_of(path[:-1])):
-                found.folders[name] = folder.version
-            for bare, version in folder.changed.items():
-                if name := name_of(path + bare):
-                    found.files[name] = version
-            for bare, target in folder.loose_links.items():
-                if name := name_of(path + bare):
-                    found.loose_links[name] = target
-            deleted += [path + bare for bare in folder.deleted]
-        for path in self._original.keys() - self._folders.keys() - {""}:
-            deleted += [path[:-1], *(path + bare for bare in self._original[path])]
-        found.deleted = set(filter(None, map(name_of, deleted)))
+            if (prefix := prefix_of(path)) is None:
+                continue
+            if path and path not in self._original:
+                found.folders[prefix[:-1]] = folder.version
+            found.files |= {prefix + bare: version for bare, version in folder.changed.items()}
+            found.loose_links |= {prefix + bare: to for bare, to in folder.loose_links.items()}
+            found.deleted |= {prefix + bare for bare in folder.deleted}
         return found
+
+    def _names_in(self, folders: Iterable[str], prefix_of: Callable[[str], str | None]) -> set[str]:
+        prefixes = {path: prefix for path in folders if path and (prefix := prefix_of(path))}
+        files = {start + bare for path, start in prefixes.items() for bare in self._original[path]}
+        return files | {prefix[:-1] for prefix in prefixes.values()}
 
     def _scan(self) -> None:
         started = time.thread_time()
@@ -139,9 +150,9 @@ class ChangeTracker:
             for each in open_paths
             if each.is_relative_to(self._root)
         }
-        paths = {"", *self._active, *(path for path, _ in written)}
+        paths = {self._always, *self._active, *(path for path, _ in written)}
         # From the top down, since a new folder is found by listing its parent.
-        paths |= {path[: at + 1] for path in paths for at, c in enumerate(path) if c == "/"}
+        paths |= {""} | {path[: at + 1] for path in paths for at, c in enumerate(path) if c == "/"}
         for path in sorted(paths):
             if folder := self._folders.get(path):
                 self._look_again(path, folder, {bare for at, bare in written if at == path})
@@ -180,7 +191,7 @@ class ChangeTracker:
         except (FileNotFoundError, NotADirectoryError, PermissionError):  # as the program left it
             return set()
         try:
-            folder = _Folder(Version.of(os.fstat(handle)), time.time_ns())
+            folder = _Folder(Version.of(os.fstat(handle)), time.time_ns(), self._prefix_of(path))
             items = {item.name: item for item in os.scandir(handle)}
             original, wanted = self._original.get(path, {}), set(wanted)
             for bare, item in items.items():
@@ -222,12 +233,8 @@ class ChangeTracker:
             folder.watched.pop(bare, None)
             return
         folder.changed[bare] = version
-        if (
-            bare not in folder.watched
-            and (name := self._name_of(path + bare))
-            and self._is_watched(name)
-        ):
-            folder.watched[bare] = name
+        if folder.prefix and bare not in folder.watched and self._is_watched(folder.prefix + bare):
+            folder.watched[bare] = folder.prefix + bare
             self._active.add(path)
 
 

@@ -15,6 +15,8 @@ from cuda_farm.store.snapshot import Manifest, delivered_paths
 from cuda_farm.worker.environments.changes import Changes, ChangeTracker
 from cuda_farm.worker.environments.work_folders import WorkFolder
 
+_IN_WORK = f"{WORK}/"
+
 
 class TrialFolders:
     """A file's name starts with its area: `checkpoint/`, `output/` or `work/`, or is the log's."""
@@ -67,27 +69,24 @@ class TrialFolders:
     @contextmanager
     def laying_out(self, manifest: Manifest) -> Iterator[None]:
         """Makes its deletions and folders, for the body to write its files in."""
-        work, names = self.work, sorted(manifest, reverse=True)
-        for name in (
-            name for name in names if work and area_of(name) == WORK and work.uploaded(name)
-        ):
+        for name in sorted(self.work.uploaded_among(manifest) if self.work else (), reverse=True):
             if not (path := self.locate(name)).is_dir():
                 path.unlink(missing_ok=True)
             elif "folder" not in manifest[name]:
                 with suppress(OSError):  # the user has put a new file there
                     path.rmdir()
-        folders = [name for name in names if "folder" in manifest[name]]
+        folders = sorted((name for name, e in manifest.items() if "folder" in e), reverse=True)
         for name in folders:
             self.locate(name).mkdir(parents=True, exist_ok=True)
         yield
         for name in folders:
             set_mode_and_time(self.path_of(name), manifest[name])
-        for name in (name for name in names if "loose" in manifest[name]):
+        for name in [name for name, entry in manifest.items() if "loose" in entry]:
             if not os.path.lexists(path := self.locate(name)):
                 path.symlink_to(manifest[name]["link"])
 
     def path_of(self, name: str) -> str:
-        if self.work and name.startswith(f"{WORK}/"):
+        if self.work and name.startswith(_IN_WORK):
             return f"{self.work.path}/{self.work.relative(name)}"
         return f"{self.root}/{name}"
 

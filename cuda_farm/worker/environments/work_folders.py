@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from cuda_farm.core.layout import CODE, FURTHER_UP, WORK
 from cuda_farm.worker.environments.changes import ChangeTracker
 
 MAX_COMPARED_BYTES = 2**24
+_IN_CWD = f"{WORK}/{CODE}/"
 
 
 class WorkFolder:
@@ -30,12 +32,13 @@ class WorkFolder:
             copy_code(source, self.code, is_chosen=bool(work_dir))
         self._cwd = f"{self.cwd.relative_to(path)}/"
         self._above = self._cwd[: self._cwd.rfind("/", 0, -1) + 1]
-        self._hashes: dict[str, str] = {}
-        self.tracker = ChangeTracker(path, self._name_of, is_watched=is_watched)
+        self._hashes: dict[Path, str] = {}
+        self.tracker = ChangeTracker(path, self._prefix_of, is_watched=is_watched, always=self._cwd)
         self.accept_changes()
 
     def accept_changes(self) -> None:
         self.tracker.accept()
+        self._names: set[str] = set()
 
     def copy_of(self, path: Path) -> Path:
         """The path itself, if it isn't part of the code."""
@@ -58,28 +61,31 @@ class WorkFolder:
             return len(old) if file.read(len(old)) == old and file.read(1) else 0
         return 0
 
-    def uploaded(self, name: str) -> Path | None:
-        """The user's own file or folder of that name, as it came with this job."""
-        relative = self.relative(name)
-        was_there = self.tracker.was_there(relative) or self.tracker.was_folder(relative)
-        if not (was_there and self._source):
-            return None
-        path = self._source / relative.removeprefix(f"{CODE}/")
-        return path if path.exists() else None  # or an install made it
+    def uploaded_among(self, names: Collection[str]) -> dict[str, Path]:
+        """The user's own files and folders of those names, as they came with this job."""
+        if not (self._source and any(name.startswith(WORK) for name in names)):
+            return {}
+        self._names = self._names or self.tracker.original_names()
+        relative = {name: self.relative(name) for name in self._names.intersection(names)}
+        paths = {
+            name: self._source / path.removeprefix(f"{CODE}/") for name, path in relative.items()
+        }
+        return {
+            name: path for name, path in paths.items() if path.exists()
+        }  # or an install made it
 
-    def uploaded_hash(self, name: str) -> str:
-        """Empty unless a file of that name came with this job."""
-        if name not in self._hashes:
-            path = self.uploaded(name)
-            self._hashes[name] = sha256_of(path) if path and path.is_file() else ""
-        return self._hashes[name]
+    def hash_of(self, uploaded: Path) -> str:
+        """Empty for a folder."""
+        if uploaded not in self._hashes:
+            self._hashes[uploaded] = sha256_of(uploaded) if uploaded.is_file() else ""
+        return self._hashes[uploaded]
 
     def relative(self, name: str) -> str:
         """Its path under `path`."""
+        if name.startswith(_IN_CWD):
+            return self._cwd + name[len(_IN_CWD) :]
         name = name.removeprefix(f"{WORK}/")
         first, _, rest = name.partition("/")
-        if first == CODE:
-            return self._cwd + rest
         return rest if first == FURTHER_UP else self._above + name
 
     def reset(self) -> None:
@@ -111,15 +117,15 @@ class WorkFolder:
     def _version_at_start(self, path: Path) -> Version | None:
         return self.tracker.was_there(path.relative_to(self.path).as_posix())
 
-    def _name_of(self, relative: str) -> str | None:
-        if not CLUTTER.isdisjoint(relative.split("/")):
+    def _prefix_of(self, folder: str) -> str | None:
+        if not CLUTTER.isdisjoint(folder.split("/")):
             return None
-        if relative.startswith(self._cwd):
-            return f"{WORK}/{CODE}/{relative.removeprefix(self._cwd)}"
-        rest = relative.removeprefix(self._above)
-        if relative.startswith(self._above) and rest.partition("/")[0] != CODE:
+        if folder.startswith(self._cwd):
+            return _IN_CWD + folder.removeprefix(self._cwd)
+        rest = folder.removeprefix(self._above)
+        if folder.startswith(self._above) and not rest.startswith(f"{CODE}/"):
             return f"{WORK}/{rest}"
-        return f"{WORK}/{FURTHER_UP}/{relative}"
+        return f"{WORK}/{FURTHER_UP}/{folder}"
 
 
 class WorkFolders:
