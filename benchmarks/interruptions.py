@@ -20,7 +20,8 @@ RUNS_AT_ONCE = 8
 def run(seed: int, style: str) -> list[Outcome]:
     blows = itertools.islice(itertools.cycle(BLOWS), seed, seed + BLOWS_A_RUN)
     with tempfile.TemporaryDirectory() as folder:
-        outcomes = list(interrupt(Path(folder), style, list(blows), seed=seed))
+        own = "out" if seed // len(STYLES) % 2 else ""  # every other round of the styles
+        outcomes = list(interrupt(Path(folder), style, list(blows), seed=seed, own_folder=own))
     for outcome in outcomes:
         if outcome.fault:
             print(f"{outcome.fault}: {outcome}, seed {seed}", flush=True)

@@ -41,10 +41,11 @@ class Outcome:
         return "left a process" if self.processes_left else None
 
 
-def interrupt(folder, style, blows, *, seed):
+def interrupt(folder, style, blows, *, seed, own_folder=""):
     """Yields an outcome for each blow. The first comes once the program has saved twice."""
     chance = random.Random(f"{style} {seed}")
-    command = shlex.join(["python", "saver.py", style, str(chance.choice([0.3, 0.7, 1.3]))])
+    pause = str(chance.choice([0.3, 0.7, 1.3]))
+    command = shlex.join(["python", "saver.py", style, pause, own_folder])
     job = Job(folder, "", Command=command, CheckpointSeconds=INTERVAL_SECONDS)
     shutil.copy(Path(__file__).with_name("saver.py"), job.code)
     process = job.start()

@@ -1,6 +1,7 @@
 """A trainer that checks what it was restored with, and then saves in one style until stopped.
 
-Usage: saver.py STYLE PAUSE. It appends what it found, and each finished save, to $SHARED/events.
+Usage: saver.py STYLE PAUSE [FOLDER]. It saves in FOLDER, or else in CHECKPOINT_DIR.
+It appends what it found, and each finished save, to $SHARED/events.
 """
 
 import json
@@ -97,7 +98,9 @@ def restored_step(folder, names):
     return int(words[0]) if len(words) == CHUNKS * len(names) and len(set(words)) == 1 else None
 
 
-def main(style, pause):
+def main(style, pause, own_folder=""):
+    global FOLDER
+    (FOLDER := Path(own_folder or FOLDER)).mkdir(exist_ok=True)
     save, folder, names = STYLES[style]
     step = restored_step(folder(), names) if any(FOLDER.iterdir()) else 0
     tell(found=step)

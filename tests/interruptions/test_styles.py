@@ -5,13 +5,21 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.interruptions.chain import BLOWS, interrupt
 from tests.interruptions.saver import STYLES
 
+IN_OWN_FOLDER = (
+    "several files with gaps",
+    "numbered folders",
+    "a latest link",
+    "marked as complete",
+)
+
 
 def test_no_style_of_saving_is_torn_or_loses_work(tmp_path):
-    def run(style):
-        return list(interrupt(tmp_path / style, style, BLOWS, seed=1))
+    def run(style, folder):
+        return list(interrupt(tmp_path / folder / style, style, BLOWS, seed=1, own_folder=folder))
 
-    with ThreadPoolExecutor(4) as pool:
-        outcomes = [outcome for chain in pool.map(run, STYLES) for outcome in chain]
+    cases = [*((style, "") for style in STYLES), *((style, "out") for style in IN_OWN_FOLDER)]
+    with ThreadPoolExecutor(6) as pool:
+        outcomes = [each for chain in pool.map(run, *zip(*cases, strict=True)) for each in chain]
     assert [outcome for outcome in outcomes if outcome.fault] == []
-    assert len(outcomes) == len(STYLES) * len(BLOWS)
+    assert len(outcomes) == len(cases) * len(BLOWS)
     assert all(outcome.found >= 2 for outcome in outcomes if outcome.blow == "SIGTERM")

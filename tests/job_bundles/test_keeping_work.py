@@ -96,3 +96,84 @@ def test_another_bundle_keeps_its_retries(cloud, farm, user):
     write_bundle(user.home / "plain", step("Say", "true"), retries=2)
     user.cuda_farm("run", user.home / "plain", "--detach")
     assert retries_of(cloud, farm.latest_job()) == 2
+
+
+PYTORCH = """
+import argparse, os, time, torch
+parser = argparse.ArgumentParser()
+parser.add_argument("--steps", type=int)
+steps = parser.parse_args().steps
+
+def start():
+    torch.manual_seed(0)
+    model = torch.nn.Linear(600, 600)
+    return model, torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+
+def train(model, optimizer, step):
+    optimizer.zero_grad()
+    loss = (model(torch.full((2, 600), step / 100)) - 1).square().mean()
+    loss.backward(); optimizer.step()
+    return loss.item()
+
+(model, optimizer), done = start(), 0
+os.makedirs("checkpoints", exist_ok=True)
+if os.path.exists("checkpoints/model.pt"):
+    model.load_state_dict(torch.load("checkpoints/model.pt"))
+    state = torch.load("checkpoints/optimizer.pt")
+    optimizer.load_state_dict(state["optimizer"]); done = state["step"]
+print("starting at step", done)
+for step in range(done + 1, steps + 1):
+    loss = train(model, optimizer, step)
+    torch.save(model.state_dict(), "checkpoints/model.pt")
+    torch.save({"optimizer": optimizer.state_dict(), "step": step}, "checkpoints/optimizer.pt")
+    with open("metrics.csv", "a") as log:
+        print(*["step,loss\\n"] * (step == 1), f"{step},{loss}", sep="", file=log)
+    print("saved step", step)
+    time.sleep(0 if done else 600 if step == 3 else 0.5)
+torch.save(model.state_dict(), "final.pt")
+for number in range(20): open(f"sample-{number}.txt", "w").write(str(number))
+
+again = start()
+for step in range(1, steps + 1): train(*again, step)
+print("as if uninterrupted:", torch.equal(again[0].weight, model.weight))
+"""
+
+
+def test_an_unchanged_pytorch_program_continues_and_its_run_outlives_its_job(cloud, farm, user):
+    (user.home / "code").mkdir()
+    (user.home / "code/train.py").write_text(PYTORCH)
+    options = ("-p", "CondaPackages=python pytorch", "--output", "out", "--", "--steps", "5")
+    with user.running("cuda-farm", "run", user.home / "code/train.py", *options) as process:
+        read_until(process, "saved step 3")
+        job, trial = farm.latest_job(), user.project / "out/trials/main"
+        job.host.give_spot_notice()
+        output, _ = process.communicate(timeout=200)
+    assert process.returncode == 0, output
+    assert "\nstarting at step 3\n" in output
+    assert "\nas if uninterrupted: True\n" in output
+    assert len({session["workerId"] for session in job.sessions}) == 2
+    model = (trial / "final.pt").read_bytes()
+    assert [row.split(",")[0] for row in (trial / "metrics.csv").read_text().split()[1:]] == [
+        *"12345"
+    ]
+    # The agent found the three large files in the bucket already.
+    assert any(line.startswith("Skipped re-processing 3 files") for line in job.log())
+
+    first = job.ids["jobId"]
+    user.cuda_farm("run", "--resume", "out", "--output", "out", "--", "--steps", "6")
+    assert (trial / "final.pt").read_bytes() != model
+    assert user.json_of("show", first)["settings"]["Command"] == "python train.py --steps 5"
+    assert user.json_of("follow", first)["output"] == str(user.project / "out/earlier/1")
+    assert not list(user.project.glob("out/**/* (1)*"))
+
+    cloud.state.forget_job(first)
+    shown = user.json_of("show", first[:12])
+    assert (shown["status"], shown["settings"]["Command"][-1]) == ("succeeded", "5")
+    assert "saved step 5" in user.cuda_farm("logs", first)
+    user.cuda_farm("get", first, "--output", "again")
+    assert (user.project / "again/trials/main/final.pt").read_bytes() == model
+    assert (user.project / "again/report.html").is_file()
+    data = ("--data", f"{first}:sample-7.txt", "-p", "CondaPackages=")
+    assert "\nfound 7\n" in user.cuda_farm(
+        "run", *data, "--", "sh", "-c", 'echo found $(cat "$DATA_DIR"/*)', cwd=user.home / "code"
+    )

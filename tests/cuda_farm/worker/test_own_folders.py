@@ -25,7 +25,8 @@ def listing():
         for path in top.rglob("*"):
             status, name = path.lstat(), f"{area}/{path.relative_to(top)}"
             if path.is_symlink(): found[name] = os.readlink(path)
-            elif path.name not in ("code", "train.py"): found[name] = [status.st_mode, status.st_mtime_ns]
+            elif path.name not in ("code", "train.py"):
+                found[name] = [status.st_mode, status.st_mtime_ns]
     return found
 """
 
@@ -112,8 +113,7 @@ def test_results_that_are_the_programs_only_state_are_all_kept(tmp_path, bucket)
 
 def test_the_users_edit_wins_and_an_untouched_file_is_the_runs(tmp_path):
     script = """
-    found = {name: Path(name).read_text() for name in ("edited", "untouched", "made", "deleted") if Path(name).exists()}
-    tell(**found)
+    tell(**{path.name: path.read_text() for path in Path().iterdir() if not path.suffix})
     for name in ("edited", "untouched", "made"): Path(name).write_text("the run's")
     Path("deleted").unlink(missing_ok=True)
     """
