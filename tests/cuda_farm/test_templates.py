@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 import yaml
 
@@ -5,6 +7,7 @@ from cuda_farm.core.conda import CUDA_BUILD
 from cuda_farm.core.errors import FarmError
 from cuda_farm.project.generate import generate
 from cuda_farm.project.templates import generated_templates
+from tests.plans import plan
 from tests.rehearsal.workstation import REPOSITORY
 from tests.release.stored import unpack
 
@@ -65,6 +68,19 @@ def test_a_new_bundle_is_one_source_and_one_script(laptop):
     write(laptop.project, SOURCE)
     generate(laptop.project)
     assert "\nMetrics: length 3\n" in laptop.cuda_farm("run", "mine", "--local", "-p", "Word=abc")
+
+
+@pytest.mark.parametrize(
+    ("default", "problem"),
+    [("''", "needs an objective"), ("length", "write `maximize"), ("maximize length", None)],
+)
+def test_early_stopping_needs_the_sweeps_objective_or_the_bundles(default, problem, tmp_path):
+    listed = f"- shared: SweepFile\n- {{shared: DefaultObjective, default: {default}}}\nsteps:"
+    write(tmp_path, SOURCE.replace("steps:", listed))
+    generate(tmp_path)
+    (sweep := tmp_path / "sweep.yaml").write_text("grid: {Word: [a, b]}\nearly_stop: true")
+    with pytest.raises(FarmError, match=problem) if problem else nullcontext():
+        plan(str(tmp_path / "job_bundles/mine"), parameters={"SweepFile": sweep})
 
 
 @pytest.mark.parametrize(
