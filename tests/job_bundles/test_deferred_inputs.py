@@ -92,5 +92,16 @@ def test_what_another_step_could_read_stays_attached(cloud, farm, user, monkeypa
     user.cuda_farm("run", folder, "--detach", "--yes")
     listings = {name + LISTING_SUFFIX for name in ("video.mp4", "data")}
     assert attached_files(cloud, farm) == always | listings
+    user.cuda_farm("cancel", farm.latest_job().ids["jobId"])  # which frees its output folder
     user.run("cuda-farm", "run", folder, "--detach", "--yes", env={SWITCH: "0"})
     assert attached_files(cloud, farm) == always | {"video.mp4", "d"}
+
+
+def test_a_small_job_keeps_its_attachments_and_on_demand_gets_retries_for_the_time_limits(
+    cloud, farm, user, monkeypatch
+):
+    monkeypatch.setattr(cloud.autoscaler, "paused", True)
+    write_files(user.home / "code", {"train.py": 0})
+    user.cuda_farm("run", user.home / "code/train.py", "--detach")
+    assert "train.py" in attached_files(cloud, farm)
+    assert cloud.state.job(farm.latest_job().ids).fields["maxRetriesPerTask"] == 20
