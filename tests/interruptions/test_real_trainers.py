@@ -75,8 +75,9 @@ def cache(tmp_path_factory):
     [("with_transformers.py", "--resume_from_checkpoint"), ("with_lightning.py", "--ckpt_path")],
     ids=["transformers", "lightning"],
 )
-def test_a_real_trainer_continues_after_each_blow(script, option, cache, tmp_path):
-    arguments = f"--output_dir {{checkpoint}} --max_steps {STEPS} --save_steps {SAVE_STEPS}"
+@pytest.mark.parametrize("folder", ["{checkpoint}", "own"], ids=["CHECKPOINT_DIR", "own"])
+def test_a_real_trainer_continues_after_each_blow(script, option, folder, cache, tmp_path):
+    arguments = f"--output_dir {folder} --max_steps {STEPS} --save_steps {SAVE_STEPS}"
     job = Job(
         tmp_path,
         "",
