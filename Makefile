@@ -66,6 +66,7 @@ benchmark: setup .venv/peers/sweeps/.installed .venv/peers/rl/.installed
 	$(OFFLINE) $(BIN)/python -m benchmarks.runtime
 	$(OFFLINE) $(BIN)/python -m benchmarks.stored_runs
 	$(BIN)/python -m benchmarks.interruptions
+	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.projects
 	$(OFFLINE) $(BIN)/python -m benchmarks.metrics
 	$(OFFLINE) $(BIN)/python -m benchmarks.sweeps.against_ray

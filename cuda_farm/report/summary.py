@@ -99,7 +99,6 @@ def _row(
     parts = (
         {part: round(seconds, 2) for part, seconds in details.seconds.items()} if details else {}
     )
-    # An older bundle counts the time before a resume too, which isn't part of this run.
     if parts and (rest_of_it := row.get("seconds", 0) - sum(parts.values())) >= 0:
         row["time"] = {START_UP: round(rest_of_it, 2)} | parts
     return row

@@ -376,7 +376,7 @@ class RunSpec:
         kinds.Amount("seconds, such as 60", least=0.1),
         Parameter(
             "CheckpointSeconds",
-            "How often CHECKPOINT_DIR is synced.",
+            "How often what the program has written is stored.",
             "Checkpoints: Sync every (seconds)",
         ),
     ] = 60

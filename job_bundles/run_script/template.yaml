@@ -254,7 +254,7 @@ parameterDefinitions:
   type: FLOAT
   minValue: 0.1
   default: 60
-  description: How often CHECKPOINT_DIR is synced.
+  description: How often what the program has written is stored.
   userInterface:
     control: SPIN_BOX
     label: Sync every (seconds)
