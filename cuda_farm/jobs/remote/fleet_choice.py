@@ -93,7 +93,7 @@ def memory_warnings(placements: dict[str, Placement]) -> list[str]:
     for placement in placements.values():
         warnings += [
             f"{fleet.name} may start a worker with as little as an eighth of an L4. To exclude "
-            "those, deploy the farm again, after `cuda-farm init . --upgrade` in an older project."
+            "those, deploy the farm again."
             for fleet in placement.fleets
             if fleet.may_get_part_of_a_gpu
         ]
