@@ -10,8 +10,8 @@ from typing import Any
 
 from cuda_farm.core.console import duration
 from cuda_farm.core.curves import thinned
+from cuda_farm.jobs.history.exports import write_csv, write_text
 from cuda_farm.jobs.history.overview import Overview
-from cuda_farm.jobs.history.tables import write_csv, write_text
 from cuda_farm.jobs.planning.arguments import named_arguments
 from cuda_farm.report.charts import Series, curve_chart
 from cuda_farm.report.curve_records import points_of

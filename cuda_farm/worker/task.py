@@ -31,7 +31,7 @@ from cuda_farm.spec.sweep_checks import check_sweep
 from cuda_farm.store.retry import with_retries
 from cuda_farm.store.run import Run, home_of_this_task
 from cuda_farm.store.trial_writer import Superseded
-from cuda_farm.worker import fingerprint, ownership
+from cuda_farm.worker import fingerprint, scratch_folders
 from cuda_farm.worker.environments.preparation import PreparedEnvironment, TaskResources, prepare
 from cuda_farm.worker.execution.gpus import Gpus
 from cuda_farm.worker.execution.halt import INTERRUPTIONS, Halt, Reason
@@ -105,21 +105,23 @@ class Task:
         if self._job_id:
             stop_before_service_limits(self._halt)
             self._session.mkdir(parents=True, exist_ok=True)
-            owning = ownership.worker_scratch(self._session)
+            owning = scratch_folders.worker_scratch(self._session)
         else:
-            ownership.stop_with_the_runner()
-            owning = ownership.local_scratch(self._output_dir)
+            scratch_folders.stop_with_the_runner()
+            owning = scratch_folders.local_scratch(self._output_dir)
         with owning as scratch:
             return self._run_in(scratch.path, scratch.locks)
 
     def _run_in(self, scratch: Path, locks: tuple[int, ...]) -> int:
-        temporary = Path(tempfile.mkdtemp(prefix=ownership.TEMPORARY_PREFIX, dir=temporary_root()))
+        temporary = Path(
+            tempfile.mkdtemp(prefix=scratch_folders.TEMPORARY_PREFIX, dir=temporary_root())
+        )
         os.environ["TMPDIR"] = tempfile.tempdir = str(temporary)
-        self._environments = ownership.folder_for_environments()
-        self._copies = scratch if self._job_id else ownership.folder_for_local_copies(scratch)
+        self._environments = scratch_folders.folder_for_environments()
+        self._copies = scratch if self._job_id else scratch_folders.folder_for_local_copies(scratch)
         with janitor(scratch, temporary, self._environments, self._copies, locks=locks):
             try:
-                (scratch / ownership.TEMPORARY).symlink_to(temporary)
+                (scratch / scratch_folders.TEMPORARY).symlink_to(temporary)
                 (scratch / "reserve").write_bytes(bytes(RESERVE_BYTES))
                 code = self._work(scratch)
             except FarmError as error:

@@ -11,8 +11,8 @@ from cuda_farm.core.errors import FarmError, nearest
 from cuda_farm.core.records import CutShort, Objective, Summary, TrialSummary, load_summary
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.history.delivery import OpenStore, bare_plan, from_store
+from cuda_farm.jobs.history.exports import write_csv, write_text
 from cuda_farm.jobs.history.references import job_in
-from cuda_farm.jobs.history.tables import write_csv, write_text
 from cuda_farm.report.collection import Collected, read_task_records
 from cuda_farm.report.curve_records import points_of
 from cuda_farm.report.details import details_by_trial

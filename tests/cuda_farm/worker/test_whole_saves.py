@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from cuda_farm.core.files import Version
-from cuda_farm.worker import ownership
+from cuda_farm.worker import scratch_folders
 from cuda_farm.worker.checkpoints.resumption import latest_in
 from tests.cuda_farm.worker.jobs import Job
 from tests.cuda_farm.worker.test_checkpoints import (
@@ -303,10 +303,13 @@ def test_the_checkpoint_folder_keeps_its_real_path(tmp_path):
 
 def test_so_it_does_on_any_worker_unless_another_task_has_it(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_FARM_SCRATCH", str(tmp_path / "home"))
-    with ownership.worker_scratch(tmp_path) as first, ownership.worker_scratch(tmp_path) as other:
+    with (
+        scratch_folders.worker_scratch(tmp_path) as first,
+        scratch_folders.worker_scratch(tmp_path) as other,
+    ):
         assert other.path != first.path
         (first.path / "left").touch()
-    with ownership.worker_scratch(tmp_path) as later:
+    with scratch_folders.worker_scratch(tmp_path) as later:
         assert (later.path, list(later.path.iterdir())) == (first.path, [])
 
 
