@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from cuda_farm.farm.target import Target, find_farm
-from cuda_farm.spec.kinds import Assignments
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document, and all else on stderr."
@@ -54,6 +53,8 @@ def chosen_farm(target: Target) -> Target:
 
 
 def typed_parameters(assignments: Iterable[str]) -> dict[str, str]:
+    from cuda_farm.spec.kinds import Assignments
+
     return Assignments().from_words(assignments, "-p")
 
 

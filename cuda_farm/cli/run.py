@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,17 @@ import click
 
 from cuda_farm.cli.options import json_option, target_options, verbose_option
 from cuda_farm.farm.target import Target
-from cuda_farm.spec import kinds
-from cuda_farm.spec.run_spec import OPTIONS
 
 _AFTER_DASHES = "words after --"
 
 
 class _Run(click.Command):
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        from cuda_farm.cli.spec_options import spec_options  # which other commands needn't load
+
+        words, *own = super().get_params(ctx)
+        return [words, *spec_options(), *own]
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[_AFTER_DASHES] = len(args) - args.index("--") - 1 if "--" in args else 0
         try:
@@ -27,35 +30,10 @@ class _Run(click.Command):
             raise click.UsageError(f"{error.format_message()}\n{advice}", ctx) from None
 
 
-def _options_of_a_spec(command: Callable[..., None]) -> Callable[..., None]:
-    for keyword, field in reversed(OPTIONS.items()):
-        if field.option and field.flags:
-            about: dict[str, Any] = {
-                "metavar": field.option.metavar or None,
-                "help": field.option.help,
-            }
-            command = click.option(*field.flags, keyword, **about | _taking(field.kind))(command)
-    return command
-
-
-def _taking(kind: kinds.Kind) -> dict[str, Any]:
-    match kind:
-        case kinds.Switch():
-            return {"is_flag": True, "default": None}
-        case kinds.Count():
-            return {"type": click.IntRange(min=kind.least)}
-        case kinds.Amount():
-            return {"type": click.FloatRange(min=0, min_open=True)}
-        case kinds.Choice():
-            return {"type": click.Choice(kind.choices, case_sensitive=False)}
-    return {"multiple": isinstance(kind, kinds.Items | kinds.Assignments)}
-
-
 @click.command(cls=_Run)
 @click.argument("words", nargs=-1, metavar="[WHAT] [-- ARGS]")
 @click.option("--local", is_flag=True, help="Run on this machine, with no AWS account.")
 @click.option("--detach", is_flag=True, help="Submit, and don't wait.")
-@_options_of_a_spec
 @click.option("-y", "--yes", is_flag=True, help="Don't ask before large or unnamed uploads.")
 @verbose_option
 @json_option
@@ -81,12 +59,10 @@ def run(
       job.yaml          a file that holds these options
       gpu_test          a bundled job, or a folder with an OpenJD template
     """
+    from cuda_farm.cli.spec_options import with_dictionaries
     from cuda_farm.cli.watch import start_and_watch
 
-    for keyword, field in OPTIONS.items():
-        if isinstance(field.kind, kinds.Assignments):
-            options[keyword] = field.kind.from_words(options[keyword], field.label)
-    options |= _what_to_run(words, options)
+    options = with_dictionaries(options) | _what_to_run(words, options)
     start_and_watch(
         target,
         lambda place, screen: place.run(

@@ -5,6 +5,7 @@ bundles share, what a resume keeps and the reference are all made from these fie
 option, add a field, use it, and run `make generate`.
 """
 
+import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from types import MappingProxyType
 from typing import Annotated, Any, Self
 
 from cuda_farm.core.errors import FarmError
+from cuda_farm.core.image_names import image_reference
 from cuda_farm.spec import kinds
 from cuda_farm.spec.fields import Field, OneOf, Option, Parameter, Trait
 
@@ -23,13 +25,8 @@ MORE_PARAMETERS = "MoreParameters"
 DATA_FILES = "DataFiles"
 # The spec to store with the run, as JSON.
 STORED_SPEC = "StoredSpec"
+_NEVER_BLANK = (kinds.Count, kinds.Amount, kinds.Choice)
 _NONE: Mapping[str, Any] = MappingProxyType({})
-
-
-def _image(text: str) -> str:
-    from cuda_farm.core.image_names import image_reference  # which `--help` needn't load
-
-    return image_reference(text)
 
 
 def _data_uri(typed: str) -> str:
@@ -193,7 +190,7 @@ class RunSpec:
     ] = ()
     image: Annotated[
         str,
-        kinds.Text(_image),
+        kinds.Text(image_reference),
         Option("REF", "A container image to run in."),
         Parameter(
             "Image",
@@ -506,8 +503,6 @@ class RunSpec:
 
     def work_key(self) -> str:
         """Finished work is reused only under an equal key, so stored runs depend on its form."""
-        import hashlib  # which `--help` needn't load
-
         work: list[object] = [self.command, dict(self.variables), self.ranks]
         # Any other field counts only where it isn't at its default, so adding one changes no key.
         work += [
@@ -567,6 +562,3 @@ def _parsed(values: Mapping[str, object]) -> Iterator[tuple[str, Any]]:
         if name in values and (str(values[name]) or not isinstance(field.kind, _NEVER_BLANK)):
             value = field.kind.from_text(str(values[name]), name)
             yield field.name, value.absolute() if isinstance(value, Path) else value
-
-
-_NEVER_BLANK = (kinds.Count, kinds.Amount, kinds.Choice)

@@ -9,8 +9,9 @@ import pytest
 import cuda_farm
 from tests.farms import deploy
 from tests.projects import write_files
-from tests.rehearsal.workstation import Workstation
-from tests.release.stored import unpack
+from tests.rehearsal.workstation import REPOSITORY, Workstation
+from tests.release.record import RECORDED_IN
+from tests.release.stored import RELEASES, unpack
 
 TRAIN = """\
 import os, pathlib, sys, time
@@ -88,5 +89,31 @@ def test_a_released_job_resumes_and_holds_its_folder_meanwhile(cloud, farm, user
     user.cuda_farm(*resume, "--detach", cwd=stored)
     assert "which is under way" in user.cuda_farm(*resume, cwd=stored, expect=1)
     output = user.cuda_farm("follow", "farm-sweep", cwd=stored)
+    assert "[trial-002] resumed ['--epochs', '3', '--lr', '0.1', '--seed', '55'] kept" in output
+    assert "[trial-001] " not in output
+
+
+def test_a_job_of_the_plain_client_stores_a_spec_too(cloud, farm, user):
+    write_files(user.project, {"code/t.py": TRAIN, "one.yaml": "grid: {n: [7]}"})
+    values = ("CodeDir=code", "Command=python t.py --lr=3", "Variables=NOTE=ab", "CondaPackages=")
+    options = [word for value in (*values, "SweepFile=one.yaml") for word in ("-p", value)]
+    user.cuda_farm("use")
+    user.run(
+        "deadline", "bundle", "submit", REPOSITORY / "job_bundles/run_script", "--yes", *options
+    )
+    user.cuda_farm("follow", "--output=out")
+    cloud.state.forget_job(farm.latest_job().ids["jobId"])
+    (user.project / "one.yaml").unlink()
+    output = user.cuda_farm("run", "code/t.py", "--local", "--resume=out", "--", "--epochs=2")
+    assert "start 2 --lr=3 --epochs=2 --n 7 note of 2" in output
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_renamed_run_of_a_release_finds_its_receipt(laptop, tmp_path, release):
+    stored = unpack(tmp_path / "stored", release)
+    receipts = laptop.home / ".config/cuda-farm/receipts"
+    for receipt in shutil.copytree(stored / "settings/cuda-farm/receipts", receipts).iterdir():
+        receipt.write_text(receipt.read_text().replace(str(RECORDED_IN), str(stored)))
+    output = laptop.cuda_farm("run", "--local", "--resume", stored / "sweep")
     assert "[trial-002] resumed ['--epochs', '3', '--lr', '0.1', '--seed', '55'] kept" in output
     assert "[trial-001] " not in output

@@ -6,6 +6,10 @@ import click
 import yaml
 
 from cuda_farm.cli import main
+from cuda_farm.jobs.planning.job_file import KEYS
+from cuda_farm.spec import kinds
+from cuda_farm.spec.fields import Trait
+from cuda_farm.spec.run_spec import FIELDS
 
 REPOSITORY = Path(__file__).parents[2]
 FILE = REPOSITORY / "docs/reference.md"
@@ -15,6 +19,12 @@ OPENING = """\
 To look one up in a terminal, run `cuda-farm COMMAND --help`. `make generate` writes this page
 from the same definitions. [The command](command.md) explains how they behave, and
 [configuration](configuration.md) has the keys of `farm.yaml`.
+"""
+SETTINGS = """\
+Each has a name for the command, for [`run` in Python](python.md), for a
+[job file](projects.md#job-files) and for `-p`, where it can be given there. The last column says
+what becomes of the [resumed run's](checkpoints.md#resuming) value. A change to one marked * makes
+finished trials run again.
 """
 
 
@@ -31,6 +41,8 @@ def reference():
         parts += [f"### {name}\n", f"`{usage}`: {command.get_short_help_str(limit=200)}\n"]
         if own := [row for row in _options(command).items() if row not in common]:
             parts.append(_table(["Option", "Meaning"], own))
+    parts += ["## A run's settings\n", SETTINGS]
+    parts.append(_table(["Option", "Keyword", "Job file", "Parameter", "On a resume"], _settings()))
     parts += ["## Bundles\n", "Set a parameter with `-p NAME=VALUE`.\n"]
     for path in sorted(REPOSITORY.glob("job_bundles/*/template.yaml")):
         template = yaml.safe_load(path.read_bytes())
@@ -49,9 +61,33 @@ def _commands(group, prefix):
 
 
 def _options(command):
-    options = (each for each in command.params if isinstance(each, click.Option))
+    params = command.get_params(click.Context(command))
+    options = (
+        each for each in params if isinstance(each, click.Option) and "--help" not in each.opts
+    )
     records = (each.get_help_record(click.Context(command)) for each in options)
     return {f"`{names}`": meaning for names, meaning in filter(None, records)}
+
+
+def _settings():
+    keys = {field: key for key, field in KEYS.items()}
+    for field in FIELDS.values():
+        parameter = field.parameter.name if field.parameter and field.parameter.form else ""
+        if field.option or parameter:
+            keyword = field.keyword if field.option else ""
+            names = ["".join(field.flags[-1:]), keyword, keys.get(field, ""), parameter]
+            mark = " *" * (Trait.CHANGES_RESULT in field.traits)
+            yield [name and f"`{name}`" for name in names] + [_resumed(field) + mark]
+
+
+def _resumed(field):
+    if field.name in ("args", "command"):
+        return "Arguments merge by name"
+    if Trait.NOT_RESUMED in field.traits:
+        return "Not kept"
+    if isinstance(field.kind, kinds.Assignments):
+        return "Merged by name"
+    return "Added to" if isinstance(field.kind, kinds.Items) and not field.group else "Kept"
 
 
 def _parameters(template):

@@ -7,6 +7,7 @@ for anything, and numbers, IDs and paths may differ.
 import re
 import shlex
 
+import click
 import pytest
 
 from cuda_farm.cli import main
@@ -60,7 +61,9 @@ def test_every_command_that_is_shown_has_those_options():
             command, words = main, shlex.split(line, comments=True)
             while hasattr(command, "commands"):
                 command = command.commands[words.pop(0)]
-            known = {name for each in command.params for name in each.opts}
+            known = {
+                name for each in command.get_params(click.Context(command)) for name in each.opts
+            }
             own = words[: words.index("--")] if "--" in words else words
             typed = {word.partition("=")[0] for word in own if re.match(r"-\S+(=|$)", word)}
             assert typed <= known, f"{page.name}: {line}"

@@ -71,6 +71,7 @@ def test_a_new_option_is_one_field(tmp_path):
         "keyword": True,
         "reference": [
             "| `--stall-minutes N` | Restart it after so long with no progress. [x>0] |",
+            "| `--stall-minutes` | `stall_minutes` | `stall_minutes` | `StallMinutes` | Kept * |",
             "| `StallMinutes` | `0` | Restarts a stalled program. |",
         ],
         "passed": True,

@@ -1,0 +1,45 @@
+"""The options of `cuda-farm run` that are fields of `RunSpec`."""
+
+from functools import cache
+from typing import Any
+
+import click
+
+from cuda_farm.spec import kinds
+from cuda_farm.spec.run_spec import OPTIONS
+
+
+@cache
+def spec_options() -> list[click.Option]:
+    return [
+        click.Option(
+            [*field.flags, keyword],
+            metavar=field.option.metavar or None,
+            help=field.option.help,
+            **_settings_for(field.kind),
+        )
+        for keyword, field in OPTIONS.items()
+        if field.option and field.flags
+    ]
+
+
+def with_dictionaries(options: dict[str, Any]) -> dict[str, Any]:
+    """Turns each repeated NAME=VALUE option into the dictionary that `run` takes."""
+    return options | {
+        keyword: field.kind.from_words(options[keyword], field.label)
+        for keyword, field in OPTIONS.items()
+        if isinstance(field.kind, kinds.Assignments)
+    }
+
+
+def _settings_for(kind: kinds.Kind) -> dict[str, Any]:
+    match kind:
+        case kinds.Switch():
+            return {"is_flag": True, "default": None}
+        case kinds.Count():
+            return {"type": click.IntRange(min=kind.least)}
+        case kinds.Amount():
+            return {"type": click.FloatRange(min=0, min_open=True)}
+        case kinds.Choice():
+            return {"type": click.Choice(kind.choices, case_sensitive=False)}
+    return {"multiple": isinstance(kind, kinds.Items | kinds.Assignments)}
