@@ -12,10 +12,13 @@ from cuda_farm.project import scaffold
 from cuda_farm.project.provenance import RECORD, Record, fingerprint_in
 from cuda_farm.project.scaffold import is_outdated, upgrade_project, write_project
 from cuda_farm.project.worker_archive import build_archive
+from tests.farms import apply_template
 from tests.rehearsal.workstation import REPOSITORY
 from tests.release.stored import RELEASES, summary_of, unpack
+from tests.templates import synthesize
 
 NOTICE = "is from another version of cuda-farm. To refresh it: cuda-farm init . --upgrade"
+PART_OF_A_GPU = "may start a worker with as little as an eighth of an L4"
 BUNDLES = sorted(path.name for path in (REPOSITORY / "job_bundles").iterdir())
 SCRIPT = "job_bundles/rl_training/scripts/farm_rl/request.py"
 
@@ -54,13 +57,23 @@ def test_its_record_lists_all_of_its_files(project):
     assert Record.read(project).files == {name: fingerprint_in(project, name) for name in names}
 
 
-def test_it_deploys_and_runs_as_it_is_and_says_that_it_is_outdated(user, tmp_path):
+def test_it_deploys_and_runs_as_it_is_and_says_that_it_is_outdated(cloud, user, tmp_path):
     project = project_of("d348f9a", tmp_path)
+    template = synthesize()  # and, as that release deployed it, with no instance type excluded
+    for resource in (r for r in template["Resources"].values() if r["Type"].endswith(":Fleet")):
+        host = resource["Properties"]["Configuration"]["ServiceManagedEc2"]["InstanceCapabilities"]
+        del host["ExcludedInstanceTypes"]
+    apply_template(cloud, "CudaFarm", json.dumps(template))
+    submit = ("run", "gpu_test", "--gpu-memory", "20", "--detach")
+    assert PART_OF_A_GPU in user.cuda_farm(*submit, cwd=project)
+
     assert user.cuda_farm("up", cwd=project).startswith(f"This project {NOTICE}\n")
     (project / "code").mkdir()
     (project / "code/train.py").write_text("print('trained')")
     options = ("-p", "CondaPackages=", "--gpu-memory", "20", "--output", "out")
-    assert "\ntrained\n" in user.cuda_farm("run", "code/train.py", *options, cwd=project)
+    output = user.cuda_farm("run", "code/train.py", *options, cwd=project)
+    assert "\ntrained\n" in output
+    assert PART_OF_A_GPU not in output
     assert summary_of(project / "out")["status"] == "succeeded"
 
 
