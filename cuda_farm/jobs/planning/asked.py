@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.jobs.events import Emit, Notice
+from cuda_farm.jobs.events import Emit
 from cuda_farm.jobs.history.resume import EarlierRun
 from cuda_farm.jobs.planning import earlier_spec
 from cuda_farm.jobs.planning.bundle import Bundle, find_bundle, load_bundle
@@ -82,8 +82,7 @@ def merge_sources(typed: RunSpec, site: HasRuns, emit: Emit) -> Asked:
     if earlier:
         earlier_spec.refuse_lost(spec, earlier)
         spec = spec.updated(resume=earlier.id)
-        if kept := earlier_spec.describe_kept(_kept(before, spec)):
-            emit(Notice(f"As before: {kept}"))
+        earlier_spec.say_what_is_kept(before, spec, emit)
     return Asked(
         spec=spec,
         program=program,
@@ -99,9 +98,3 @@ def _declared_part(spec: RunSpec, definitions: dict[str, Definition]) -> RunSpec
     absent = [field.name for name, field in PARAMETERS.items() if name not in definitions]
     own = {name: value for name, value in spec.parameters.items() if name in definitions}
     return spec.without(*absent).updated(parameters=own)
-
-
-def _kept(before: RunSpec, spec: RunSpec) -> RunSpec:
-    own = {name: v for name, v in before.parameters.items() if spec.parameters.get(name) == v}
-    same = {name: v for name, v in before.stated.items() if spec.stated.get(name) == v}
-    return RunSpec(**same | {"parameters": own})

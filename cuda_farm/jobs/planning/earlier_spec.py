@@ -24,8 +24,9 @@ from cuda_farm.jobs.planning.program import BUNDLE
 from cuda_farm.spec.fields import Trait
 from cuda_farm.spec.kinds import Variables, assignments
 from cuda_farm.spec.run_spec import FIELDS, PARAMETERS, RunSpec, fields_with
-from cuda_farm.spec.stored import FORMAT, OWN, StoredFile, StoredSpec
+from cuda_farm.spec.stored import FORMAT, OWN, StoredFile, StoredSpec, paths_in
 
+_COPIES = "inputs"
 _PROGRAM_FIELDS = ("what", "folder", "working_folder")
 
 
@@ -43,7 +44,7 @@ def recover_spec(earlier: EarlierRun, named: RunSpec, emit: Emit) -> tuple[str, 
     stated: dict[str, Any] = {"parameters": {}}
     for name, value in settings.items():
         if isinstance(value, Places):
-            value = value.first_that_exists() or _stand_in(name, value, stored, emit)
+            value = value.first_that_exists() or _stand_in(name, value, stored)
         if name.startswith(OWN):
             stated["parameters"][name.removeprefix(OWN)] = value
         else:
@@ -70,7 +71,18 @@ def refuse_lost(spec: RunSpec, earlier: EarlierRun, *, only_program: bool = Fals
         raise FarmError("\n".join(f"--resume {earlier.typed}: {why}" for why in lost))
 
 
-def describe_kept(kept: RunSpec) -> str:
+def say_what_is_kept(before: RunSpec, spec: RunSpec, emit: Emit) -> None:
+    own = {name: v for name, v in before.parameters.items() if spec.parameters.get(name) == v}
+    same = {name: v for name, v in before.stated.items() if spec.stated.get(name) == v}
+    kept = RunSpec(**same | {"parameters": own})
+    if text := _as_typed(kept):
+        emit(Notice(f"As before: {text}"))
+    for _, path in paths_in(kept):
+        if path.is_relative_to(writable_folder(_COPIES)):
+            emit(Notice(f"{path.name} isn't here, so the run's own copy is used."))
+
+
+def _as_typed(kept: RunSpec) -> str:
     parameters = {name: text for name, text in kept.as_parameters().items() if text}
     options = [
         word
@@ -147,12 +159,11 @@ def _has_commit(folder: Path, commit: str) -> bool:
     return bool(is_repository) and git(folder, "cat-file", "-e", commit) is not None
 
 
-def _stand_in(name: str, missing: Places, stored: StoredSpec | None, emit: Emit) -> Path | Lost:
+def _stand_in(name: str, missing: Places, stored: StoredSpec | None) -> Path | Lost:
     """The run's own copy of a small input file."""
     shared = PARAMETERS.get(name.removeprefix(OWN))
     field = FIELDS.get(name, shared)
     if file := stored and stored["files"].get(field.name if field else name):
-        emit(Notice(f"{missing.name or file['name']} isn't here, so the run's own copy is used."))
         return _written(file)
     if name in ("what", "folder"):
         what = f"its program, {missing.name}," if name == "what" else "its project"
@@ -166,7 +177,7 @@ def _stand_in(name: str, missing: Places, stored: StoredSpec | None, emit: Emit)
 
 def _written(file: StoredFile) -> Path:
     content = file["text"].encode("latin-1")
-    folder = writable_folder("inputs") / hashlib.sha256(content).hexdigest()[:16]
+    folder = writable_folder(_COPIES) / hashlib.sha256(content).hexdigest()[:16]
     folder.mkdir(exist_ok=True)
     (path := folder / Path(file["name"]).name).write_bytes(content)
     return path

@@ -70,6 +70,7 @@ def test_a_small_input_file_comes_from_the_run_and_a_folder_is_asked_for(project
     second = plan(after=first, data="moved")
     assert Path(second["SweepFile"]).read_text() == PROJECT["s.yaml"]
     assert "s.yaml isn't here, so the run's own copy is used" in second.said
+    assert "own copy" not in plan(after=first, data="moved", parameters={"SweepFile": ""}).said
     assert Path(plan(after=second)["SweepFile"]).read_text() == PROJECT["s.yaml"]
 
 
