@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from cuda_farm.core.start_up import collect_garbage_rarely
 from cuda_farm.project.worker_archive import write_archives
-from tests.rehearsal import forks
+from tests.rehearsal import forks, thrift
 from tests.rehearsal.cloud import Cloud
 from tests.rehearsal.forks.preloads import share_botocores_work
 from tests.rehearsal.processes import QUIET
@@ -32,6 +32,7 @@ def pytest_configure():
     """Puts the developer's own AWS account out of reach."""
     collect_garbage_rarely()
     share_botocores_work()
+    thrift.turn_on()
     forks.is_enabled = not os.environ.get("REHEARSAL_NO_FORKS")
     if "PYTEST_XDIST_WORKER" not in os.environ:
         write_archives(REPOSITORY)  # so that a test never runs the code from before an edit

@@ -1,5 +1,6 @@
 """Small projects, written as people write them, and where their packages come from offline."""
 
+import itertools
 import os
 import subprocess
 import textwrap
@@ -45,6 +46,7 @@ SCRIPTS = """
     [tool.uv]
     find-links = ["wheels"]
 """
+_SECONDS = itertools.count(1_700_000_000)
 
 
 def write_files(root, files):
@@ -71,7 +73,10 @@ def write_wheel(folder, version, *, name="tiny", needs=(), files=None):
 
 def git(root, *arguments):
     identity = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
-    return subprocess.check_output(["git", *identity, *arguments], cwd=root, text=True).strip()
+    # `git describe` miscounts where commits share a second, so each gets one of its own.
+    env = os.environ | {"GIT_COMMITTER_DATE": f"@{next(_SECONDS)} +0000"}
+    command = ["git", *identity, *arguments]
+    return subprocess.check_output(command, cwd=root, env=env, text=True).strip()
 
 
 def commit(root, files=None, *, tag=None):

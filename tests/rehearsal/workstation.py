@@ -9,7 +9,7 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.rehearsal import forks
+from tests.rehearsal import forks, thrift
 from tests.rehearsal.aws import ADMIN
 from tests.rehearsal.processes import QUIET, TEST_MARKER
 
@@ -33,6 +33,7 @@ class Workstation:
         self.environment = (
             QUIET
             | JSII_CACHE
+            | thrift.inherited()
             | {
                 "HOME": str(self.home),
                 "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",

@@ -314,6 +314,10 @@ def test_it_learns_with_the_zoos_settings(trainers, algorithm, env, steps, value
     asked = {"Algorithm": algorithm, "Env": env, "Timesteps": steps, "EvaluationEpisodes": 10}
     # A final model is chaotic: another CPU's rounding can turn 500 into 150, in stock too.
     asked["EvaluateEvery"] = steps // (10 if algorithm == "dqn" else 2)
-    returns = [trainers(n).run(values, Seed=n, **asked)["best_mean_reward"] for n in range(3)]
+    returns = []
+    for seed in range(3):
+        returns.append(trainers(seed).run(values, Seed=seed, **asked)["best_mean_reward"])
+        if seed == 1 and min(returns) >= least:
+            break  # whatever the third gives, the median of three passes
     print(f"{algorithm} on {env}: {returns}")
     assert statistics.median(returns) >= least

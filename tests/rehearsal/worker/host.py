@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from cuda_farm.core.conda import MIRROR_VARIABLE
-from tests.rehearsal import forks, processes
+from tests.rehearsal import forks, processes, thrift
 from tests.rehearsal.conda_tools import MIRROR
 from tests.rehearsal.service import fleets
 from tests.rehearsal.worker.fake_nvml import HAS_COMPILER, fake_gpus
@@ -92,6 +92,7 @@ class Host:
             # The region is no variable: jobs get it only through the profile that the agent writes.
             {name: value for name, value in environment.items() if name != "AWS_DEFAULT_REGION"}
             | package_sources()
+            | thrift.inherited()
             | dict([self._marker])
             | (self._simulate_nvml(gpus) if gpus and not real_gpu else {})
             | {
