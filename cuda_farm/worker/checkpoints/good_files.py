@@ -1,17 +1,32 @@
 """The last whole version of each of a trial's files: what the next snapshot will hold."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Container, Iterable, Mapping, Set
+from pathlib import Path
 
-from cuda_farm.core.files import Version
-from cuda_farm.core.layout import area_of, aside_name
-from cuda_farm.store.snapshot import Manifest, SaveNote, is_deliverable
+from cuda_farm.core.file_kinds import is_stream
+from cuda_farm.core.files import Version, empty, place
+from cuda_farm.core.layout import (
+    ASIDE,
+    BEFORE_EDITS,
+    DOUBTFUL_CHECKPOINT,
+    LOG,
+    REWOUND_LOG,
+    area_of,
+    aside_name,
+)
+from cuda_farm.store.snapshot import Manifest, SaveNote, Snapshot, is_deliverable
+from cuda_farm.worker.checkpoints.copies import Copies
+from cuda_farm.worker.checkpoints.edits import edited_since, with_originals
+from cuda_farm.worker.checkpoints.half_written import ProcessExit, is_being_rewritten, is_torn
+from cuda_farm.worker.checkpoints.resumption import rewind_appended_logs
 from cuda_farm.worker.checkpoints.save_files import is_folder_for_a_save
 from cuda_farm.worker.environments.changes import Changes
-from cuda_farm.worker.environments.trial_folders import structure_of
+from cuda_farm.worker.environments.trial_folders import TrialFolders, structure_of
 
 
 class GoodFiles:
-    def __init__(self) -> None:
+    def __init__(self, folders: TrialFolders, copies: Copies) -> None:
+        self._folders, self._copies = folders, copies
         self.save: Manifest = {}  # the save's files, all of one moment
         self.versions: Mapping[str, Version] = {}  # those files, as they were on disk
         self.note = SaveNote()
@@ -26,6 +41,79 @@ class GoodFiles:
     @property
     def is_provisional(self) -> bool:
         return self.note.get("provisional", False)
+
+    def snapshot(self) -> Snapshot:
+        files = with_originals(self.structure | self.files, self._folders.project)
+        return Snapshot(files=files, saved=sorted(self.save), save=self.note)
+
+    def restore(self, snapshot: Snapshot, *, with_log: bool) -> tuple[Manifest, list[str]]:
+        """Makes the trial's folders hold it, apart from what it keeps aside.
+
+        Returns the files that it wrote, and the names for which the user's own win instead.
+        """
+        folders, wanted = self._folders, dict(snapshot["files"])
+        folders.clear()
+        for name in () if with_log else (LOG, REWOUND_LOG):
+            wanted.pop(name, None)
+        self.absent = {name: wanted.pop(name) for name in list(wanted) if area_of(name) in ASIDE}
+        edited = edited_since(wanted, folders.project)
+        if inside := tuple(f"{name}/" for name in edited):
+            replaced = [name for name in wanted if f"{name}/".startswith(inside)]
+            self.keep_as(BEFORE_EDITS, {name: wanted.pop(name) for name in replaced})
+        self.structure = {name: e for name, e in wanted.items() if not is_deliverable(e)}
+        self.others = {name: e for name, e in wanted.items() if name not in self.structure}
+        with folders.laying_out(wanted):
+            for name in self._copies.put_back(self.others):
+                edited.append(name)
+                del self.others[name]
+        self._copies.note_restored(self.others, folders.changes().files)
+        rewind_appended_logs(folders, snapshot["save"], apart_from=edited)
+        return self.others, edited
+
+    def take_others(
+        self, files: Mapping[str, Version], save: Container[str], open_paths: Container[Path]
+    ) -> None:
+        """While one of them is being written, its last whole version stands."""
+        others: Manifest = {}
+        for name, version in files.items():
+            if name in save:
+                continue
+            entry, earlier = self._copies.known(version), self.others.get(name)
+            if not entry:
+                path = self._folders.locate(name)
+                is_whole = is_stream(name) or not (
+                    path in open_paths or is_being_rewritten(path, version, earlier)
+                )
+                entry = self._copies.take(name, version) if is_whole else None
+            if entry := entry or earlier:
+                others[name] = entry
+        self.others = others
+
+    def torn_among(
+        self, files: Mapping[str, Version], exit: ProcessExit, open_paths: Container[Path]
+    ) -> dict[str, Version]:
+        """For files that are each judged alone, once the program has failed or been stopped."""
+        torn = {}
+        for name, version in files.items():
+            if not (is_stream(name) or area_of(name) in ASIDE or self._copies.known(version)):
+                path, earlier = self._folders.locate(name), self.others.get(name)
+                if is_torn(path, version, earlier, exit=exit, was_open=path in open_paths):
+                    torn[name] = version
+        return torn
+
+    def set_aside(self, torn: Mapping[str, Version]) -> None:
+        """Where a file has an earlier, whole version, that takes its place."""
+        folders = self._folders
+        empty(folders.root / DOUBTFUL_CHECKPOINT)
+        self.drop(DOUBTFUL_CHECKPOINT)
+        earlier = self.files
+        for name, version in torn.items():
+            aside = folders.root / aside_name(DOUBTFUL_CHECKPOINT, name)
+            if not version.link:
+                aside.unlink(missing_ok=True)
+                place(folders.locate(name), version, aside)
+            folders.remove(name)
+            self.absent |= {name: earlier[name]} if name in earlier else {}
 
     def keep_as(self, area: str, files: Manifest) -> None:
         """Those take the place of what was kept in that area."""

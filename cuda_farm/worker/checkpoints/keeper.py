@@ -3,15 +3,14 @@
 import shutil
 import threading
 import time
-from collections.abc import Callable, Collection, Container, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from cuda_farm.core.console import say
-from cuda_farm.core.file_kinds import is_stream, looks_like_checkpoint
-from cuda_farm.core.files import Version, empty, place
+from cuda_farm.core.file_kinds import looks_like_checkpoint
+from cuda_farm.core.files import Version
 from cuda_farm.core.layout import (
     ASIDE,
-    BEFORE_EDITS,
     CHECKPOINT,
     DOUBTFUL_CHECKPOINT,
     FAILED_CHECKPOINT,
@@ -20,7 +19,6 @@ from cuda_farm.core.layout import (
     REWOUND_LOG,
     SAVING,
     area_of,
-    aside_name,
 )
 from cuda_farm.core.records import TrialRecord
 from cuda_farm.store.objects import Damaged
@@ -30,18 +28,14 @@ from cuda_farm.store.snapshot import (
     SaveNote,
     Snapshot,
     StoredPattern,
-    is_deliverable,
 )
 from cuda_farm.store.trial_writer import TrialWriter
 from cuda_farm.worker.checkpoints import resumption
 from cuda_farm.worker.checkpoints.copies import Copies
-from cuda_farm.worker.checkpoints.edits import edited_since, with_originals
 from cuda_farm.worker.checkpoints.good_files import GoodFiles
 from cuda_farm.worker.checkpoints.half_written import (
     ProcessExit,
     is_any_cut_short,
-    is_being_rewritten,
-    is_torn,
 )
 from cuda_farm.worker.checkpoints.watcher import SaveState, SaveWatcher
 from cuda_farm.worker.environments.trial_folders import TrialFolders
@@ -61,7 +55,8 @@ class SnapshotKeeper:
     ) -> None:
         self._writer, self._folders, self._label = writer, folders, label
         self._is_own_program = is_own_program
-        self._copies, self._good = Copies(folders, writer), GoodFiles()
+        self._copies = Copies(folders, writer)
+        self._good = GoodFiles(folders, self._copies)
         self._lock, self._uploading = threading.Lock(), threading.Lock()
         self._being_sent: Manifest = {}
         self._restored: list[Snapshot] = []  # the one that was restored, then the older
@@ -147,9 +142,9 @@ class SnapshotKeeper:
             good, changes = self._good, self._folders.changes()
             self._take_last(self._copies.take)
             self._note_log_sizes()
-            self._take_others(changes.files, good.save, open_paths=())
+            good.take_others(changes.files, good.save, open_paths=())
             good.note_structure(changes, is_current=True)
-            self._restored = [self._snapshot()]
+            self._restored = [self._good.snapshot()]
             resumption.rewind_appended_logs(self._folders, self.note)
             self._start_from(good.save, self.note, self.watcher.pattern())
 
@@ -184,7 +179,7 @@ class SnapshotKeeper:
                 save, before = self.watcher.on_disk(), good.others
                 held = self.watcher.latest.held if self.watcher.latest else frozenset()
                 good.narrow_save(changes.files.keys() - save.keys())
-                self._take_others(changes.files, save.keys() - held, tree.files_being_written())
+                good.take_others(changes.files, save.keys() - held, tree.files_being_written())
                 if not tree.is_intact():  # then it held nothing open, however far it had got
                     good.others = before
                     return
@@ -208,24 +203,13 @@ class SnapshotKeeper:
         with self._lock:
             folders, good, self._has_ended = self._folders, self._good, True
             files = folders.changes().files
-            state, open_paths = self.watcher.last_look(exit), self.watcher.open_paths
+            state = self.watcher.last_look(exit)
             good.narrow_save(files.keys() - state.files.keys() - state.held)
             if self._is_own_program and f"{CHECKPOINT}/{SAVING}" in files:
                 del files[f"{CHECKPOINT}/{SAVING}"]
                 (folders.checkpoint / SAVING).unlink()
-            torn = {
-                name: version
-                for name, version in files.items()
-                if not (name in state.files or is_stream(name) or area_of(name) in ASIDE)
-                if not self._copies.known(version)
-                if is_torn(
-                    path := folders.locate(name),
-                    version,
-                    good.others.get(name),
-                    exit=exit,
-                    was_open=path in open_paths,
-                )
-            }
+            alone = {name: version for name, version in files.items() if name not in state.files}
+            torn = good.torn_among(alone, exit, self.watcher.open_paths)
             is_suspect = exit.may_have_been_writing and not state.is_certain
             is_cut = is_suspect and is_any_cut_short(state.files, good.versions, folders.locate)
             if state.files and not (state.awaited or is_cut):
@@ -235,7 +219,7 @@ class SnapshotKeeper:
                 torn |= {name: v for name, v in state.files.items() if good.versions.get(name) != v}
                 good.absent |= {name: e for name, e in good.save.items() if name not in files}
             if torn:
-                self._set_aside(torn)
+                good.set_aside(torn)
             return list(torn)
 
     def end_cut_off(self) -> None:
@@ -281,28 +265,8 @@ class SnapshotKeeper:
         self, snapshot: Snapshot, pattern: StoredPattern | None, *, with_log: bool = False
     ) -> list[str]:
         """Makes the trial's folders hold it. Returns the names for which the user's files win."""
-        folders, good = self._folders, self._good
-        folders.clear()
-        wanted = {
-            n: e for n, e in snapshot["files"].items() if with_log or n not in (LOG, REWOUND_LOG)
-        }
-        good.absent = {name: wanted.pop(name) for name in list(wanted) if area_of(name) in ASIDE}
-        good.others, edited = {}, edited_since(wanted, folders.project)
-        if inside := tuple(f"{name}/" for name in edited):
-            good.keep_as(
-                BEFORE_EDITS, {n: wanted.pop(n) for n in list(wanted) if f"{n}/".startswith(inside)}
-            )
-        files = {name: entry for name, entry in wanted.items() if is_deliverable(entry)}
-        with folders.laying_out(wanted):
-            edited += self._copies.put_back(files)
-        files = {name: entry for name, entry in files.items() if name not in edited}
-        self._copies.note_restored(files, folders.changes().files)
-        resumption.rewind_appended_logs(folders, snapshot["save"], apart_from=edited)
+        files, edited = self._good.restore(snapshot, with_log=with_log)
         self._start_from(files, snapshot["save"], pattern)
-        good.others = {name: entry for name, entry in files.items() if name not in good.save}
-        good.structure = {
-            name: entry for name, entry in wanted.items() if not is_deliverable(entry)
-        }
         return edited
 
     def _start_from(self, files: Manifest, note: SaveNote, pattern: StoredPattern | None) -> None:
@@ -314,23 +278,8 @@ class SnapshotKeeper:
         self._starting_state = self.watcher.on_disk()
         good.versions = {name: v for name, v in self._starting_state.items() if name in files}
         good.save, good.note = {name: files[name] for name in good.versions}, note
+        good.others = {name: e for name, e in good.others.items() if name not in good.save}
         self._read_check = resumption.ReadCheck(self._folders, self._starting_state)
-
-    def _set_aside(self, torn: dict[str, Version]) -> None:
-        """Where a file has an earlier, whole version, that takes its place."""
-        folders, good = self._folders, self._good
-        empty(folders.root / DOUBTFUL_CHECKPOINT)
-        good.drop(DOUBTFUL_CHECKPOINT)
-        earlier = good.files
-        for name, version in torn.items():
-            if not version.link:
-                place(
-                    folders.locate(name),
-                    version,
-                    folders.root / aside_name(DOUBTFUL_CHECKPOINT, name),
-                )
-            folders.remove(name)
-            good.absent |= {name: earlier[name]} if name in earlier else {}
 
     def _is_checkpoint(self, newer: Mapping[str, Version]) -> bool:
         """Settings are written once. Whatever is written again may be a program's state."""
@@ -356,25 +305,6 @@ class SnapshotKeeper:
         self._adopt(state, taken)
         self.watcher.acknowledge(state)
         return True
-
-    def _take_others(
-        self, files: Mapping[str, Version], save: Container[str], open_paths: Container[Path]
-    ) -> None:
-        """While one of them is being written, its last whole version stands."""
-        others: Manifest = {}
-        for name, version in files.items():
-            if name in save:
-                continue
-            entry, earlier = self._copies.known(version), self._good.others.get(name)
-            if not entry:
-                path = self._folders.locate(name)
-                is_whole = is_stream(name) or not (
-                    path in open_paths or is_being_rewritten(path, version, earlier)
-                )
-                entry = self._copies.take(name, version) if is_whole else None
-            if entry := entry or earlier:
-                others[name] = entry
-        self._good.others = others
 
     def _take_last(self, take: Callable[[str, Version], FileEntry | None]) -> None:
         if last := self._last:
@@ -416,16 +346,11 @@ class SnapshotKeeper:
         if not self._has_ended_well and good.versions != self._starting_state:
             good.note = good.note | {"log_sizes": self.watcher.log_sizes_at(good.versions)}
 
-    def _snapshot(self) -> Snapshot:
-        good = self._good
-        files = with_originals(good.structure | good.files, self._folders.project)
-        return Snapshot(files=files, saved=sorted(good.save), save=good.note)
-
     def _commit(self, result: TrialRecord | None = None) -> None:
         """The caller holds `_uploading`."""
         with self._lock:
             self._note_log_sizes()
-            snapshot, paths = self._snapshot(), dict(self._copies.paths)
+            snapshot, paths = self._good.snapshot(), dict(self._copies.paths)
             self._being_sent = snapshot["files"]
         try:
             self._writer.commit(snapshot, paths, pattern=self.watcher.pattern(), result=result)
