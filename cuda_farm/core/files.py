@@ -6,6 +6,7 @@ import itertools
 import os
 import shutil
 import stat
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -67,6 +68,17 @@ def place(source: Path, version: Version, destination: Path) -> None:
         if error.errno == errno.EEXIST:
             raise
         shutil.copy2(source, destination)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A reader, or a crash, finds the old file or the new one, and never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def sha256_of(path: Path) -> str:

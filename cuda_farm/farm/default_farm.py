@@ -1,12 +1,12 @@
 """The farm that `up` or `use` chose last, which commands then find from any folder."""
 
 import json
-import uuid
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from cuda_farm.config.user_folder import user_folder
+from cuda_farm.core.files import write_atomically
 from cuda_farm.farm.deployment import Deployment
 
 FORMAT = 1
@@ -36,10 +36,8 @@ def remember_default(deployment: Deployment) -> None:
         profile=deployment.account.profile_in_use,
         farm_name=deployment.farm_name,
     )
-    draft = _file().with_name(f".{uuid.uuid4().hex}")
-    draft.parent.mkdir(parents=True, exist_ok=True)
-    draft.write_text(json.dumps({"format": FORMAT, "farm": asdict(farm)}, indent=1))
-    draft.replace(_file())
+    text = json.dumps({"format": FORMAT, "farm": asdict(farm)}, indent=1)
+    write_atomically(_file(), text.encode())
 
 
 def default_farm() -> DefaultFarm | None:

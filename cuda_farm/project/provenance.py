@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cuda_farm.core.files import write_atomically
 from cuda_farm.project.locations import ARCHIVE, COLLECTIONS, shipped_project, source_files
 
 RECORD = ".cuda-farm-project.json"
@@ -43,7 +44,7 @@ class Record:
             "files": dict(sorted(self.files.items())),
         }
         text = json.dumps(stored, indent=1) + "\n"
-        (self.project / RECORD).write_text(text, "utf-8", newline="\n")
+        write_atomically(self.project / RECORD, text.encode())
 
     def changes_in(self, *parts: str) -> list[str]:
         """The files there that the user has edited, added or deleted."""

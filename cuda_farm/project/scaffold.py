@@ -3,13 +3,13 @@
 import json
 import os
 import shutil
-import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cuda_farm.core.errors import FarmError, suggestion
+from cuda_farm.core.files import write_atomically
 from cuda_farm.core.shell import shell_line
 from cuda_farm.project.locations import APP, ARCHIVE, COLLECTIONS, shipped_project, source_files
 from cuda_farm.project.provenance import Record, fingerprint, fingerprint_in, is_within
@@ -39,7 +39,7 @@ def write_project(project: Path, copies: Sequence[str] = ()) -> tuple[list[str],
     written, kept = [], list(present)
     for name, content in _shipped_files([f for f in folders if f not in present]).items():
         if (found := fingerprint_in(project, name)) is None:
-            _replace(project / name, content)
+            write_atomically(project / name, content)
             written.append(name)
         elif found != fingerprint(name, content):
             kept.append(name)
@@ -59,7 +59,7 @@ def upgrade_project(project: Path, copies: Sequence[str] = ()) -> Upgrade:
     shipped = _shipped_files(record.copies)
     upgrade = _plan_upgrade(record, shipped)
     for name in upgrade.written:
-        _replace(project / name, shipped[name])
+        write_atomically(project / name, shipped[name])
     for name in upgrade.removed:
         _remove(project, name)
     for name in [name for name in record.files if name not in shipped]:
@@ -120,17 +120,6 @@ def _shipped_files(copies: Sequence[str]) -> dict[str, bytes]:
         settings = json.loads(files["cdk.json"]) | {"app": "python app.py"}
         files["cdk.json"] = json.dumps(settings, indent=2).encode()
     return files | {".gitignore": IGNORED}
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """In one step: a file cut short would pass for one that the user has changed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _remove(project: Path, name: str) -> None:
