@@ -115,8 +115,8 @@ class OnFarm:
             check_nodes(nodes, placements)
         if bundle.uses_runtime:
             preflight.check_access(spec, queue)
-            if doubt := preflight.check_image(spec, queue):
-                emit(Notice(doubt, is_warning=True))
+            if why_unchecked := preflight.check_image(spec, queue):
+                emit(Notice(why_unchecked, is_warning=True))
         for warning in memory_warnings(placements) if memory else ():
             emit(Notice(warning, is_warning=True))
         return placements
