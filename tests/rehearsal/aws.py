@@ -7,7 +7,7 @@ import urllib.request
 import boto3
 from botocore.config import Config
 
-from tests.rehearsal import processes
+from tests.rehearsal import forks, processes
 from tests.rehearsal.processes import HERE, QUIET, REGION
 from tests.rehearsal.shapes import ServiceError
 
@@ -21,13 +21,16 @@ class Aws:
         folder.mkdir()
         self._marker = ("REHEARSAL_AWS", folder)
         self._session = boto3.Session(region_name=REGION)
+        python = processes.server_python("ministack")
+        function_python = forks.python_command(python, preload=("function",))
+        processes.write_command(folder / "function-python", *function_python)
         # Bound here and inherited, so that no other process can take the port meanwhile.
         with socket.create_server(("127.0.0.1", 0)) as listener:
             port = listener.getsockname()[1]
             self.url = f"http://127.0.0.1:{port}"
             self._process = processes.start(
                 [
-                    processes.server_python("ministack"),
+                    python,
                     "-P",
                     HERE / "aws_server.py",
                     str(listener.fileno()),

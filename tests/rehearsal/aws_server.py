@@ -14,6 +14,7 @@ import threading
 import time
 import urllib.request
 from functools import partial
+from pathlib import Path
 
 from hypercorn.asyncio import serve
 from hypercorn.config import Config
@@ -156,6 +157,7 @@ def exit_with_parent():
 if __name__ == "__main__":
     listening_fd, resources_url, replacing_properties = sys.argv[1:]
     add_deadline_types(resources_url, json.loads(replacing_properties))
+    sys.executable = str(Path.home() / "function-python")  # with which Lambda functions start
     add_fleet_worker_policy()
     refuse_to_delete_full_buckets()
     threading.Thread(target=exit_with_parent, daemon=True).start()

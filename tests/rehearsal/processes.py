@@ -1,6 +1,7 @@
 """The rehearsal's child processes, and their environments."""
 
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -33,6 +34,11 @@ def server_python(name):
     if not python.exists():
         raise RuntimeError(f"{python} is missing. Run `make setup`.")
     return python
+
+
+def write_command(path, *words):
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
+    path.chmod(0o755)
 
 
 def start(command, *, env, log, preload=None, **options):

@@ -14,7 +14,7 @@ from tests.rehearsal.aws import ADMIN
 from tests.rehearsal.processes import QUIET, TEST_MARKER
 
 REPOSITORY = Path(__file__).parents[2]
-COMMAND = Path(sys.executable).with_name("cuda-farm")
+FORKED = [str(Path(sys.executable).with_name(name)) for name in ("cuda-farm", "deadline")]
 # In a user namespace, root's folders seem to be a stranger's, and jsii refuses its usual place.
 JSII_CACHE = {"JSII_RUNTIME_PACKAGE_CACHE_ROOT": str(Path(sys.prefix, "jsii-cache"))}
 
@@ -52,8 +52,8 @@ class Workstation:
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
         defaults = streams | {"stderr": subprocess.STDOUT, "cwd": self.project, "text": True}
         words, options = list(map(str, command)), defaults | options | {"env": variables}
-        if shutil.which(words[0], path=variables["PATH"]) == str(COMMAND):
-            words = [sys.executable, str(COMMAND), *words[1:]]
+        if (script := shutil.which(words[0], path=variables["PATH"])) in FORKED:
+            words = [sys.executable, script, *words[1:]]
             return forks.popen(words, preload=("command",), **options)
         return subprocess.Popen(words, **options)
 

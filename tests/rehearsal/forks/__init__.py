@@ -39,11 +39,9 @@ def popen(command, *, preload, **options):
     return Fork(address, arguments[arguments[0] == "-P" :], **options)
 
 
-def python_command(preload):
-    """The words that start a script with this Python, for another program to use."""
-    if not is_enabled:
-        return [sys.executable, "-P"]
-    return stub_command(_address_of(sys.executable, preload, ()))
+def python_command(python, *, preload):
+    """The words that start a script with that Python, for another program to use."""
+    return stub_command(_address_of(python, preload, ())) if is_enabled else [python, "-P"]
 
 
 def stub_command(address):

@@ -4,6 +4,7 @@ import copy
 import functools
 import importlib
 import pkgutil
+import queue
 import shutil
 import subprocess
 import sys
@@ -18,13 +19,14 @@ from tests.rehearsal.forks.server import serve_as_child
 
 
 def command():
-    """`cuda-farm`, and the runner that it starts for a local job."""
+    """`cuda-farm`, the runner that it starts for a local job, and `deadline`."""
     from cuda_farm.jobs.local import runner
 
     own_folder = Path.cwd()
     _ask_versions_once(own_folder)
     _import_all("cuda_farm.cli", "cuda_farm.jobs", "cuda_farm.farm", "cuda_farm.report")
     _load_models("cloudformation", "deadline", "logs", "s3", "sts")
+    _poll_output_less_often()
     _parse_once(REPOSITORY.glob("job_bundles/*/template.yaml"))
 
     def in_each_fork(arguments):
@@ -43,6 +45,7 @@ def runtime(archive):
     sys.path.insert(0, archive)
     for name in ("worker.main", "worker.task", "report.closing", "report.check"):
         importlib.import_module(f"cuda_farm.{name}")
+    _compile_pages_once(Path.cwd())
     _load_models("s3")
 
 
@@ -51,6 +54,12 @@ def agent():
     for name in ("psutil", "requests", "deadline_worker_agent.startup.entrypoint"):
         importlib.import_module(name)
     _load_models("deadline", "logs", "s3", "sts")
+    _poll_output_less_often()
+
+
+def function():
+    """A Lambda function, in ministack's environment."""
+    _load_models("s3")
 
 
 def conda():
@@ -92,6 +101,26 @@ def _load_models(*services):
     for service in services:
         client = session.client(service)
         client.can_paginate(next(iter(client.meta.method_to_api_mapping)))  # which loads more
+
+
+def _compile_pages_once(folder):
+    import jinja2
+
+    cache = jinja2.FileSystemBytecodeCache(str(folder))
+    jinja2.Environment.__init__ = functools.partialmethod(
+        jinja2.Environment.__init__, bytecode_cache=cache
+    )
+
+
+def _poll_output_less_often():
+    """OpenJD wakes every millisecond while a task is silent, which takes 4% of a core."""
+    from openjd.sessions import _subprocess
+
+    class PatientQueue(queue.Queue):
+        def get(self, block=True, timeout=None):
+            return super().get(block, timeout and max(timeout, 0.025))
+
+    _subprocess.Queue = PatientQueue
 
 
 def _import_all(*packages):

@@ -11,6 +11,7 @@ from pathlib import Path
 from cuda_farm.core.conda import MIRROR_VARIABLE
 from tests.rehearsal import forks, processes, thrift
 from tests.rehearsal.conda_tools import MIRROR
+from tests.rehearsal.processes import write_command
 from tests.rehearsal.service import fleets
 from tests.rehearsal.worker.fake_nvml import HAS_COMPILER, fake_gpus
 from tests.rehearsal.worker.metadata import MetadataProxy
@@ -43,11 +44,6 @@ def package_sources():
     }
 
 
-def write_command(path, *words):
-    path.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
-    path.chmod(0o755)
-
-
 def write_profile(path, variables):
     """What a job's login shell sets. A job gets none of the agent's own variables."""
     exports = [f"export {shlex.quote(f'{name}={value}')}\n" for name, value in variables.items()]
@@ -64,7 +60,7 @@ class Host:
         gpus = [chip or chips["selections"][0]["name"]] * chips["count"]["min"] if chips else []
         gpus = ["quarter-l4"] if fleets.may_get_part_of_a_gpu(fleet) else gpus
         system = self._build(folder, environment, gpus, real_gpu=real_gpu and bool(chips))
-        python = forks.python_command(("conda",))
+        python = forks.python_command(sys.executable, preload=("conda",))
         for action in ("enter", "exit"):
             script = (*python, HERE / "conda_queue_env.py", action)
             write_command(folder / f"bin/conda-queue-env-{action}", *script)
