@@ -36,6 +36,12 @@ def pattern_of(shown):
     )
 
 
+def words_of(command, page):
+    """Without a shell the command starts as a fork. The quickstart keeps the real executable."""
+    is_plain = re.fullmatch(r"cuda-farm [\w ./=,:-]+", command) and page.name != "quickstart.md"
+    return command.split() if is_plain else ["bash", "-c", command]
+
+
 def test_the_reference_is_current():
     assert FILE.read_text() == reference(), "Run `make generate`."
 
@@ -79,7 +85,7 @@ def test_the_local_commands_print_what_the_page_shows(page, laptop):
             write_files(folder, {named[1]: text})
         for session in re.split(r"(?m)^\$ ", text)[1:] if kind == "console local" else ():
             command, *shown = session.splitlines()
-            output = laptop.run("bash", "-c", command, cwd=folder, env=OFFLINE)
+            output = laptop.run(*words_of(command, page), cwd=folder, env=OFFLINE)
             lines = iter(output.splitlines())
             for line in filter(str.strip, shown):
                 is_there = line == "..." or any(
