@@ -1,7 +1,7 @@
 # Every target installs what it needs under .venv. Paths stay relative, so that the checkout's
 # own path may hold spaces.
 PYTHON ?= python3
-TEST_PROCESSES ?= 6
+TEST_PROCESSES ?= 5
 CDK_VERSION := $(shell sed -n 's/^CDK_VERSION = "\(.*\)"/\1/p' cuda_farm/project/cdk.py)
 # For the test of the splat viewer, at the versions that its page names.
 VIEWER := job_bundles/gsplat_pipeline/scripts/farm_splat/results/viewer.html
@@ -37,7 +37,7 @@ lint: setup
 test: setup
 	@$(MAKE) --no-print-directory -j2 lint pytest
 
-# The tests spend most of their time waiting, so there are more processes than cores.
+# The tests spend about half their time waiting, so there are more processes than cores.
 pytest: setup
 	$(OFFLINE) $(BIN)/python -m pytest -n $(TEST_PROCESSES) --dist loadfile
 
