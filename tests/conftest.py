@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -48,6 +49,10 @@ def pytest_configure():
 
 def pytest_collection_modifyitems(config, items):
     set_limits(config, items, seconds=LIMIT_SECONDS, by_marker=LIMIT_SECONDS_BY_MARKER)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # PyTorch and CDK stay loaded, so no collection needs to visit them
 
 
 @pytest.fixture(autouse=True)
