@@ -27,8 +27,9 @@ is_enabled = False  # The tests turn this on. The demo and the benchmarks never 
 
 
 def popen(command, *, preload, **options):
-    """`command` is a Python, perhaps -P, and its arguments. `preload` is one of preloads.py,
-    by name, and its arguments.
+    """`command` is a Python, perhaps -P, and its arguments.
+
+    `preload` is the name of a function in preloads.py, and that function's arguments.
     """
     env = options["env"]
     if not (is_enabled and preload) or "PYTHONPATH" in env or options.keys() - OPTIONS:

@@ -94,7 +94,7 @@ def _set_variables(variables, arguments):
     # Other processes see only the memory that held the variables at exec. The clean-up reads it.
     shown = {"FORKED_COMMAND": " ".join(arguments)[:500]} | variables
     block = os.fsencode("".join(f"\0{name}={value}" for name, value in shown.items()))
-    if room:
+    if room:  # an agent that was started for real has none
         ctypes.memmove(room, block[: ROOM_BYTES - 2].ljust(ROOM_BYTES, b"\0"), ROOM_BYTES)
 
 
