@@ -43,7 +43,7 @@ def test_servers_listen_on_loopback_only_and_all_processes_end(tmp_path):
         ids = {name: worker[name] for name in ("farmId", "fleetId", "workerId")}
         assert "hostConfiguration" not in cloud.client("deadline").update_worker(**ids)
         new = set(psutil.Process().children(recursive=True)) - before
-        ours = [p for p in new if any(name.startswith("REHEARSAL_") for name in p.environ())]
+        ours = [p for p in new if p.environ().keys() & {"REHEARSAL_AWS", "REHEARSAL_HOST"}]
         assert "sleep" in [process.name() for process in ours]
         listening = [
             connection.laddr.ip
