@@ -155,13 +155,19 @@ def serve_as_child(address):
     with socket.create_server(address, family=socket.AF_UNIX) as listener:
         lifeline, _held_until_exit = os.pipe()
         gc.freeze()
-        if os.fork() == 0:
+        if (server := os.fork()) == 0:
             os.close(_held_until_exit)
             os.dup2(lifeline, 0)
             os.close(lifeline)
             os.setsid()  # out of reach of a Ctrl-C
             leave(run(take_over(serve(listener))))
         os.close(lifeline)
+    atexit.register(_end, server)  # or a test could find it left behind for a moment
+
+
+def _end(child):
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
 
 
 def main(listening_fd, program, *options):
