@@ -23,6 +23,7 @@ def run_pytest(project, plugin, files, *arguments, prefix=()):
     (project / "tests/rehearsal").mkdir(exist_ok=True)
     for name in (f"{plugin}.py", "rehearsal/processes.py"):
         shutil.copy(HERE / name, project / "tests" / name)
+    shutil.copytree(HERE / "rehearsal/forks", project / "tests/rehearsal/forks", dirs_exist_ok=True)
     for folder in (project / "tests").glob("**/"):
         (folder / "__init__.py").touch()
     command = [*prefix, sys.executable, "-m", "pytest", "-p", "pytest_timeout", "-rA", *arguments]

@@ -1,7 +1,9 @@
 """An HTTP server on a free loopback port, in a thread of this process."""
 
+import socket
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -48,14 +50,26 @@ class LoopbackServer(ThreadingHTTPServer):
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        self._is_closing = False
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def _serve(self):
+        """Unlike `serve_forever` it doesn't poll, and a cloud has many servers."""
+        while not self._is_closing:
+            self.handle_request()
 
     def handle_error(self, request, client_address):
         if not isinstance(sys.exception(), ConnectionError):  # a killed worker hangs up
             super().handle_error(request, client_address)
 
     def close(self):
-        self.shutdown()
+        if self._is_closing:
+            return
+        self._is_closing = True
+        with suppress(OSError):  # a last connection wakes the thread
+            socket.create_connection(self.server_address, timeout=5).close()
+        self._thread.join()
         self.server_close()
 
     def __exit__(self, *exception):
