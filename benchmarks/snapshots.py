@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.runtime import ARCHIVE
+from cuda_farm.core.start_up import collect_garbage_rarely
 from cuda_farm.store.run import Run
 from cuda_farm.store.trial_writer import TrialWriter
 from cuda_farm.worker.checkpoints.keeper import SnapshotKeeper
@@ -70,6 +71,7 @@ def seconds_to_copy(folder: Path, into: Path) -> float:
 
 
 def restoring(folder: Path) -> None:
+    collect_garbage_rarely()  # as the runtime does
     assert start(folder, WRITES_MANY).wait() == 0
     own, peer = [], []
     for number in range(ROUNDS):

@@ -23,6 +23,7 @@ _SAVE_WORD = re.compile(
 _WEIGHTS = re.compile(
     r"\.(pt|pth|pth\.tar|safetensors|pkl|pickle|bin|h5|keras|npz|msgpack|joblib)$", re.IGNORECASE
 )
+_AS_ZEROS = str.maketrans("123456789", "0" * 9)
 
 
 def is_log(name: str) -> bool:
@@ -60,4 +61,11 @@ def may_be_saved(name: str) -> bool:
 
 
 def is_watched(name: str) -> bool:
+    """Numbered files come in thousands, and those that differ only in digits get one answer."""
+    stem, dot, suffix = name.rpartition(".")
+    return _is_watched(stem.translate(_AS_ZEROS) + dot + suffix)
+
+
+@functools.lru_cache(2**12)
+def _is_watched(name: str) -> bool:
     return is_log(name) or may_be_saved(name)

@@ -26,11 +26,10 @@ Locate = Callable[[str], str | Path]
 FILES_AT_ONCE = 4
 MAX_PACKED_FILE_BYTES, PACK_BYTES = 2**16, 2**22
 # A pack is kept until none of its files is needed, so a few files aren't worth one.
-MIN_PACKED_FILES = 16
+MIN_PACKED_FILES, MAX_PACKED_FILES = 16, 2000
 CHUNK_BYTES = 2**20
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _CAN_SET_BY_HANDLE = {os.chmod, os.utime} <= os.supports_fd
-_reading_a_pack = threading.Lock()
 
 
 class Damaged(Exception):
@@ -50,6 +49,7 @@ def objects_of(entry: FileEntry) -> list[str]:
 class Objects:
     def __init__(self, run_store: Store, trial_key: str) -> None:
         self.store = run_store.inside(f"blobs/{trial_key}")
+        self._reading: dict[str, threading.Lock] = {}  # by pack
 
     def pieces_of(self, entry: FileEntry) -> list[tuple[str, int, int]]:
         """The address, offset and length of each piece of a file."""
@@ -74,12 +74,14 @@ class Objects:
             if self._download(name, manifest[name], Path(paths[name])):
                 edited.append(name)
 
-        for_each(download, alone)
-        for pack, names in packs.items():
-            with _reading_a_pack:
+        def unpack(pack: str) -> None:
+            with self._reading.setdefault(pack, threading.Lock()):
                 content = _read_pack(self, pack)
-            for name in names:
+            for name in packs[pack]:
                 _write_packed(content, manifest[name], paths[name])
+
+        for_each(download, alone)
+        for_each(unpack, list(packs))
         for name in (name for name, entry in manifest.items() if "link" in entry):
             Path(paths[name]).unlink(missing_ok=True)
             Path(paths[name]).symlink_to(manifest[name]["link"])
@@ -93,7 +95,7 @@ class Objects:
         for digest in small:
             offsets[digest] = len(pack)
             pack += files[digest][0].read_bytes()
-            if len(pack) >= PACK_BYTES or digest == small[-1]:
+            if len(pack) >= PACK_BYTES or len(offsets) >= MAX_PACKED_FILES or digest == small[-1]:
                 self.store.write(name := hashlib.sha256(pack).hexdigest(), bytes(pack))
                 yield from ((each, Place(pack=name, offset=at)) for each, at in offsets.items())
                 pack, offsets = bytearray(), {}

@@ -33,7 +33,6 @@ from cuda_farm.store.snapshot import (
 from cuda_farm.store.store import MIN_SHARED_BYTES
 
 KEPT_SNAPSHOTS = 2
-_PLACE_KEYS = Place.__annotations__.keys()
 
 
 class Superseded(Exception):
@@ -81,10 +80,12 @@ class TrialWriter:
         """As `Objects.fetch` does, from whichever run has each file."""
         by_source: dict[Objects, Manifest] = defaultdict(dict)
         for name, entry in manifest.items():
-            if not self.has(entry):
+            if "sha256" not in entry:
+                by_source[self._objects][name] = entry
+            elif found := self._places.get(entry["sha256"]):
+                by_source[found[0]][name] = entry | found[1]  # type: ignore[assignment]
+            else:
                 raise Damaged(f"{name} is missing")
-            source, place = self._places.get(entry.get("sha256", ""), (self._objects, Place()))
-            by_source[source][name] = cast(FileEntry, entry | place)
         edited = []
         try:
             # Links are among this run's own, and must come last.
@@ -220,12 +221,15 @@ class TrialWriter:
         return cast(FileEntry, entry | place)
 
     def _without_places(self, snapshot: Snapshot, objects: Objects) -> Snapshot:
-        files: Manifest = {}
-        for name, stored in snapshot["files"].items():
-            entry = files[name] = stored.copy()
-            place = {key: entry.pop(key) for key in _PLACE_KEYS if key in entry}  # type: ignore[misc]
-            if "sha256" in entry:
-                self._places.setdefault(entry["sha256"], (objects, cast(Place, place)))
+        files, places = {name: e.copy() for name, e in snapshot["files"].items()}, self._places
+        for entry in files.values():
+            place = Place()
+            if "pack" in entry:
+                place = {"pack": entry.pop("pack"), "offset": entry.pop("offset")}
+            elif "parts" in entry:
+                place = {"parts": entry.pop("parts")}
+            if "sha256" in entry and entry["sha256"] not in places:
+                places[entry["sha256"]] = objects, place
         return snapshot | {"files": files}
 
     def _with_places(self, snapshot: Snapshot) -> Snapshot:

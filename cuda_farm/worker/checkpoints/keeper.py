@@ -11,6 +11,7 @@ from cuda_farm.core.file_kinds import looks_like_checkpoint
 from cuda_farm.core.files import Version
 from cuda_farm.core.layout import (
     ASIDE,
+    BEFORE_EDITS,
     CHECKPOINT,
     DOUBTFUL_CHECKPOINT,
     FAILED_CHECKPOINT,
@@ -19,6 +20,7 @@ from cuda_farm.core.layout import (
     REWOUND_LOG,
     SAVING,
     area_of,
+    aside_name,
 )
 from cuda_farm.core.records import TrialRecord
 from cuda_farm.store.objects import Damaged
@@ -108,7 +110,8 @@ class SnapshotKeeper:
             resumption.rewind_log(
                 self._folders, self.note.get("log_bytes") if self.has_checkpoint else 0
             )
-            for line in resumption.about_edits(edited):
+            kept = any(aside_name(BEFORE_EDITS, name) in self._good.absent for name in edited)
+            for line in resumption.about_edits(edited, kept=kept):
                 say(self._label + line)
             return True
         self._switch_to(_NOTHING, None, with_log=True)

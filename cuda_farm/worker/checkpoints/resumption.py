@@ -77,13 +77,13 @@ def described(note: SaveNote) -> str:
     return f"{delivered_name(note['name'])}, saved at {when}{after}{first}"
 
 
-def about_edits(names: Sequence[str]) -> Iterator[str]:
+def about_edits(names: Sequence[str], *, kept: bool) -> Iterator[str]:
     for name in names[:MAX_NAMED_FILES]:
         yield f"You have changed {delivered_name(name)} since, so the program gets your version."
     if names[MAX_NAMED_FILES:]:
         yield f"The same goes for {len(names) - MAX_NAMED_FILES:,} more files."
-    if names:
-        yield f"What the run had instead is kept in {BEFORE_EDITS}/, if it still has it."
+    if kept:
+        yield f"The run's own version is kept in {BEFORE_EDITS}/."
 
 
 def rewind_appended_logs(
