@@ -51,6 +51,8 @@ class SaveNote(TypedDict, total=False):
     log_bytes: int  # the length of output.log at the time
     last_line: str
     log_sizes: dict[str, int]  # the length of each log that is appended with each save
+    # The length of any log before the first file that the snapshot leaves out, which it may list.
+    log_limits: dict[str, int]
 
 
 class StoredPattern(TypedDict):

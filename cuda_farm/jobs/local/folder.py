@@ -51,7 +51,9 @@ class RunFolder:
     def _delivered(self) -> dict[str, Content]:
         with FetchedFiles.at(self._path, self._key) as fetched:
             files = {
-                name: each for name, each in files_in(self._path).items() if name not in fetched
+                name: each
+                for name, each in files_in(self._path).items()
+                if name not in fetched and not name.startswith(f"{layout.EARLIER}/")
             }
         # Until a trial has been delivered, with its log, anything in its folder is the user's.
         done = {None, *(trial_of(name) for name in files if name.endswith(f"/{layout.LOG}"))}

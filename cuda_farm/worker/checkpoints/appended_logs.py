@@ -10,6 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from cuda_farm.core.file_kinds import is_named_as_save
 from cuda_farm.core.files import Version
 from cuda_farm.worker.checkpoints.slots import without_steps
 
@@ -55,11 +56,22 @@ class AppendedLogs:
                 self._appends[name].append(Append(version.mtime_ns / 1e9, version.size))
         self._seen = {**closed, **logs}
 
+    def was_rewritten(self, name: str) -> bool:
+        return len(self._saved_at.get(without_steps(name), ())) > 1
+
+    def sizes_before(self, when: float) -> dict[str, int]:
+        """Of the logs that have grown since. The oldest size that is remembered stands in."""
+        return {
+            name: max((each.size for each in appends if each.at < when), default=appends[0].size)
+            for name, appends in self._appends.items()
+            if appends[-1].at >= when
+        }
+
     def sizes_at(self, save: Mapping[str, Version]) -> dict[str, int]:
         sizes: dict[str, int] = {}
         newest = sorted(save, key=lambda name: save[name].mtime_ns)
         slots = {without_steps(name): save[name] for name in newest}
-        repeated = [slot for slot in slots if slot in self._saved_at]
+        repeated = [slot for slot in slots if slot in self._saved_at and is_named_as_save(slot)]
         for slot in sorted(repeated, key=lambda slot: -slots[slot].size)[:COMPARED_FILES]:
             for name in self._appends.keys() - sizes.keys():
                 size = self._size_at(name, list(self._saved_at[slot]), slots[slot].mtime_ns / 1e9)

@@ -42,6 +42,15 @@ class Copies:
         finally:
             copy.unlink(missing_ok=True)
 
+    def is_current(self, name: str, version: Version) -> bool:
+        """Whether that version has been taken, and is still the one on disk."""
+        with suppress(FileNotFoundError):
+            return (
+                bool(self.known(version))
+                and Version.of(self._folders.locate(name).stat()) == version
+            )
+        return bool(self.known(version))  # it has gone since, or is on another node
+
     def take_in_place(self, name: str, version: Version) -> FileEntry:
         """Once the program has ended, nothing needs copying."""
         if known := self.known(version):

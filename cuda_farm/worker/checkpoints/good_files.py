@@ -1,9 +1,10 @@
 """The last whole version of each of a trial's files: what the next snapshot will hold."""
 
+import time
 from collections.abc import Container, Iterable, Mapping, Set
 from pathlib import Path
 
-from cuda_farm.core.file_kinds import is_stream
+from cuda_farm.core.file_kinds import database_of, is_named_as_save, is_stream
 from cuda_farm.core.files import Version, empty, place
 from cuda_farm.core.layout import (
     ASIDE,
@@ -17,7 +18,12 @@ from cuda_farm.core.layout import (
 from cuda_farm.store.snapshot import Manifest, SaveNote, Snapshot, is_deliverable
 from cuda_farm.worker.checkpoints.copies import Copies
 from cuda_farm.worker.checkpoints.edits import edited_since, with_originals
-from cuda_farm.worker.checkpoints.half_written import ProcessExit, is_being_rewritten, is_torn
+from cuda_farm.worker.checkpoints.half_written import (
+    OPENING_SECONDS,
+    ProcessExit,
+    is_being_rewritten,
+    is_torn,
+)
 from cuda_farm.worker.checkpoints.resumption import rewind_appended_logs
 from cuda_farm.worker.checkpoints.save_files import is_folder_for_a_save
 from cuda_farm.worker.environments.changes import Changes
@@ -81,12 +87,20 @@ class GoodFiles:
             entry, earlier = self._copies.known(version), self.others.get(name)
             if not entry:
                 path = self._folders.locate(name)
-                is_whole = is_stream(name) or not (
-                    path in open_paths or is_being_rewritten(path, version, earlier)
+                is_whole = (
+                    is_stream(name)
+                    or database_of(name)
+                    or not (path in open_paths or is_being_rewritten(path, version, earlier))
                 )
                 entry = self._copies.take(name, version) if is_whole else None
             if entry := entry or earlier:
                 others[name] = entry
+        # A database and its journals must be of one moment.
+        databases = {name: database for name in files if (database := database_of(name))}
+        for name, database in databases.items():
+            if not (name in others and self._copies.is_current(name, files[name])):
+                others = {n: e for n, e in others.items() if database_of(n) != database}
+                others |= {n: e for n, e in self.others.items() if database_of(n) == database}
         self.others = others
 
     def torn_among(
@@ -95,7 +109,8 @@ class GoodFiles:
         """For files that are each judged alone, once the program has failed or been stopped."""
         torn = {}
         for name, version in files.items():
-            if not (is_stream(name) or area_of(name) in ASIDE or self._copies.known(version)):
+            is_always_whole = is_stream(name) or database_of(name) or area_of(name) in ASIDE
+            if not (is_always_whole or self._copies.known(version)):
                 path, earlier = self._folders.locate(name), self.others.get(name)
                 if is_torn(path, version, earlier, exit=exit, was_open=path in open_paths):
                     torn[name] = version
@@ -137,13 +152,21 @@ class GoodFiles:
         """
         deleted = changes.deleted
         if not is_current:
-            deleted = deleted & {name for name, e in self.structure.items() if "deleted" in e}
+            before = {name for name, entry in self.structure.items() if "deleted" in entry}
+            deleted = {name for name in deleted if name in before or not is_named_as_save(name)}
+        saved_at = max(
+            (v.mtime_ns for v in self.versions.values()),
+            default=time.time_ns() - OPENING_SECONDS * 10**9,
+        )
         with_good, with_any = _folders_of(self.files), _folders_of(changes.files)
         folders = {
             name: version
             for name, version in changes.folders.items()
             if name in with_good
-            or (name not in with_any and (is_final or not is_folder_for_a_save(name)))
+            or (
+                name not in with_any
+                and (is_final or version.mtime_ns < saved_at or not is_folder_for_a_save(name))
+            )
         }
         # A folder is restored with its parents.
         left_out = changes.folders.keys() - folders.keys()

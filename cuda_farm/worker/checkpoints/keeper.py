@@ -1,5 +1,6 @@
 """Keeps a trial's last whole save, with all else that it has written, and brings them back."""
 
+import math
 import shutil
 import threading
 import time
@@ -66,6 +67,7 @@ class SnapshotKeeper:
         self._read_check: resumption.ReadCheck | None = None
         self._last: SaveState | None = None  # a whole save that the program left, not yet read
         self._has_ended = self._has_ended_well = False
+        self._left_out_at = math.inf  # when the first new file of an unfinished save was written
         self.has_started_over = False  # it saved without having read its checkpoint
         self.watcher = SaveWatcher(folders, None, is_own_program=is_own_program)
         self.log_size_at: Callable[[float], int] = lambda _: 0
@@ -182,7 +184,9 @@ class SnapshotKeeper:
                 save, before = self.watcher.on_disk(), good.others
                 held = self.watcher.latest.held if self.watcher.latest else frozenset()
                 good.narrow_save(changes.files.keys() - save.keys())
-                good.take_others(changes.files, save.keys() - held, tree.files_being_written())
+                together = save.keys() - held - self._whole_by_themselves(save)
+                good.take_others(changes.files, together, tree.files_being_written())
+                self._note_left_out({name: save[name] for name in together})
                 if not tree.is_intact():  # then it held nothing open, however far it had got
                     good.others = before
                     return
@@ -211,15 +215,20 @@ class SnapshotKeeper:
             if self._is_own_program and f"{CHECKPOINT}/{SAVING}" in files:
                 del files[f"{CHECKPOINT}/{SAVING}"]
                 (folders.checkpoint / SAVING).unlink()
-            alone = {name: version for name, version in files.items() if name not in state.files}
+            together = state.files.keys() - self._whole_by_themselves(state.files)
+            alone = {name: version for name, version in files.items() if name not in together}
             torn = good.torn_among(alone, exit, self.watcher.open_paths)
             is_suspect = exit.may_have_been_writing and not state.is_certain
             is_cut = is_suspect and is_any_cut_short(state.files, good.versions, folders.locate)
-            if state.files and not (state.awaited or is_cut):
+            if state.files and not (state.awaited or is_cut or torn.keys() & state.files):
                 self._last = state
                 self._before_new_save(state)
             else:
-                torn |= {name: v for name, v in state.files.items() if good.versions.get(name) != v}
+                newer = {
+                    n: files[n] for n in together & files.keys() if good.versions.get(n) != files[n]
+                }
+                torn |= newer
+                self._note_left_out(newer)
                 good.absent |= {name: e for name, e in good.save.items() if name not in files}
             if torn:
                 good.set_aside(torn)
@@ -278,9 +287,12 @@ class SnapshotKeeper:
         self.watcher = SaveWatcher(
             self._folders, pattern, note, is_own_program=self._is_own_program
         )
-        self._starting_state = self.watcher.on_disk()
+        self._starting_state, self._left_out_at = self.watcher.on_disk(), math.inf
         good.versions = {name: v for name, v in self._starting_state.items() if name in files}
-        good.save, good.note = {name: files[name] for name in good.versions}, note
+        good.save, good.note = (
+            {name: files[name] for name in good.versions},
+            note | {"log_limits": {}},
+        )
         good.others = {name: e for name, e in good.others.items() if name not in good.save}
         self._read_check = resumption.ReadCheck(self._folders, self._starting_state)
 
@@ -332,6 +344,7 @@ class SnapshotKeeper:
     def _adopt(self, state: SaveState, save: Manifest) -> None:
         good = self._good
         if state.files == good.versions and not state.is_of_finished_run:
+            self._left_out_at = math.inf
             good.note = good.note | {"provisional": good.is_provisional and state.is_provisional}
             return
         note = resumption.note_of(
@@ -342,12 +355,26 @@ class SnapshotKeeper:
         )
         good.note = note | {"is_checkpoint": self._is_checkpoint(state.files)}
         good.others |= {name: good.save[name] for name in state.held if name in good.save}
-        good.save, good.versions = save, state.files
+        good.save, good.versions, self._left_out_at = save, state.files, math.inf
+
+    def _whole_by_themselves(self, save: Mapping[str, Version]) -> set[str]:
+        return self.watcher.written_once(save) - self._good.save.keys()
+
+    def _note_left_out(self, unfinished: Mapping[str, Version]) -> None:
+        new = (
+            v
+            for n, v in unfinished.items()
+            if n not in self._good.save and area_of(n) != CHECKPOINT
+        )
+        self._left_out_at = min((v.mtime_ns / 1e9 for v in new if not v.link), default=math.inf)
 
     def _note_log_sizes(self) -> None:
         good = self._good
-        if not self._has_ended_well and good.versions != self._starting_state:
-            good.note = good.note | {"log_sizes": self.watcher.log_sizes_at(good.versions)}
+        if not self._has_ended_well:
+            # Until it has saved again, the logs go back to where they were restored.
+            if good.versions != self._starting_state:
+                good.note = good.note | {"log_sizes": self.watcher.log_sizes_at(good.versions)}
+            good.note = good.note | {"log_limits": self.watcher.log_sizes_before(self._left_out_at)}
 
     def _commit(self, result: TrialRecord | None = None) -> None:
         """The caller holds `_uploading`."""

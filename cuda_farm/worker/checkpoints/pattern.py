@@ -108,14 +108,16 @@ class SavePattern:
     def judge(self, now: float, *, has_ended: bool = False) -> Judgement:
         held = frozenset(self._held(now, has_ended))
         awaited, settled, first_save_age = [], [1.0], math.inf
+        # Old saves are deleted at the pace of the group that is saved most often.
+        shortest = min((group.pause for group in self._groups), default=0)
+        if shortest >= RESTLESS_SECONDS:
+            settled.append((now - self._removed_at) / min(QUIET_SECONDS, 0.3 * shortest))
         for group in self._groups:
             if slots := [slot for slot in group.slots if self._latest[slot] not in held]:
                 age = now - max(self._written_at[slot] for slot in slots)
                 awaited += self._awaited(group, slots, min(age, now - self._removed_at))
                 if group.pause >= RESTLESS_SECONDS:
-                    pause = min(QUIET_SECONDS, 0.3 * group.pause)
-                    settled.append(age / pause)
-                    settled.append((now - self._removed_at) / pause if self._is_calm else 1)
+                    settled.append(age / min(QUIET_SECONDS, 0.3 * group.pause))
                 if group.laps_to_learn:
                     first_save_age = min(first_save_age, age)
         return Judgement(awaited, held, min(settled), first_save_age)
@@ -131,10 +133,6 @@ class SavePattern:
         self._ahead.clear()
         self._accepted = set(self._latest)
         self._sizes = {slot: self._files[name].size for slot, name in self._latest.items()}
-
-    @property
-    def _is_calm(self) -> bool:
-        return all(group.pause >= RESTLESS_SECONDS for group in self._groups)
 
     def _awaited(self, group: _Group, slots: list[str], age: float) -> list[str]:
         is_at_rest = age >= AT_REST_SECONDS

@@ -8,16 +8,15 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cuda_farm.core.file_kinds import looks_like_checkpoint
 from cuda_farm.core.files import Version, empty
 from cuda_farm.core.layout import (
     BEFORE_EDITS,
     CHECKPOINT,
     IGNORED_CHECKPOINT,
-    area_of,
     delivered_name,
 )
 from cuda_farm.store.snapshot import SaveNote
+from cuda_farm.worker.checkpoints.save_files import checkpoint_among
 from cuda_farm.worker.checkpoints.slots import step_folder
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 
@@ -30,12 +29,6 @@ IGNORED = (
     f"checkpoint is kept as {IGNORED_CHECKPOINT}/. If the program needs an option to continue, "
     "give it with --on-resume."
 )
-
-
-def checkpoint_among(save: Mapping[str, Version]) -> dict[str, Version]:
-    """Those in CHECKPOINT_DIR or, if it has none, those that are named like a checkpoint."""
-    declared = {name: version for name, version in save.items() if area_of(name) == CHECKPOINT}
-    return declared or {name: v for name, v in save.items() if looks_like_checkpoint(name)}
 
 
 def latest_in(save: Mapping[str, Version]) -> str:
@@ -89,8 +82,8 @@ def about_edits(names: Sequence[str], *, kept: bool) -> Iterator[str]:
 def rewind_appended_logs(
     folders: TrialFolders, note: SaveNote, *, apart_from: Collection[str] = ()
 ) -> None:
-    """Cuts each log that is appended with each save back to its length at that save."""
-    for name, size in note.get("log_sizes", {}).items():
+    """Cuts logs back, so that they tell of no work that the restored files lack."""
+    for name, size in (*note.get("log_limits", {}).items(), *note.get("log_sizes", {}).items()):
         path = folders.locate(name)
         if name not in apart_from and path.is_file() and path.stat().st_size > size:
             with path.open("rb+") as log:

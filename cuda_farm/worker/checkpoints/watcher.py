@@ -8,14 +8,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cuda_farm.core.file_kinds import is_log, is_stream, looks_like_checkpoint
+from cuda_farm.core.file_kinds import (
+    database_of,
+    is_log,
+    is_named_as_save,
+    is_stream,
+    looks_like_checkpoint,
+)
 from cuda_farm.core.files import Version
 from cuda_farm.core.layout import CHECKPOINT, SAVING, area_of
 from cuda_farm.store.snapshot import SaveNote, StoredPattern
 from cuda_farm.worker.checkpoints.appended_logs import AppendedLogs
 from cuda_farm.worker.checkpoints.half_written import ProcessExit, is_cut_zip
 from cuda_farm.worker.checkpoints.pattern import SavePattern
-from cuda_farm.worker.checkpoints.save_files import save_among
+from cuda_farm.worker.checkpoints.save_files import SaveFiles
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.processes import ProcessTree
 
@@ -81,6 +87,9 @@ class SaveWatcher:
         self._folders, self._lock, note = folders, threading.Lock(), note or SaveNote()
         self._is_own_program = is_own_program
         self._marks_its_saves = bool(pattern and pattern.get("marked"))
+        self._save_files = SaveFiles(
+            slot for g in (pattern["groups"] if pattern else ()) for slot in g
+        )
         watched, is_sure = folders.watched(), not note.get("provisional")
         self._whole = self._seen = self._save_among(watched)
         self._logs: dict[str, Version] = {n: v for n, v in watched.items() if is_log(n)}
@@ -105,7 +114,7 @@ class SaveWatcher:
     @property
     def is_writing_an_output(self) -> bool:
         return any(
-            self._folders.is_output(path) and not is_stream(path.name)
+            self._folders.is_output(path) and not (is_stream(path.name) or database_of(path.name))
             for path, since in self._open_since.items()
             if time.monotonic() - since < REWRITING_SECONDS
         )
@@ -116,11 +125,22 @@ class SaveWatcher:
 
     def on_disk(self) -> dict[str, Version]:
         """The files that are part of its saves, whole or not."""
-        return self._save_among(self._folders.watched())
+        with self._lock:
+            return self._save_among(self._folders.watched())
+
+    def written_once(self, save: Mapping[str, Version]) -> set[str]:
+        """Where nothing is named as a save, a file that was never rewritten is whole by itself."""
+        with self._lock:
+            is_unnamed = not any(map(is_named_as_save, save))
+            return {name for name in save if is_unnamed and not self._appended.was_rewritten(name)}
 
     def log_sizes_at(self, save: Mapping[str, Version]) -> dict[str, int]:
         with self._lock:
             return self._appended.sizes_at(save)
+
+    def log_sizes_before(self, when: float) -> dict[str, int]:
+        with self._lock:
+            return self._appended.sizes_before(when)
 
     def look(self, tree: ProcessTree, *, at_open_files: bool = False) -> SaveState | None:
         """None once the program has died, as it then holds nothing open, however far it had got."""
@@ -179,7 +199,7 @@ class SaveWatcher:
     def _save_among(self, files: dict[str, Version]) -> dict[str, Version]:
         if self._is_own_program:
             files = {name: v for name, v in files.items() if area_of(name) == CHECKPOINT}
-        return save_among(files, marks_its_saves=self._marks_its_saves)
+        return self._save_files.among(files, marks_its_saves=self._marks_its_saves)
 
     def _files_now(self, open_paths: Collection[Path] = ()) -> dict[str, Version]:
         watched = self._folders.watched(open_paths)

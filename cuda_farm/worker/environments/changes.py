@@ -26,7 +26,9 @@ class Changes:
     """By name. Links that stay inside the folder are among `files`."""
 
     files: dict[str, Version] = field(default_factory=dict)
-    folders: dict[str, Version] = field(default_factory=dict)  # the new ones
+    folders: dict[str, Version] = field(
+        default_factory=dict
+    )  # the new ones, and those with a new mode
     loose_links: dict[str, str] = field(default_factory=dict)  # the other links' targets
     deleted: set[str] = field(default_factory=set)
 
@@ -66,8 +68,9 @@ class ChangeTracker:
     ) -> None:
         self._root, self._prefix_of, self._is_watched = root, prefix_of, is_watched
         self._always, self._lock = always, threading.Lock()
-        # Both are by the folder's path.
+        # These are by the folder's path.
         self._original: dict[str, dict[str, Version]] = {}
+        self._original_modes: dict[str, int] = {}
         self._folders: dict[str, _Folder] = {}
         self._active: set[str] = set()  # those that a quick look covers
         self._scan_at = 0.0
@@ -79,6 +82,7 @@ class ChangeTracker:
             self._scan()
             self._is_watched = is_watched
             self._original = {path: each.changed for path, each in self._folders.items()}
+            self._original_modes = {path: each.version.mode for path, each in self._folders.items()}
             for folder in self._folders.values():
                 folder.changed, folder.watched, folder.loose_links = {}, {}, {}
             self._active = set()
@@ -123,7 +127,7 @@ class ChangeTracker:
         for path, folder in self._folders.items():
             if (prefix := prefix_of(path)) is None:
                 continue
-            if path and path not in self._original:
+            if path and folder.version.mode != self._original_modes.get(path):
                 found.folders[prefix[:-1]] = folder.version
             found.files |= {prefix + bare: version for bare, version in folder.changed.items()}
             found.loose_links |= {prefix + bare: to for bare, to in folder.loose_links.items()}

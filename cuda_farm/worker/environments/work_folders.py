@@ -1,5 +1,6 @@
 """Working folders: copies of the user's code, which trials take in turn."""
 
+import itertools
 import os
 import shutil
 import threading
@@ -98,7 +99,7 @@ class WorkFolder:
         changes = self.tracker.changed_paths()
         for relative in (*changes.files, *changes.loose_links):
             (self.path / relative).unlink()
-        for relative in changes.folders:
+        for relative in itertools.filterfalse(self.tracker.was_folder, changes.folders):
             shutil.rmtree(self.path / relative, ignore_errors=True)
         for relative in sorted({*changes.files, *changes.loose_links, *changes.deleted}):
             if self.tracker.was_folder(relative):

@@ -4,8 +4,8 @@ import json
 
 from cuda_farm.core.own_program import STOPS_EARLY_VARIABLE
 from cuda_farm.spec.sweep import Trial, typed
-from cuda_farm.worker.checkpoints.resumption import checkpoint_among, latest_in
-from cuda_farm.worker.checkpoints.save_files import save_among
+from cuda_farm.worker.checkpoints.resumption import latest_in
+from cuda_farm.worker.checkpoints.save_files import SaveFiles, checkpoint_among
 from cuda_farm.worker.environments.preparation import PreparedEnvironment
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.environments.work_folders import WorkFolder
@@ -79,7 +79,7 @@ class Invocation:
 
     def _on_resume(self) -> list[str]:
         words = self._context.spec.on_resume
-        save = save_among(self._folders.watched(), marks_its_saves=False) if words else {}
+        save = SaveFiles().among(self._folders.watched(), marks_its_saves=False) if words else {}
         if not (state := checkpoint_among(save)):
             return []
         latest = str(self._folders.locate(latest_in(state)))

@@ -209,12 +209,14 @@ class TrialRun:
         self._endings.append(ending)
         if ending.torn_files:
             names = ", ".join(map(delivered_name, ending.torn_files[:3]))
+            names += f" and {len(more):,} more" if (more := ending.torn_files[3:]) else ""
             what = names if ending.checkpoint_is_whole else "Its last save"
-            where = f"it moves to {DOUBTFUL_CHECKPOINT}/"
+            where = f"what is doubtful moves to {DOUBTFUL_CHECKPOINT}/"
             if ending.host_fault and not ending.host_fault.is_of_this_host_alone:
                 shutil.rmtree(self._folders.root / DOUBTFUL_CHECKPOINT)
                 where = "it is removed to make room"
-            say(f"{self.label}{what} may be half-written, so {where}. Any earlier one stands.")
+            before = " The last whole save stands." if self._keeper.has_checkpoint else ""
+            say(f"{self.label}{what} may be half-written, so {where}.{before}")
         return ending
 
     def _failed_at_once(self, ending: Ending) -> bool:

@@ -4,18 +4,20 @@ import pytest
 
 from cuda_farm.core.files import Version
 from cuda_farm.worker.checkpoints.appended_logs import AppendedLogs
-from cuda_farm.worker.checkpoints.save_files import save_among
+from cuda_farm.worker.checkpoints.save_files import SaveFiles
 
 LOG = "work/code/history.jsonl"
 
 
-def lines_kept(events, good_save, *, log=LOG, known=()):
+def lines_kept(events, good_save, *, log=LOG, known=(), save="ckpt-#.pt"):
     """Each character is a second: `S` a save, `l` a line of the log, and `.` neither."""
     logs = AppendedLogs({}, {}, dict.fromkeys(known, 0), now=0)
     saves, lines = [], {}
     for second, event in enumerate(events, 1):
         if event == "S":
-            saves.append({f"work/code/ckpt-{len(saves)}.pt": Version(9, second * 10**9, 1)})
+            saves.append(
+                {f"work/code/{save}".replace("#", str(len(saves))): Version(9, second * 10**9, 1)}
+            )
         if event == "l":
             lines = {log: Version(events[:second].count("l"), second * 10**9, 2)}
         logs.observe(saves[-1] if saves else {}, lines)
@@ -61,8 +63,11 @@ def test_a_resumed_program_needs_only_one_save():
     assert lines_kept("......lS......l", 1, known=[LOG]) == 1
 
 
-OWN = ["work/code/out/model.pt", "work/code/out/meta.json", "output/G_100.pth"]
+OWN = ["work/code/out/resnet50.pt", "work/code/out/resnet50.json", "output/G_100.pth"]
 ALONE = ["work/code/a.png", "output/metrics.json", "work/code/out/00001.json", "output/a.csv"]
+ALONE += ["work/code/emb/0007.pt", "work/code/data/.done", "work/code/out/results.db-wal"]
+LETTERS = [a + b for a in "ghijkl" for b in "ghijkl"]
+PAIRS = [f"work/code/logs/{net}_{step}00.pth" for net in "GD" for step in range(1, 99)]
 
 
 @pytest.mark.parametrize(
@@ -72,8 +77,27 @@ ALONE = ["work/code/a.png", "output/metrics.json", "work/code/out/00001.json", "
         (OWN, True, [OWN[0], OWN[2]]),
         ([*OWN, "checkpoint/a.png"], False, [OWN[0], OWN[2], "checkpoint/a.png"]),
         ([*OWN, "checkpoint/a"], True, ["checkpoint/a"]),
-        ([*OWN[:2], *(f"work/code/features/{n}.pt" for n in range(101))], False, OWN[:2]),
+        ([*OWN, *(f"work/code/data/{n}.npz" for n in range(120))], False, OWN),
+        ([*OWN, *(f"work/code/models/{name}.json" for name in LETTERS)], False, OWN),
+        (PAIRS, False, PAIRS),
     ],
 )
 def test_which_files_are_a_save(names, marks, save):
-    assert list(save_among(dict.fromkeys(names), marks_its_saves=marks)) == save
+    files = dict.fromkeys(names, Version(9, 1, 1))
+    assert list(SaveFiles().among(files, marks_its_saves=marks)) == save
+
+
+def test_a_small_file_is_part_of_a_save_once_it_has_been_written_with_one():
+    chooser, model = SaveFiles(), {"work/code/ckpt.pt": Version(9, 100 * 10**9, 1)}
+
+    def save_with(name, *, at):
+        files = model | {name: Version(1, at * 10**9, 2)}
+        return list(chooser.among(files, marks_its_saves=False))[1:]
+
+    assert save_with("work/code/eval.json", at=160) == []
+    assert save_with("work/code/meta.json", at=101) == ["work/code/meta.json"]
+    assert save_with("work/code/meta.json", at=700) == ["work/code/meta.json"]
+
+
+def test_a_log_is_not_rewound_with_a_mere_status_file():
+    assert lines_kept("......lS......lS......l", 2, save="status.json") is None

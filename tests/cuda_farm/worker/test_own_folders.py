@@ -13,6 +13,7 @@ from tests.cuda_farm.worker.test_checkpoints import (
     local_save,
     lose_host,
     on_another_worker,
+    trial_states,
 )
 from tests.cuda_farm.worker.test_stopping import give_notice
 from tests.rehearsal.processes import wait_for
@@ -42,12 +43,12 @@ if not ARGS:
             (top / name).symlink_to(target)
     for number in range(40): Path(f"empty/{number}.json").write_text(str(number))
     Path("shipped.txt").unlink(); Path("shipped/a").unlink(); Path("shipped").rmdir()
-    Path("run.sh").chmod(0o700)
+    Path("run.sh").chmod(0o700); Path("kept").chmod(0o700); Path("folds/0").mkdir(parents=True)
 (SHARED / ("after" if ARGS else "before")).write_text(json.dumps(listing()))
 """
     job = Job(tmp_path, LISTS + script)
-    (job.code / "shipped").mkdir()
-    for name in ("shipped.txt", "shipped/a", "run.sh"):
+    for name in ("shipped.txt", "shipped/a", "run.sh", "kept/a"):
+        (job.code / name).parent.mkdir(exist_ok=True)
         (job.code / name).write_text("mine")
     job.run().resumed(Command=AGAIN).run()
     before, after = (json.loads((job.shared / name).read_text()) for name in ("before", "after"))
@@ -109,6 +110,55 @@ def test_results_that_are_the_programs_only_state_are_all_kept(tmp_path, bucket)
     job.await_file("written")
     give_notice(job, process)
     assert on_another_worker(job).run().facts() == {"lines": 300, "files": 300}
+
+
+@pytest.mark.parametrize("name", ["preds/{}.json", "models/{}.pt"])
+def test_a_list_of_finished_items_names_none_that_is_missing(tmp_path, bucket, name):
+    """They follow each other too closely for any save to be seen as over."""
+    script = f"""
+    done = open("done.log").read().split() if Path("done.log").exists() else None
+    if done is not None:
+        sys.exit(tell(listed=len(done), lost=[p for p in done if not Path(p).exists()]))
+    for letter in "ghijklmnopqrstuvwxyz":
+        (path := Path("{name}".format(letter))).parent.mkdir(exist_ok=True); path.write_text("x")
+        with open("done.log", "a") as file: print(path, file=file)
+        time.sleep(0.3)
+    time.sleep(600)
+    """
+
+    def has_listed_three():
+        files = (state["snapshots"][0]["files"] for state in trial_states(bucket))
+        return any(each.get("work/code/done.log", {}).get("size", 0) > 30 for each in files)
+
+    job = Job(tmp_path, script, env=bucket.job(), **OFTEN)
+    process = job.start()
+    wait_for(has_listed_three, what="a sync")
+    facts = lose_host(job, process).run().facts()
+    assert facts["lost"] == []
+    assert facts["listed"] >= 3 or name.endswith(".pt")
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_an_open_database_keeps_its_committed_rows(tmp_path, bucket, journal):
+    script = f"""
+    import sqlite3
+    db = sqlite3.connect("results.db"); db.execute("pragma journal_mode={journal}")
+    db.execute("create table if not exists rows (n)")
+    if rows := db.execute("select count(*) from rows").fetchone()[0]: sys.exit(tell(rows=rows))
+    db.executemany("insert into rows values (?)", [(1,), (2,)]); db.commit()
+    db.execute("insert into rows values (3)"); Path("later.png").touch(); time.sleep(600)
+    """
+    job = Job(tmp_path, script, env=bucket.job(), **OFTEN)
+    process = job.start()
+
+    def has_synced():
+        return any(
+            "work/code/later.png" in s["snapshots"][0]["files"] for s in trial_states(bucket)
+        )
+
+    wait_for(has_synced, what="a sync")
+    give_notice(job, process) if journal == "delete" else lose_host(job, process)
+    assert on_another_worker(job).run().facts() == {"rows": 2}
 
 
 def test_the_users_edit_wins_and_an_untouched_file_is_the_runs(tmp_path):

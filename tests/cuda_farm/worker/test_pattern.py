@@ -166,6 +166,17 @@ def test_a_program_that_saves_all_the_time_is_taken_only_between_saves(style):
         assert len(disk.taken) >= 15, (seed, gap)
 
 
+def test_a_file_written_once_does_not_hold_up_quick_saves_that_delete_older_ones():
+    disk = Disk(seed=0)
+    disk.write("config.json")
+    disk.sleep(3)
+    for disk.step in range(1, 21):
+        transformers(disk, gap=0.01)
+        disk.sleep(0.8)
+    assert disk.torn == []
+    assert len(disk.taken) >= 15
+
+
 def test_ranks_may_finish_in_any_order():
     def ranks(disk, gap):
         disk.write_all(disk.chance.sample([f"rank_{n}.pt" for n in range(4)], 4), gap)
