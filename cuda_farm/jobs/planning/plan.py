@@ -149,7 +149,7 @@ def _with_implied(asked: Asked, *, is_local: bool, emit: Emit) -> RunSpec:
     """These aren't stored, since a resume in another place may need others."""
     spec = asked.spec if asked.spec.job_name else asked.spec.without("job_name")
     if program := asked.program:
-        spec = spec.updated(job_name=spec.job_name or program.job_name)
+        spec = spec.updated(job_name=spec.job_name or program.job_name(spec.command))
         spec = with_own_environment(spec, program, is_local=is_local, emit=emit)
     if spec.gpus == 0 and asked.bundle.uses_runtime and "Device" in asked.definitions:
         if spec.device.lower() == "cuda":
@@ -162,7 +162,7 @@ def _values(asked: Asked, spec: RunSpec, *, is_local: bool, emit: Emit) -> dict[
     bundle, given, output = asked.bundle, spec.as_parameters(), spec.output
     if asked.earlier and is_local and not output and MAIN_PARAMETER not in given:
         output = asked.earlier.folder
-    run_name = asked.program.run_name if asked.program else bundle.name
+    run_name = asked.program.run_name(asked.spec.command) if asked.program else bundle.name
     run_name = re.sub(r"[^\w.-]+", "-", asked.spec.job_name).strip(".-")[:60] or run_name
     outputs = direct_outputs(bundle, given, output, run_name=run_name)
     if spec.output and not outputs:

@@ -32,14 +32,13 @@ class Program:
     def is_script(self) -> bool:
         return self.file is not None and not is_notebook(self.file.name)
 
-    @property
-    def job_name(self) -> str:
-        return "".join(filter(str.isprintable, self._name()))[:MAX_NAME_CHARACTERS]
+    def job_name(self, command: Sequence[str]) -> str:
+        """`command` is the whole one, with what a resume has kept."""
+        return "".join(filter(str.isprintable, self._name(command)))[:MAX_NAME_CHARACTERS]
 
-    @property
-    def run_name(self) -> str:
+    def run_name(self, command: Sequence[str]) -> str:
         """For its output folder."""
-        name = self._name()
+        name = self._name(command)
         return self.file.stem if self.file else re.sub(r"\.py$|[^\w.-]", "", name)[:60] or "command"
 
     def words_to_start(self, cwd: Path) -> list[str]:
@@ -49,10 +48,10 @@ class Program:
         interpreter = [INTERPRETERS[self.file.suffix.lower()]] if self.is_script else []
         return [*interpreter, f"./{name}" if name[0] == "-" else name]
 
-    def _name(self) -> str:
+    def _name(self, command: Sequence[str]) -> str:
         if self.file or "-m" in self.start:
             return self.file.name if self.file else self.start[-1]
-        words = " ".join([*self.start, *self.arguments]).split()
+        words = " ".join(command).split()
         files = (word for word in words if re.fullmatch(r"\S+\.(py|sh|ipynb)", word))
         is_wrapped = words[:2] == ["uv", "run"] and words[2:] and not words[2].startswith("-")
         return Path(next(files, words[2 if is_wrapped else 0])).name or "command"

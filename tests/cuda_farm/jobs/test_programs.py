@@ -90,7 +90,9 @@ def test_a_local_run_says_when_it_wont_use_the_python_that_was_named(here, comma
 )
 def test_a_resume_needs_only_what_is_new(here, options, command):
     write_files(here, {"src/t.py": ""})
-    assert plan(after=plan(**options), args=["--epochs", "5"])["Command"] == command
+    first = plan(**options)
+    resumed = plan(after=first, args=["--epochs", "5"])
+    assert (resumed["Command"], resumed["JobName"]) == (command, first["JobName"])
 
 
 @pytest.mark.parametrize(
