@@ -106,8 +106,10 @@ class ChangeTracker:
             return self._collected(lambda path: path)
 
     def changes(self, *, is_quick: bool = False) -> Changes:
+        """A quick look also covers the folders with results, which a log may list."""
         with self._lock:
-            self._refresh(()) if is_quick else self._scan()
+            written_in = [path for path, folder in self._folders.items() if folder.changed]
+            self._refresh((), written_in) if is_quick else self._scan()
             return self._collected(self._prefix_of)
 
     def watched(self, open_paths: Iterable[Path] = ()) -> dict[str, Version]:
@@ -145,7 +147,7 @@ class ChangeTracker:
         self._walk("")
         self._scan_at = time.monotonic() + SCAN_REST * (time.thread_time() - started)
 
-    def _refresh(self, open_paths: Iterable[Path]) -> None:
+    def _refresh(self, open_paths: Iterable[Path], also: Iterable[str] = ()) -> None:
         if time.monotonic() >= self._scan_at:
             self._scan()
             return
@@ -154,7 +156,7 @@ class ChangeTracker:
             for each in open_paths
             if each.is_relative_to(self._root)
         }
-        paths = {self._always, *self._active, *(path for path, _ in written)}
+        paths = {self._always, *self._active, *also, *(path for path, _ in written)}
         # From the top down, since a new folder is found by listing its parent.
         paths |= {""} | {path[: at + 1] for path in paths for at, c in enumerate(path) if c == "/"}
         for path in sorted(paths):

@@ -70,3 +70,13 @@ def test_a_quick_look_follows_saves_and_leaves_the_rest_of_the_project_alone(tmp
     assert (work.cwd / "a/b").stat().st_ino not in listed
     (work.cwd / "a/b/model").write_text("333")
     assert seen("a/b/model") == seen() == {"out/step-2/model": 2, "a/b/model": 3}
+
+
+def test_a_sync_sees_the_results_that_were_written_since_its_scan(tmp_path, monkeypatch):
+    """A log of finished items is seen at once, and must not list one that is left out."""
+    monkeypatch.setattr(changes, "SCAN_REST", 1e12)
+    work = project(tmp_path)
+    (work.cwd / "a/b/1.png").touch()
+    work.tracker.changes()
+    (work.cwd / "a/b/2.png").touch()
+    assert "work/code/a/b/2.png" in work.tracker.changes(is_quick=True).files
