@@ -254,9 +254,11 @@ class SaveWatcher:
             0 < version.size < min(SIDE_FILE_BYTES, largest / 2) and name not in opened
             for name, version in later.items()
         )
-        if marked_at != self._last_mark and marked_at and is_covered:
-            self._newly_marked = {n for n, v in state.items() if self._certain.get(n) != v}
-            self._certain, self._last_mark = state, marked_at
+        changed = {n for n, v in state.items() if self._certain.get(n) != v}
+        # A mark may be seen a look before the files that it is for.
+        is_new = marked_at != self._last_mark or (changed and not self._newly_marked)
+        if is_new and marked_at and is_covered:
+            self._newly_marked, self._certain, self._last_mark = changed, state, marked_at
         elif self._newly_marked and self._newly_marked <= state.keys():
             self._certain = state if marked_at and is_covered else self._certain
             # Since the mark, it may have deleted its older saves.

@@ -26,3 +26,16 @@ def test_a_save_made_during_the_last_look_is_doubted_only_after_a_kill(tmp_path,
         signalled_at=0,
     )
     assert bool(watcher.last_look(exit).awaited) == was_killed
+
+
+def test_a_mark_counts_for_a_save_that_is_seen_only_after_it(tmp_path, monkeypatch):
+    folders = TrialFolders(tmp_path)
+    folders.clear()
+    watcher = SaveWatcher(folders, None)
+    tree = SimpleNamespace(files_being_written=set, is_intact=lambda: True)
+    (folders.checkpoint / "state").write_text("whole")
+    folders.complete_mark.touch()
+    with monkeypatch.context() as listed_too_soon:
+        listed_too_soon.setattr(folders, "watched", lambda _: {})
+        watcher.look(tree)
+    assert watcher.look(tree).is_whole
