@@ -8,7 +8,7 @@ from cuda_farm.farm import teardown
 from cuda_farm.farm.account import Account
 from tests.farms import Farm, apply_template, deploy, step
 from tests.rehearsal.processes import wait_for
-from tests.rehearsal.workstation import REPOSITORY
+from tests.rehearsal.workstation import REPOSITORY, read_until
 
 
 def test_from_an_empty_folder_to_results_and_back(cloud, user):
@@ -19,9 +19,15 @@ def test_from_an_empty_folder_to_results_and_back(cloud, user):
     assert output.endswith("Next: cuda-farm run gpu_test\n")
     assert farm.outputs["CudaQueueId"] in user.run("deadline", "config", "get", "defaults.queue_id")
 
-    output = user.run(*shlex.split(farm.outputs["NextCommand"]), **here)
+    cloud.autoscaler.paused = True  # or a worker may start before the command first looks
+    with user.running(*shlex.split(farm.outputs["NextCommand"]), **here) as process:
+        try:
+            output = read_until(process, "Waiting: a worker is starting in CUDA Linux Fleet.")
+        finally:
+            cloud.autoscaler.paused = False
+        output += process.stdout.read()
+        assert process.wait() == 0, output
     assert "GpuTest runs on CUDA Linux Fleet (1 x a10g or l4)." in output
-    assert "Waiting: a worker is starting in CUDA Linux Fleet." in output
     assert "GPU 0: NVIDIA A10G (simulated)" in output
     assert re.search(
         r"Time: waiting [\d.]+ s, environment [\d.]+ s, work [\d.]+ s\nSucceeded", output
