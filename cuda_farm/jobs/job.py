@@ -8,14 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from cuda_farm.core.errors import FarmError
+from cuda_farm.core.records import Summary
 from cuda_farm.core.shell import user_path
 from cuda_farm.farm.error_translation import as_farm_errors
 from cuda_farm.jobs.display import printable
+from cuda_farm.jobs.ending import Ending
 from cuda_farm.jobs.events import Emit, Event, LogLines, ignore
 from cuda_farm.jobs.history.delivery import trial_log
 from cuda_farm.jobs.history.job_files import JobFile
+from cuda_farm.jobs.history.output_folders import outputs_in
 from cuda_farm.jobs.history.overview import Overview, overview_from_store
-from cuda_farm.jobs.result import Result, Status, how_it_ended
+from cuda_farm.jobs.result import Result, Status, final_status, how_it_ended
 from cuda_farm.report.stored import StoredTrials
 
 Pause = Callable[[float], object]
@@ -151,3 +154,29 @@ class Job(ABC):
 
     @abstractmethod
     def _get(self, output: Path | None, paths: Sequence[str], emit: Emit) -> Path | None: ...
+
+
+class EndedJob(Job):
+    """One that is known only by what it stored. Its outputs belong in `folder`."""
+
+    def __init__(self, id: str, name: str, folder: Path, summary: Summary | None) -> None:
+        super().__init__(id, name)
+        self._folder, self._summary = folder, summary
+
+    @property
+    def output(self) -> Path:
+        return self._folder
+
+    def follow(
+        self, emit: Emit, *, verbose: bool, pause: Pause, output: Path | None = None
+    ) -> Result:
+        self._read_log(emit)
+        folder = self._get(output, (), emit) or self._folder
+        ending, outputs = Ending.of_summary(self._summary), outputs_in([folder])
+        return Result.of(self.id, ending, outputs, output=folder, resumable_as=self.id, advice="")
+
+    def _status(self) -> Status:
+        return final_status(Ending.of_summary(self._summary).status)
+
+    def _cancel(self) -> None:
+        """It has already ended."""

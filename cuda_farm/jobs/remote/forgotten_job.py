@@ -4,48 +4,27 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cuda_farm.core.records import load_summary
-from cuda_farm.jobs.ending import Ending
 from cuda_farm.jobs.events import Emit, LogLines
 from cuda_farm.jobs.history.delivery import Delivery, bare_plan, from_store, trial_log
 from cuda_farm.jobs.history.fetched import FetchedFiles
 from cuda_farm.jobs.history.job_files import JobFile
-from cuda_farm.jobs.history.output_folders import RUNS, outputs_in
-from cuda_farm.jobs.job import Job, Pause
-from cuda_farm.jobs.result import Result, Status, final_status
+from cuda_farm.jobs.history.output_folders import RUNS
+from cuda_farm.jobs.job import EndedJob
 from cuda_farm.report.stored import StoredTrials
 from cuda_farm.store.run import Run
 
 
-class ForgottenJob(Job):
+class ForgottenJob(EndedJob):
     """Its outputs go to `folder`, or else to one under runs/."""
 
     def __init__(self, run: Run, folder: Path | None = None) -> None:
         self._trials = from_store(lambda: StoredTrials(run, bare_plan(run.id, run.id)))
-        self._summary = from_store(run.summary)
-        self._folder = (folder or RUNS / run.id).absolute()
-        super().__init__(run.id, self._trials.name)
-
-    @property
-    def output(self) -> Path:
-        return self._folder
-
-    def follow(
-        self, emit: Emit, *, verbose: bool, pause: Pause, output: Path | None = None
-    ) -> Result:
-        self._read_log(emit)
-        folder = self._get(output, (), emit)
-        ending, outputs = Ending.of_summary(self._summary), outputs_in([folder])
-        return Result.of(self.id, ending, outputs, output=folder, resumable_as=self.id, advice="")
-
-    def _status(self) -> Status:
-        return final_status(Ending.of_summary(self._summary).status)
+        folder = (folder or RUNS / run.id).absolute()
+        super().__init__(run.id, self._trials.name, folder, from_store(run.summary))
 
     def _read_log(self, emit: Emit) -> None:
         for trial in from_store(lambda: self._trials.planned):
             emit(LogLines(trial["name"], trial_log(self._open_store, trial["name"], tail=None)))
-
-    def _cancel(self) -> None:
-        """It has long ended."""
 
     def _own_folder(self) -> None:
         """The store has all that the folder could."""
