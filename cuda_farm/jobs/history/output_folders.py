@@ -57,5 +57,6 @@ def outermost(paths: list[Path]) -> list[Path]:
 
 
 def count_files(path: Path) -> int:
-    items = (item for item in (path, *path.rglob("*")) if not item.is_relative_to(path / STATE))
+    others = [path / STATE, *([path / EARLIER] if holds_run(path) else [])]
+    items = (item for item in (path, *path.rglob("*")) if not any(map(item.is_relative_to, others)))
     return sum(item.is_file() for item in items)
