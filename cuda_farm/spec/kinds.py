@@ -277,8 +277,18 @@ def _number(text: str, label: str) -> float:
     return number
 
 
+def split_words(line: str) -> list[str]:
+    """As a shell would. The ValueError says what to mend."""
+    if "\N{NO-BREAK SPACE}" in re.sub(QUOTED, "_", line):
+        raise ValueError("it holds no-break spaces, as text from a web page does. Retype them.")
+    try:
+        return shlex.split(line)
+    except ValueError as error:
+        raise ValueError(f"{str(error).lower()}. Check its quotes.") from None
+
+
 def _split(text: str, label: str) -> list[str]:
     try:
-        return shlex.split(text)
+        return split_words(text)
     except ValueError as error:
-        raise FarmError(f"{label}: {str(error).lower()}. Check its quotes.") from None
+        raise FarmError(f"{label}: {error}") from None

@@ -1,6 +1,5 @@
 """A job file: the options of `cuda-farm run`, for a team to commit."""
 
-import shlex
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -69,7 +68,7 @@ def _type_of(kind: kinds.Kind) -> Any:
         case kinds.Items():
             return Annotated[tuple[str, ...], tidied(lambda text: [text])]
         case kinds.Words():
-            return Annotated[tuple[str, ...], tidied(shlex.split)]
+            return Annotated[tuple[str, ...], tidied(kinds.split_words)]
         case kinds.Assignments():
             return dict[str, str | None]
     return bool if isinstance(kind, kinds.Switch) else str

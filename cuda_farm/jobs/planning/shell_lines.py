@@ -9,7 +9,7 @@ from pathlib import Path
 from cuda_farm.core.code_files import is_environment
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.shell import user_path
-from cuda_farm.spec.kinds import QUOTED
+from cuda_farm.spec.kinds import QUOTED, Words
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep
 
@@ -65,10 +65,7 @@ def _words_of(text: str) -> list[str]:
         return [*SHELL, line, "bash"]
     if re.search(r"[$`]", line) or re.search(r"[*~]", bare):
         return [*SHELL, line if _USES_ARGUMENTS.search(line) else f'{line} "$@"', "bash"]
-    try:
-        return shlex.split(line)
-    except ValueError as error:
-        raise FarmError(f"The command: {str(error).lower()}. Check its quotes.") from None
+    return Words().from_text(line, "The command")
 
 
 def _without_environments(line: str, folder: Path) -> str:

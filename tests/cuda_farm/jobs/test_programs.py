@@ -95,6 +95,15 @@ def test_a_resume_needs_only_what_is_new(here, options, command):
     assert (resumed["Command"], resumed["JobName"]) == (command, first["JobName"])
 
 
+@pytest.mark.parametrize("line", ["command: python t.py {}", "run: t.py\nargs: {}"])
+def test_a_no_break_space_joins_no_words_unless_it_is_quoted(here, line):
+    write_files(here, {"t.py": "", "a.yaml": line.format("--lr\xa01")})
+    with pytest.raises(FarmError, match="no-break spaces"):
+        plan(what="a.yaml")
+    write_files(here, {"a.yaml": line.format("--title 'a\xa0b'")})
+    assert plan(what="a.yaml")["Command"] == "python t.py --title 'a\xa0b'"
+
+
 @pytest.mark.parametrize(
     "options",
     [{"args": ["--lr", "1"]}, {"on_resume": "--lr"}, {"parameters": {"SweepFile": "s.yaml"}}],
