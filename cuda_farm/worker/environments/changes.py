@@ -15,8 +15,8 @@ from pathlib import Path
 
 from cuda_farm.core.files import Version, inner_target
 
-# A whole scan is repeated once this many times its own cost has passed.
-SCAN_REST = 200
+# A whole scan is repeated once this many times its own cost has passed, and no sooner than this.
+SCAN_REST, MIN_SCAN_SECONDS = 200, 0.5
 # A folder that changed this shortly before it was listed may change again with the same time.
 CLOCK_TICK_NS = 50_000_000
 
@@ -145,7 +145,8 @@ class ChangeTracker:
         started = time.thread_time()
         self._folders, self._active = {}, set()
         self._walk("")
-        self._scan_at = time.monotonic() + SCAN_REST * (time.thread_time() - started)
+        rest = max(MIN_SCAN_SECONDS, SCAN_REST * (time.thread_time() - started))
+        self._scan_at = time.monotonic() + rest
 
     def _refresh(self, open_paths: Iterable[Path], also: Iterable[str] = ()) -> None:
         if time.monotonic() >= self._scan_at:
