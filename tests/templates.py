@@ -62,12 +62,17 @@ def build(text, *, console, folder):
     return app, (ConsoleStack if console else FarmStack)(app, config=config_from(text))
 
 
-@functools.cache
 def synthesize(text="", *, console=False):
+    """A copy, which a test may change."""
+    return json.loads(_synthesized(text, console))
+
+
+@functools.cache
+def _synthesized(text, console):
     with tempfile.TemporaryDirectory() as folder:
         app, stack = build(text, console=console, folder=folder)
         app.synth()
-        return json.loads(Path(folder, stack.template_file).read_text())
+        return Path(folder, stack.template_file).read_text()
 
 
 def resources(template, type_name):
