@@ -21,7 +21,7 @@ _TRACEBACK = "Traceback (most recent call last):"
 # What a launcher, or a rank whose peer has died, raises after the real error.
 _CONSEQUENCE = re.compile(
     r"ChildFailedError|CalledProcessError|SignalException|BrokenPipeError|DistBackendError"
-    r"|DistNetworkError|Connection (closed|reset) by peer"
+    r"|DistNetworkError|Connection (closed|reset) by peer|demux engine error"
 )
 _HYDRA_HINT = "Set the environment variable HYDRA_FULL_ERROR=1"
 # What libraries, launchers and wrappers print while a program ends.
@@ -30,7 +30,7 @@ _SHUTDOWN_NOISE = re.compile(
     r"|.*\d(it/s|s/it)|Abort\(|=|MPI_ABORT|YOUR APPLICATION|This typically|Please see the FAQ"
     r"|\S+ FAILED$|Failures:|Root Cause|\[\d+\]:$|make(\[\d+\])?: |ERROR conda|During handling"
     r"|The above exception|Traceback \(|Exception ignored|.*\bexit (code|status)\b"
-    rf"|\w+ failed([,.!].*)?$|Error executing job with|{_HYDRA_HINT}",
+    rf"|\w+ failed([,.!].*)?$|Error executing job with|{_HYDRA_HINT}|\[proxy:\d",
     re.IGNORECASE,
 )
 _PROGRESS = re.compile(r".*\b(epoch|step|iter\w*|batch|loss)\W+\d", re.IGNORECASE)

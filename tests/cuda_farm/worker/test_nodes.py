@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from cuda_farm.worker.execution.last_words import LastWords, is_consequence
 from tests.cuda_farm.worker.jobs import Job
 from tests.cuda_farm.worker.test_checkpoints import generations
 from tests.namespaces import can_make_machines, two_machines
@@ -192,3 +193,10 @@ def test_only_a_node_with_the_jobs_key_is_let_in(tmp_path, machines, bucket):
     assert b"it doesn't have this job's key" in result.stderr
     nodes.processes = [leader, nodes.jobs[1].start(worker=2)]
     assert nodes.wait(0, 0).report().summary["metrics"] == {"ranks": 2}
+
+
+def test_mpis_proxy_is_no_cause_of_a_failure():
+    words = LastWords()
+    words.add(["[proxy:1@b] main (pmip.c:123): demux engine error waiting for event"], now=0)
+    assert words.reason().is_guess
+    assert is_consequence(words.reason().text)
