@@ -15,6 +15,13 @@ from cuda_farm.worker.execution.rank_entry import PLAN_VARIABLE
 from cuda_farm.worker.execution.tuning import egl_device
 from cuda_farm.worker.verbs import own_command
 
+# `python -m mpi4py`, with a pause after a traceback. MPICH drops unsent output when a rank aborts.
+_UNDER_MPI4PY = (
+    "import os, runpy, sys, time; "
+    "sys.path[0] = sys.path[0] or os.getcwd(); "
+    "sys.excepthook = lambda *error, show=sys.excepthook: (show(*error), time.sleep(1)); "
+    "runpy.run_module('mpi4py', run_name='__main__', alter_sys=True)"
+)
 _MAX_SCRIPT_BYTES = 2**20
 # Open MPI refuses root and more ranks than physical cores, and binds ranks its own way.
 MPI_VARIABLES = {
@@ -61,7 +68,7 @@ class RanksOnOneWorker:
         if self.name == "mpi" and self.has_mpi4py and program[0] == self.python:
             # Without this, a rank that raises waits for the others for ever.
             flags = _leading_flags(program[1:])
-            program = [self.python, *flags, "-m", "mpi4py", *program[1 + len(flags) :]]
+            program = [self.python, *flags, "-c", _UNDER_MPI4PY, *program[1 + len(flags) :]]
         # Not as arguments, where mpiexec would take a `:` for its own and torchrun a `${...}`.
         variables = {PLAN_VARIABLE: json.dumps({"program": program, "ranks": plan})}
         return [*self.prefix, *self._rank_entry()], variables
