@@ -37,7 +37,7 @@ lint: setup
 test: setup
 	@$(MAKE) --no-print-directory -j2 lint pytest
 
-# The tests spend about half their time waiting, so there are more processes than cores.
+# Tests often wait, so it takes more processes than cores to keep the cores busy.
 pytest: setup
 	$(OFFLINE) $(BIN)/python -m pytest -n $(TEST_PROCESSES) --dist loadfile
 
