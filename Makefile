@@ -12,11 +12,12 @@ WHEELS := .venv/rehearsal/wheels/.downloaded
 PROJECT_WHEELS := tests/rehearsal/requirements/projects.txt
 AGENT_PINS := cuda_farm/farm/machines/agent-requirements.txt
 CONDA_TOOLS := .venv/rehearsal/conda-forge/.downloaded
+FRAMEWORKS := .venv/frameworks
 OFFLINE := $(BIN)/python -m tests.rehearsal.offline
 
 .PHONY: setup archives demo lint test pytest test-slow test-gpu gpu-kit test-aws generate benchmark
 
-setup: .venv/.installed $(BIN)/cdk $(SERVERS) $(WHEELS) $(CONDA_TOOLS) archives
+setup: .venv/.installed $(BIN)/cdk $(SERVERS) $(WHEELS) $(CONDA_TOOLS) $(FRAMEWORKS)/newest/.installed archives
 
 # Each bundle's copy of the runtime, for `deadline bundle submit`, the tests and the benchmarks.
 archives: .venv/.installed
@@ -41,7 +42,7 @@ test: setup
 pytest: setup
 	$(OFFLINE) $(BIN)/python -m pytest -n $(TEST_PROCESSES) --dist loadfile
 
-test-slow: setup
+test-slow: setup $(patsubst tests/hooks/requirements/%.txt,$(FRAMEWORKS)/%/.installed,$(wildcard tests/hooks/requirements/*.txt))
 	$(BIN)/python -m pytest -m slow
 
 test-gpu: setup
@@ -102,6 +103,13 @@ $(BIN)/cdk: Makefile cuda_farm/project/cdk.py $(VIEWER) | $(BIN)/python
 	@touch $@
 
 .venv/rehearsal/agent/.installed: $(AGENT_PINS)
+
+# Versions of the frameworks that have hooks, each set laid over the tests' own libraries.
+$(FRAMEWORKS)/%/.installed: tests/hooks/requirements/%.txt | .venv/.installed
+	$(BIN)/python -m venv --without-pip $(@D)
+	@$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' > "$$(echo $(@D)/lib/*/site-packages)/tests.pth"
+	$(@D)/bin/python -m pip install --quiet -r $<
+	@touch $@
 
 # What the benchmarks compare with, kept apart from the tests' libraries.
 .venv/peers/%/.installed: benchmarks/peers/%.txt | $(BIN)/python

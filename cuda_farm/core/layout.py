@@ -22,6 +22,10 @@ BEFORE_EDITS = "before-your-edits"
 ASIDE = (DOUBTFUL_CHECKPOINT, FAILED_CHECKPOINT, IGNORED_CHECKPOINT, BEFORE_EDITS)
 # While a trial runs: OUTPUT_DIR, the working folder's parent, and the code's copy in that.
 OUTPUT, WORK, CODE = "output", "work", "code"
+# While a trial runs: the folder of its framework hooks, its TMPDIR and, on a worker, its `~`.
+HOOKS, TEMPORARY, HOME = "auto-resume", "temporary", "home"
+# These are restored, and never delivered.
+UNDELIVERED = (HOOKS, TEMPORARY)
 # In a trial's outputs, the folder with those of each node but the first, by its number.
 NODES = "nodes"
 OF_OTHER_NODES = (f"{OUTPUT}/{NODES}/", f"{WORK}/{CODE}/{NODES}/")

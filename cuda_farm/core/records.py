@@ -34,6 +34,27 @@ class MetricFacts(TypedDict, total=False):
     stated: list[str]  # those from metrics.json, where there are others too
 
 
+class Restart(TypedDict):
+    cause: str  # why the start before it ended
+    continued: bool | None  # from a save. None where nothing shows it.
+    seconds_lost: float | None  # the work that was done again. None after an earlier release.
+    seconds_waited: NotRequired[float]  # between the two starts, if they were of one job
+    ignored_its_save: NotRequired[bool]
+    lost_files: NotRequired[list[str]]  # that there was no time to store
+
+
+class StoredStarts(TypedDict):
+    """`starts/KEY` in the store: a trial's latest start, and the restarts up to that one."""
+
+    format: int
+    run: str
+    restarts: list[Restart]
+    started_at: NotRequired[float]
+    alive_at: NotRequired[float]
+    seconds_kept: NotRequired[float]  # the work that was in the save it began with
+    ending: NotRequired[str]  # why it ended, unless it still runs or was lost
+
+
 class TrialOutcome(MetricFacts):
     """A trial that never started has only a status and a reason."""
 
@@ -41,7 +62,8 @@ class TrialOutcome(MetricFacts):
     reason: str
     exit_code: NotRequired[int]
     attempts: NotRequired[int]
-    resumed: NotRequired[bool]
+    resumed: NotRequired[bool]  # its last start continued from an earlier task's save
+    restarts: NotRequired[list[Restart]]
     has_checkpoint: NotRequired[bool]
     seconds: NotRequired[float]
     gpus: NotRequired[list[str]]

@@ -405,6 +405,30 @@ class RunSpec:
         Trait.SHOWN,
     ] = ()
 
+    auto_resume: Annotated[
+        bool,
+        kinds.Switch(),
+        Option(
+            "",
+            "Have its framework save and continue.  [default: on]",
+            flags=("--auto-resume/--no-auto-resume",),
+        ),
+        Parameter(
+            "AutoResume",
+            "Has Transformers, Lightning, Keras, Stable-Baselines3 and Ultralytics save and "
+            "continue, in a script that doesn't ask them to.",
+            "Checkpoints: Resume frameworks",
+        ),
+        Trait.SHOWN,
+    ] = True
+
+    # Set by a client that chose the fleets.
+    on_spot: Annotated[
+        bool,
+        kinds.Switch(),
+        Parameter("OnSpot", "Whether the job may run on a worker that AWS can take back."),
+        Trait.NOT_RESUMED,
+    ] = False
     # Set by a client that chose the files.
     work_dir: Annotated[
         str,

@@ -19,6 +19,7 @@ from typing import TypeVar
 from cuda_farm.core.files import sha256_of
 from cuda_farm.store.snapshot import FileEntry, Manifest, Place
 from cuda_farm.store.store import Store
+from cuda_farm.store.upload_meter import Abandoned, UploadMeter
 
 Item = TypeVar("Item")
 Locate = Callable[[str], str | Path]
@@ -87,8 +88,13 @@ class Objects:
             Path(paths[name]).symlink_to(manifest[name]["link"])
         return edited
 
-    def send(self, files: Mapping[str, tuple[Path, int]]) -> Iterator[tuple[str, Place]]:
-        """Takes each content's file and size by its hash, and yields its place once it is sent."""
+    def send(
+        self,
+        files: Mapping[str, tuple[Path, int]],
+        on_sent: Callable[[str, Place], None],
+        meter: UploadMeter,
+    ) -> None:
+        """Takes each content's file and size by its hash, and tells its place once it is sent."""
         small = [digest for digest, (_, size) in files.items() if size <= MAX_PACKED_FILE_BYTES]
         small = small if len(small) >= MIN_PACKED_FILES else []
         pack, offsets = bytearray(), {}
@@ -97,14 +103,19 @@ class Objects:
             pack += files[digest][0].read_bytes()
             if len(pack) >= PACK_BYTES or len(offsets) >= MAX_PACKED_FILES or digest == small[-1]:
                 self.store.write(name := hashlib.sha256(pack).hexdigest(), bytes(pack))
-                yield from ((each, Place(pack=name, offset=at)) for each, at in offsets.items())
+                for each, at in offsets.items():
+                    on_sent(each, Place(pack=name, offset=at))
                 pack, offsets = bytearray(), {}
 
-        def upload(digest: str) -> tuple[str, Place]:
-            self.store.upload(digest, files[digest][0])
-            return digest, Place()
+        def upload(digest: str) -> None:
+            if meter.give_up.is_set():
+                raise Abandoned
+            self.store.upload(digest, files[digest][0], meter.advance)
+            on_sent(digest, Place())
 
-        yield from in_threads(upload, sorted(files.keys() - set(small)))
+        alone = sorted(files.keys() - set(small))
+        with meter.measuring(sum(files[digest][1] for digest in alone)):
+            for_each(upload, alone)
 
     def send_end(self, path: Path, earlier: FileEntry) -> Place | None:
         """Sends only what was appended to `earlier`. None if the file doesn't start with that."""

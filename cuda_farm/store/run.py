@@ -18,7 +18,14 @@ from typing import Any, NotRequired, TypedDict, cast
 
 from cuda_farm.core.errors import FarmError, Unreachable
 from cuda_farm.core.layout import RUN_KEY, STATE
-from cuda_farm.core.records import Stamp, StoredCurves, Summary, TaskRecord, TrialRecord
+from cuda_farm.core.records import (
+    Stamp,
+    StoredCurves,
+    StoredStarts,
+    Summary,
+    TaskRecord,
+    TrialRecord,
+)
 from cuda_farm.store import format_1
 from cuda_farm.store.objects import Objects, for_each
 from cuda_farm.store.snapshot import FORMAT, TrialState
@@ -26,7 +33,7 @@ from cuda_farm.store.store import FolderStore, Store
 
 READS_AT_ONCE = 16
 PLAN_KEY, SPEC_KEY = "plan.json", "spec.json"
-TRIALS, CURVES = "trials", "curves"
+TRIALS, CURVES, STARTS = "trials", "curves", "starts"
 
 
 class Header(TypedDict):
@@ -231,6 +238,13 @@ class Run:
     def keys_with_curves(self) -> list[str]:
         return self.store.names(CURVES)
 
+    def latest_starts(self, key: str) -> StoredStarts | None:
+        found = (run._read_json(f"{STARTS}/{key}") for run in self.chain)
+        return cast(StoredStarts | None, next(filter(None, found), None))
+
+    def write_starts(self, key: str, starts: StoredStarts) -> None:
+        self._write_json(f"{STARTS}/{key}", starts)
+
     def own_claims(self, names: set[str], worker: int) -> set[str]:
         """Those of the trials `names` that an earlier attempt of this task took."""
         self._taken = set(self.store.names("claims"))
@@ -254,6 +268,9 @@ class Run:
     def agree_on(self, name: str, find: Callable[[], str]) -> str:
         """The value that the first of the run's tasks found."""
         return self.read(f"agreed/{name}") or self.write_once(f"agreed/{name}", find())
+
+    def is_first_to(self, deed: str) -> bool:
+        return bool(self.store.replace(f"once/{deed}", b"", None))
 
     def count(self, event: str) -> int:
         """Notes that it has happened again, and returns how often it now has."""

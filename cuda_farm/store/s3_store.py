@@ -5,8 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from boto3.s3.transfer import TransferConfig
+from boto3.s3.transfer import TransferConfig, create_transfer_manager
 from botocore.exceptions import ClientError
+from s3transfer.exceptions import CancelledError
+from s3transfer.subscribers import BaseSubscriber
 
 from cuda_farm.core.aws import (
     MISSING,
@@ -18,7 +20,8 @@ from cuda_farm.core.aws import (
 )
 from cuda_farm.core.errors import ServiceError, Unreachable
 from cuda_farm.core.layout import STORE_FOLDER
-from cuda_farm.store.store import PAGE, FolderStore, Store
+from cuda_farm.store.store import PAGE, Advance, FolderStore, Store, unwatched
+from cuda_farm.store.upload_meter import Abandoned
 
 # Below this a transfer is one request, which needs none of the transfer manager's threads.
 SMALL_BYTES = 2**20
@@ -26,6 +29,15 @@ SMALL_BYTES = 2**20
 _COPY = TransferConfig(
     multipart_threshold=2**27, multipart_chunksize=2**27, preferred_transfer_client="classic"
 )
+
+
+class _Watcher(BaseSubscriber):  # type: ignore[misc]
+    def __init__(self, advance: Advance) -> None:
+        self._advance = advance
+
+    def on_progress(self, future: Any, bytes_transferred: int, **_: Any) -> None:
+        if not self._advance(bytes_transferred):
+            future.cancel()
 
 
 class S3Store:
@@ -92,12 +104,17 @@ class S3Store:
         with translating_errors():
             self._s3.delete_object(**self._at(key))
 
-    def upload(self, key: str, path: Path) -> None:
-        if path.stat().st_size < SMALL_BYTES:
+    def upload(self, key: str, path: Path, advance: Advance = unwatched) -> None:
+        if (size := path.stat().st_size) < SMALL_BYTES:
             self.write(key, path.read_bytes())
+            advance(size)
             return
-        with translating_errors():
-            self._s3.upload_file(str(path), **self._at(key), Config=TRANSFER)
+        try:
+            with translating_errors(), create_transfer_manager(self._s3, TRANSFER) as manager:
+                at, watchers = self._at(key), [_Watcher(advance)]
+                manager.upload(str(path), at["Bucket"], at["Key"], subscribers=watchers).result()
+        except CancelledError:
+            raise Abandoned from None
 
     def download(self, key: str, path: Path) -> bool:
         return self._unless_missing(

@@ -72,6 +72,8 @@ class Snapshot(TypedDict):
     files: Manifest
     saved: list[str]  # those of `files` that are one save, all of one moment
     save: SaveNote
+    hooked: NotRequired[SaveNote]  # the newest save that a framework hook made
+    lacks: NotRequired[list[str]]  # large files that were left for the next commit
     # These are added when it is committed.
     id: NotRequired[str]
     parent: NotRequired[str | None]
@@ -121,10 +123,14 @@ def delivered_paths(names: Iterable[str], *, unhide: bool, with_checkpoint: bool
         area = layout.area_of(name)
         return _AREAS.index(area) if area in _AREAS else len(_AREAS), name
 
+    left_out = (
+        *layout.UNDELIVERED,
+        *(() if with_checkpoint else (layout.CHECKPOINT, *layout.ASIDE)),
+    )
     paths: dict[str, str] = {}
     is_folder: dict[str, bool] = {}
     for name in sorted(names, key=rank):
-        if with_checkpoint or layout.area_of(name) not in (layout.CHECKPOINT, *layout.ASIDE):
+        if layout.area_of(name) not in left_out:
             wanted = layout.delivered_name(name)
             parts = (re.sub(r"(^|/)\.", r"\1_", wanted) if unhide else wanted).split("/")
             path = ""

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
@@ -11,6 +11,13 @@ from typing import Protocol
 PAGE = 1000
 # A smaller file is cheaper to copy than to share.
 MIN_SHARED_BYTES = 2**20
+
+# Is told of each number of bytes that has been sent. On False, an upload may raise Abandoned.
+Advance = Callable[[int], bool]
+
+
+def unwatched(_: int) -> bool:
+    return True
 
 
 class Store(Protocol):
@@ -33,7 +40,7 @@ class Store(Protocol):
         """The names of those at its top that start so."""
 
     def delete(self, key: str) -> None: ...
-    def upload(self, key: str, path: Path) -> None:
+    def upload(self, key: str, path: Path, advance: Advance = ...) -> None:
         """The file must not be written again, since the store may share it."""
 
     def download(self, key: str, path: Path) -> bool:
@@ -92,13 +99,14 @@ class FolderStore:
     def delete(self, key: str) -> None:
         (self.folder / key).unlink(missing_ok=True)
 
-    def upload(self, key: str, path: Path) -> None:
+    def upload(self, key: str, path: Path, advance: Advance = unwatched) -> None:
         with self._draft(key) as draft:
             if path.stat().st_size >= MIN_SHARED_BYTES:
                 with suppress(OSError):  # it is on another disk, or one with no links
                     draft.hardlink_to(path)
             if not draft.exists():
                 shutil.copyfile(path, draft)
+        advance(path.stat().st_size)
 
     def download(self, key: str, path: Path) -> bool:
         if found := (self.folder / key).exists():

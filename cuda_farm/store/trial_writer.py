@@ -31,8 +31,10 @@ from cuda_farm.store.snapshot import (
     save_contents,
 )
 from cuda_farm.store.store import MIN_SHARED_BYTES
+from cuda_farm.store.upload_meter import UploadMeter
 
 KEPT_SNAPSHOTS = 2
+_CONTENT_KEYS = ("files", "saved", "save", "hooked", "lacks")
 
 
 class Superseded(Exception):
@@ -52,6 +54,8 @@ class TrialWriter:
         self._stored: set[str] = set()  # the objects in this run's store
         self._places: dict[str, tuple[Objects, Place]] = {}  # by the content's hash
         self.pattern: StoredPattern | None = None
+        self.earlier_result: TrialRecord | None = None  # of the state that it took over
+        self.meter = UploadMeter()
 
     @property
     def has_stored(self) -> bool:
@@ -66,6 +70,8 @@ class TrialWriter:
         found: list[Snapshot] = []
         for run in (run for run in self._run.chain if self._key in run.trial_keys()):
             state = self._take_over_own() if run is self._run else run.trial_state(self._key)
+            if state and not found:
+                self.earlier_result = state.get("result")
             objects = self._objects if run is self._run else run.objects(self._key)
             for snapshot in state["snapshots"] if state else ():
                 if not found or _has_another_save(snapshot, found[-1]):
@@ -107,7 +113,7 @@ class TrialWriter:
     ) -> None:
         """`paths` has the content that the store lacks, by its hash. Raises Superseded."""
         last, kept = self._last, self._state["snapshots"]
-        is_same = last is not None and snapshot == {key: dict(last)[key] for key in snapshot}
+        is_same = last is not None and all(snapshot.get(k) == last.get(k) for k in _CONTENT_KEYS)
         if not result and (is_same if kept else not snapshot["files"]):
             return
         self._send(snapshot["files"], paths or {})
@@ -184,8 +190,7 @@ class TrialWriter:
                 self._note_sent(entry["sha256"], end)
             else:
                 whole[entry["sha256"]] = path, entry["size"]
-        for digest, place in self._objects.send(whole):
-            self._note_sent(digest, place)
+        self._objects.send(whole, self._note_sent, self.meter)
 
     def _inherit(self, entries: Iterable[FileEntry]) -> None:
         """Copies content from earlier runs, so that this one outlives them."""

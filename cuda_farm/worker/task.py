@@ -244,6 +244,7 @@ class Task:
             spawn=Preloader(self._halt, scratch, trials=len(trials)).spawn,
             scratch=scratch,
             is_on_farm=bool(self._job_id),
+            run_id=self._run_id,
             metric_patterns={**sweep.metrics, **spec.metrics},
             objective=sweep.metric or "",
             tally=self._tally,

@@ -276,6 +276,27 @@ parameterDefinitions:
     control: LINE_EDIT
     label: Arguments on resume
     groupLabel: Checkpoints
+- name: AutoResume
+  type: STRING
+  allowedValues:
+  - 'true'
+  - 'false'
+  default: 'true'
+  description: Has Transformers, Lightning, Keras, Stable-Baselines3 and Ultralytics save and continue,
+    in a script that doesn't ask them to.
+  userInterface:
+    control: CHECK_BOX
+    label: Resume frameworks
+    groupLabel: Checkpoints
+- name: OnSpot
+  type: STRING
+  allowedValues:
+  - 'true'
+  - 'false'
+  default: 'false'
+  description: Whether the job may run on a worker that AWS can take back.
+  userInterface:
+    control: HIDDEN
 - name: WorkDir
   type: STRING
   default: ''
@@ -368,6 +389,8 @@ steps:
         - CheckpointSeconds={{Param.CheckpointSeconds}}
         - Resume={{Param.Resume}}
         - OnResume={{Param.OnResume}}
+        - AutoResume={{Param.AutoResume}}
+        - OnSpot={{Param.OnSpot}}
         - WorkDir={{Param.WorkDir}}
         - Commit={{Param.Commit}}
         - DefaultObjective={{Param.DefaultObjective}}

@@ -8,11 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from cuda_farm.core.file_kinds import is_log
-from cuda_farm.core.files import Version, sha256_of
+from cuda_farm.core.files import Version, place, sha256_of
+from cuda_farm.core.layout import HOOKS, area_of
 from cuda_farm.store.objects import set_mode_and_time
 from cuda_farm.store.snapshot import FileEntry, Manifest
 from cuda_farm.store.trial_writer import TrialWriter
+from cuda_farm.store.upload_meter import Abandoned
 from cuda_farm.worker.environments.trial_folders import TrialFolders
+
+# The copying of a larger file can be given up, so that it doesn't use up a notice.
+MAX_UNBROKEN_COPY_BYTES = 2**28
 
 
 class Copies:
@@ -29,7 +34,7 @@ class Copies:
         copy = self._folders.staging / uuid.uuid4().hex
         try:
             with suppress(FileNotFoundError), self._folders.readable(name, version) as (path, here):
-                shutil.copyfile(path, copy)
+                self._copy(name, path, copy)
                 is_unchanged = Version.of(path.stat()) == here
                 if is_unchanged or is_log(name):
                     entry = _entry_of(copy, version)
@@ -96,6 +101,25 @@ class Copies:
             return {"link": version.link}
         known = self._entries.get(version)
         return known if known and self._has(known) else None
+
+    def is_stored(self, version: Version) -> bool:
+        known = self.known(version)
+        return known is not None and self.has_sent(known)
+
+    def has_sent(self, entry: FileEntry) -> bool:
+        return self._writer.has(entry)
+
+    def _copy(self, name: str, path: Path, copy: Path) -> None:
+        if area_of(name) == HOOKS:  # whose files never change
+            place(path, Version.of(path.stat()), copy)
+        elif path.stat().st_size <= MAX_UNBROKEN_COPY_BYTES:
+            shutil.copyfile(path, copy)
+        else:
+            with path.open("rb") as source, copy.open("wb") as target:
+                while chunk := source.read(2**20):
+                    if self._writer.meter.give_up.is_set():
+                        raise Abandoned
+                    target.write(chunk)
 
     def _has(self, entry: FileEntry) -> bool:
         return self._writer.has(entry) or entry["sha256"] in self.paths

@@ -1,5 +1,6 @@
 """The last whole version of each of a trial's files: what the next snapshot will hold."""
 
+import itertools
 import time
 from collections.abc import Container, Iterable, Mapping, Set
 from pathlib import Path
@@ -10,12 +11,14 @@ from cuda_farm.core.layout import (
     ASIDE,
     BEFORE_EDITS,
     DOUBTFUL_CHECKPOINT,
+    HOOKS,
+    IGNORED_CHECKPOINT,
     LOG,
     REWOUND_LOG,
     area_of,
     aside_name,
 )
-from cuda_farm.store.snapshot import Manifest, SaveNote, Snapshot, is_deliverable
+from cuda_farm.store.snapshot import FileEntry, Manifest, SaveNote, Snapshot, is_deliverable
 from cuda_farm.worker.checkpoints.copies import Copies
 from cuda_farm.worker.checkpoints.edits import edited_since, with_originals
 from cuda_farm.worker.checkpoints.half_written import (
@@ -24,6 +27,7 @@ from cuda_farm.worker.checkpoints.half_written import (
     is_being_rewritten,
     is_torn,
 )
+from cuda_farm.worker.checkpoints.hooked_saves import HookedSaves
 from cuda_farm.worker.checkpoints.resumption import rewind_appended_logs
 from cuda_farm.worker.checkpoints.save_files import is_folder_for_a_save
 from cuda_farm.worker.environments.changes import Changes
@@ -39,10 +43,11 @@ class GoodFiles:
         self.others: Manifest = {}  # outputs and logs, each judged alone
         self.absent: Manifest = {}  # those that only a store or a copy has
         self.structure: Manifest = {}  # folders, deletions and loose links
+        self.hooked = HookedSaves(folders)
 
     @property
     def files(self) -> Manifest:
-        return self.absent | self.others | self.save
+        return self.hooked.beside | self.absent | self.others | self.save | self.hooked.files
 
     @property
     def is_provisional(self) -> bool:
@@ -50,7 +55,8 @@ class GoodFiles:
 
     def snapshot(self) -> Snapshot:
         files = with_originals(self.structure | self.files, self._folders.project)
-        return Snapshot(files=files, saved=sorted(self.save), save=self.note)
+        snapshot = Snapshot(files=files, saved=sorted(self.save), save=self.note)
+        return snapshot | {"hooked": self.hooked.note} if self.hooked.files else snapshot
 
     def restore(self, snapshot: Snapshot, *, with_log: bool) -> tuple[Manifest, list[str]]:
         """Makes the trial's folders hold it, apart from what it keeps aside.
@@ -72,20 +78,26 @@ class GoodFiles:
             for name in self._copies.put_back(self.others):
                 edited.append(name)
                 del self.others[name]
-        self._copies.note_restored(self.others, folders.changes().files)
-        rewind_appended_logs(folders, snapshot["save"], apart_from=edited)
+        self._copies.note_restored(self.others, folders.changes().files | folders.hook_files())
+        hooked = {n: self.others.pop(n) for n in list(self.others) if area_of(n) == HOOKS}
+        self.hooked.start_from(hooked, snapshot.get("hooked", SaveNote()), beside={})
+        rewind_appended_logs(folders, snapshot, apart_from=edited)
         return self.others, edited
 
     def take_others(
-        self, files: Mapping[str, Version], save: Container[str], open_paths: Container[Path]
+        self,
+        files: Mapping[str, Version],
+        open_paths: Container[Path],
+        *,
+        deferred: Container[str] = (),
     ) -> None:
-        """While one of them is being written, its last whole version stands."""
+        """While one of them is being written or is deferred, its last whole version stands."""
         others: Manifest = {}
         for name, version in files.items():
-            if name in save:
-                continue
             entry, earlier = self._copies.known(version), self.others.get(name)
-            if not entry:
+            if name in deferred:
+                entry, earlier = None, self.stored_version(name)
+            elif not entry:
                 path = self._folders.locate(name)
                 is_whole = (
                     is_stream(name)
@@ -102,6 +114,10 @@ class GoodFiles:
                 others = {n: e for n, e in others.items() if database_of(n) != database}
                 others |= {n: e for n, e in self.others.items() if database_of(n) == database}
         self.others = others
+
+    def stored_version(self, name: str) -> FileEntry | None:
+        entry = self.others.get(name)
+        return entry if entry and self._copies.has_sent(entry) else None
 
     def torn_among(
         self, files: Mapping[str, Version], exit: ProcessExit, open_paths: Container[Path]
@@ -134,6 +150,13 @@ class GoodFiles:
         """Those take the place of what was kept in that area."""
         self.drop(area)
         self.absent |= {aside_name(area, n): e for n, e in files.items() if is_deliverable(e)}
+
+    def keep_ignored_save(self) -> None:
+        """An earlier one stays, since it may have got further."""
+        taken = {n.split("/")[1] for n in self.files if area_of(n) == IGNORED_CHECKPOINT} - {HOOKS}
+        number = next(str(n) for n in itertools.count(2) if str(n) not in taken)
+        area = f"{IGNORED_CHECKPOINT}/{number}" if taken else IGNORED_CHECKPOINT
+        self.absent |= {aside_name(area, name): entry for name, entry in self.save.items()}
 
     def narrow_save(self, others: Set[str]) -> None:
         """Those files are there, and have turned out to be no part of the save."""

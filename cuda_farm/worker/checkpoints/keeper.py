@@ -1,5 +1,6 @@
 """Keeps a trial's last whole save, with all else that it has written, and brings them back."""
 
+import json
 import math
 import shutil
 import threading
@@ -16,10 +17,11 @@ from cuda_farm.core.layout import (
     CHECKPOINT,
     DOUBTFUL_CHECKPOINT,
     FAILED_CHECKPOINT,
-    IGNORED_CHECKPOINT,
+    HOOKS,
     LOG,
     REWOUND_LOG,
     SAVING,
+    TEMPORARY,
     area_of,
     aside_name,
 )
@@ -31,18 +33,22 @@ from cuda_farm.store.snapshot import (
     SaveNote,
     Snapshot,
     StoredPattern,
+    is_deliverable,
 )
 from cuda_farm.store.trial_writer import TrialWriter
 from cuda_farm.worker.checkpoints import resumption
+from cuda_farm.worker.checkpoints.committer import Committer
 from cuda_farm.worker.checkpoints.copies import Copies
 from cuda_farm.worker.checkpoints.good_files import GoodFiles
 from cuda_farm.worker.checkpoints.half_written import (
     ProcessExit,
     is_any_cut_short,
 )
+from cuda_farm.worker.checkpoints.hook_link import HookLink
 from cuda_farm.worker.checkpoints.watcher import SaveState, SaveWatcher
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.processes import ProcessTree
+from cuda_farm.worker.hooks.protocol import WITHHELD, WITHHELD_PLACES
 
 ROUNDS, ROUND_PAUSE_SECONDS = 20, 0.013
 # A line such as "saved step 200" comes this soon after the save that it belongs with.
@@ -51,8 +57,6 @@ _NOTHING = Snapshot(files={}, saved=[], save=SaveNote())
 
 
 class SnapshotKeeper:
-    """`_lock` guards what is known to be good. It is never held during an upload."""
-
     def __init__(
         self, writer: TrialWriter, folders: TrialFolders, *, is_own_program: bool, label: str = ""
     ) -> None:
@@ -60,30 +64,55 @@ class SnapshotKeeper:
         self._is_own_program = is_own_program
         self._copies = Copies(folders, writer)
         self._good = GoodFiles(folders, self._copies)
-        self._lock, self._uploading = threading.Lock(), threading.Lock()
-        self._being_sent: Manifest = {}
+        self._lock = threading.Lock()
+        self.uploads = Committer(writer, self._copies, self._good, self._lock)
+        self._uploading = self.uploads.uploading
         self._restored: list[Snapshot] = []  # the one that was restored, then the older
         self._starting_state: dict[str, Version] = {}
         self._read_check: resumption.ReadCheck | None = None
         self._last: SaveState | None = None  # a whole save that the program left, not yet read
         self._has_ended = self._has_ended_well = False
         self._left_out_at = math.inf  # when the first new file of an unfinished save was written
-        self.has_started_over = False  # it saved without having read its checkpoint
+        self._own_saved_at: float | None = None  # of the checkpoint that it started with
+        self._hooked_saved_at: float | None = None  # likewise
+        self._was_read: bool | None = None  # that checkpoint, before the program replaced it
+        self.hooks = HookLink(folders, label=label)
         self.watcher = SaveWatcher(folders, None, is_own_program=is_own_program)
         self.log_size_at: Callable[[float], int] = lambda _: 0
 
     @property
     def note(self) -> SaveNote:
-        return self._good.note
+        return resumption.newest_save(self._good.note, self._good.hooked.note)
+
+    @property
+    def lacking(self) -> list[str]:
+        """The files that there had been no time to add to the restored snapshot."""
+        return self._restored[0].get("lacks", []) if self._restored else []
 
     @property
     def has_checkpoint(self) -> bool:
-        return self._is_checkpoint(self._last.files if self._last else self._good.versions)
+        return self._has_own_checkpoint or self._good.hooked.exist
 
     @property
     def has_new_save(self) -> bool:
         state = self.watcher.latest
-        return state is not None and state.is_whole and not self._has_taken(state)
+        is_new = state is not None and state.is_whole and not self._has_taken(state)
+        return is_new or self._good.hooked.has_changed
+
+    def continuation(self) -> tuple[bool | None, float | None]:
+        """Whether the program has gone on from a save, if that shows, and that save's time."""
+        own, hooked, by_hook = self._own_saved_at, self._hooked_saved_at, self.hooks.has_continued
+        if by_hook is not None:
+            return by_hook, hooked
+        was_read = self._read_check.was_read() if self._read_check else self._was_read
+        if own and was_read:
+            return True, own
+        if partly := self.hooks.continued_from:  # it hasn't yet come to its last training
+            return True, partly
+        # A program that is stopped again as it starts up may not yet have looked.
+        has_gone_on = self._has_ended_well or (not hooked and self._was_read is False)
+        is_shown = has_gone_on and (not own or was_read is False)
+        return False if is_shown or not (own or hooked) else None, own or hooked
 
     @property
     def has_saved_since_start(self) -> bool:
@@ -93,11 +122,11 @@ class SnapshotKeeper:
     def can_fall_back(self, *, to_the_beginning: bool) -> bool:
         """A checkpoint is given up for a clean start only if it is provisional, or wasn't read."""
         check = self._read_check
-        if not (self._restored and check) or self.has_saved_since_start:
+        if not (self._restored and check) or self.has_saved_since_start or self.hooks.is_saving:
             return False
         if to_the_beginning:
-            return not (self.has_checkpoint and check.was_read())
-        return self.has_checkpoint and (len(self._restored) > 1 or self._good.is_provisional)
+            return not self._has_own_checkpoint or check.was_read() is False
+        return self._has_own_checkpoint and (len(self._restored) > 1 or self._good.is_provisional)
 
     def restore(self) -> bool:
         """Brings back the newest snapshot that is undamaged, or else starts clean."""
@@ -124,6 +153,10 @@ class SnapshotKeeper:
         newer, older = self._restored[0], [*self._restored, _NOTHING][-1 if to_the_beginning else 1]
         with self._uploading, self._lock:
             aside = {n: e for n, e in self._good.files.items() if area_of(n) in ASIDE}
+            if to_the_beginning and "hooked" in newer:
+                self._start_with_hooked_saves_alone(newer)
+                self._good.absent |= aside
+                return
             self._switch_to(older, self.watcher.pattern())
             self._good.absent |= aside
             # From an earlier point, the program would replace its best model with a worse one.
@@ -147,11 +180,12 @@ class SnapshotKeeper:
             good, changes = self._good, self._folders.changes()
             self._take_last(self._copies.take)
             self._note_log_sizes()
-            good.take_others(changes.files, good.save, open_paths=())
+            good.take_others({n: v for n, v in changes.files.items() if n not in good.save}, ())
             good.note_structure(changes, is_current=True)
+            self._take_hooked_saves(self._copies.take)
             self._restored = [self._good.snapshot()]
-            resumption.rewind_appended_logs(self._folders, self.note)
-            self._start_from(good.save, self.note, self.watcher.pattern())
+            resumption.rewind_appended_logs(self._folders, self._restored[0])
+            self._start_from(good.save, good.note, self.watcher.pattern())
 
     def is_saving(self, being_written: set[Path]) -> bool:
         """Whether a signal now could spoil a save, or the rewriting of an output."""
@@ -172,26 +206,27 @@ class SnapshotKeeper:
                     time.sleep(ROUND_PAUSE_SECONDS)
                 return False
             finally:
-                self._drop_unneeded_copies()
+                self._take_hooked_saves_if_ready()
+                self.uploads.drop_unneeded_copies()
 
-    def sync_running(self, tree: ProcessTree) -> None:
-        """Commits the last whole save, and the other files as they are."""
+    def sync_running(self, tree: ProcessTree, *, only_the_save: bool = False) -> None:
+        """Commits the last whole save, and the other files as they are. Large ones go last."""
         with self._uploading:
+            self.uploads.meter.give_up.clear()
             self._folders.changes()  # in a large project, only a whole scan finds every save
-            is_current = self.take_save(tree)
-            with self._lock:
-                good, changes = self._good, self._folders.changes(is_quick=True)
-                save, before = self.watcher.on_disk(), good.others
-                held = self.watcher.latest.held if self.watcher.latest else frozenset()
-                good.narrow_save(changes.files.keys() - save.keys())
-                together = save.keys() - held - self._whole_by_themselves(save)
-                good.take_others(changes.files, together, tree.files_being_written())
-                self._note_left_out({name: save[name] for name in together})
-                if not tree.is_intact():  # then it held nothing open, however far it had got
-                    good.others = before
-                    return
-                good.note_structure(changes, is_current=is_current or not save)
-            self._commit()
+            if self._commit_running(tree, may_defer=True) and not only_the_save:
+                self.uploads.is_sending_the_rest = True
+                try:
+                    self._commit_running(tree, may_defer=False)
+                finally:
+                    self.uploads.is_sending_the_rest = False
+
+    def make_way(self, *, seconds_left: float) -> float:
+        """For the save of a program that was stopped. Returns how long that will take to store."""
+        save = self._folders.hook_files() | dict(
+            self._last.files if self._last else self._good.versions
+        )
+        return self.uploads.make_way_for(save, seconds_left=seconds_left)
 
     def wait_for_sync(self) -> None:
         with self._uploading:
@@ -202,6 +237,7 @@ class SnapshotKeeper:
         self._folders.changes()
         self._last = SaveState.of_finished_run(self.watcher.on_disk())
         self._has_ended = self._has_ended_well = True
+        self.hooks.set_aside_unused()
         with self._lock:
             self._before_new_save(self._last)
 
@@ -256,22 +292,86 @@ class SnapshotKeeper:
         if not self._has_ended:
             self.end_well()
         with self._uploading:
+            self.uploads.meter.give_up.clear()
             good, take, changes = self._good, self._copies.take_in_place, self._folders.changes()
             self._take_last(take)
+            if result and result["status"] in ("succeeded", "pruned"):
+                good.hooked.drop()
+                changes = changes.without(TEMPORARY)
+            else:
+                self._take_hooked_saves(take)
             files = {name: v for name, v in changes.files.items() if name not in good.save}
-            sure = {name: v for name, v in files.items() if area_of(name) != DOUBTFUL_CHECKPOINT}
-            # What is good goes first, in case there is no time for the rest.
-            for wanted in (sure, files) if sure != files else (files,):
-                good.others = {name: take(name, version) for name, version in wanted.items()}
+            # What a resume needs goes first, in case there is no time for the rest.
+            late = {name for name in files if area_of(name) == DOUBTFUL_CHECKPOINT}
+            large = self._deferrable(files) - late
+            for deferred in (late | large, set()) if late or large else (late,):
+                earlier = {n: e for n in deferred & large if (e := good.stored_version(n))}
+                good.others = earlier | {n: take(n, files[n]) for n in files.keys() - deferred}
                 is_current = not any(name in good.absent for name in good.save)
                 good.note_structure(changes, is_current=is_current, is_final=self._has_ended_well)
-                self._commit(result if wanted is files else None)
+                self._commit(lacking=deferred & large, result=None if deferred else result)
 
     def share(self, delivered: Mapping[str, Path]) -> None:
         """After the last commit, for the files that were put in the output folder."""
         for name, entry in self._good.files.items():
             if name in delivered:
                 self._writer.share(entry, delivered[name])
+
+    @property
+    def _has_own_checkpoint(self) -> bool:
+        return self._is_checkpoint(self._last.files if self._last else self._good.versions)
+
+    def _commit_running(self, tree: ProcessTree, *, may_defer: bool) -> bool:
+        """Returns whether it left any file for later."""
+        is_current = self.take_save(tree)
+        with self._lock:
+            good, changes = self._good, self._folders.changes(is_quick=True)
+            save, before = self.watcher.on_disk(), good.others
+            held = self.watcher.latest.held if self.watcher.latest else frozenset()
+            good.narrow_save(changes.files.keys() - save.keys())
+            together = save.keys() - held - self._whole_by_themselves(save)
+            alone = {name: v for name, v in changes.files.items() if name not in together}
+            deferred = self._deferrable(alone) if may_defer else set()
+            good.take_others(alone, tree.files_being_written(), deferred=deferred)
+            self._note_left_out({name: save[name] for name in together})
+            if not tree.is_intact():  # then it held nothing open, however far it had got
+                good.others = before
+                return False
+            good.note_structure(changes, is_current=is_current or not save)
+        self._commit(lacking=deferred)
+        return bool(deferred)
+
+    def _deferrable(self, files: Mapping[str, Version]) -> set[str]:
+        """With no checkpoint, a program's results may be all that it continues from."""
+        return self.uploads.deferrable(files) if self.has_checkpoint else set()
+
+    def _take_hooked_saves_if_ready(self) -> None:
+        good, state = self._good, self.watcher.latest
+        if good.hooked.has_changed and state:
+            untaken = {n: v for n, v in state.files.items() if good.versions.get(n) != v}
+            if not good.hooked.must_wait_for(untaken):
+                self._take_hooked_saves(self._copies.take)
+
+    def _take_hooked_saves(self, take: Callable[[str, Version], FileEntry | None]) -> None:
+        def log_size_at(saved_at: float) -> int:
+            return self.log_size_at(saved_at + LOG_SLACK_SECONDS)
+
+        if (good := self._good).hooked.has_changed:
+            good.hooked.take(take, beside=good.save, log_size_at=log_size_at)
+
+    def _start_with_hooked_saves_alone(self, snapshot: Snapshot) -> None:
+        """For a script that refuses its own files. Its hook puts them back once it trains."""
+        files = snapshot["files"]
+        hooked = {name: entry for name, entry in files.items() if area_of(name) == HOOKS}
+        self._switch_to(_NOTHING | {"files": hooked, "hooked": snapshot["hooked"]}, None)
+        withheld = [
+            name
+            for name, entry in files.items()
+            if is_deliverable(entry) and area_of(name) not in (*ASIDE, HOOKS, LOG, REWOUND_LOG)
+        ]
+        self._copies.put_back({f"{HOOKS}/{WITHHELD}/{n}": files[n] for n in withheld})
+        places = {name: self._folders.path_of(name) for name in withheld}
+        (self._folders.hooks / WITHHELD_PLACES).write_text(json.dumps(places))
 
     def _switch_to(
         self, snapshot: Snapshot, pattern: StoredPattern | None, *, with_log: bool = False
@@ -294,7 +394,11 @@ class SnapshotKeeper:
             note | {"log_limits": {}},
         )
         good.others = {name: e for name, e in good.others.items() if name not in good.save}
+        good.hooked.beside = good.save if good.hooked.files else {}
         self._read_check = resumption.ReadCheck(self._folders, self._starting_state)
+        self._own_saved_at = note.get("saved_at", 1) if self._has_own_checkpoint else None
+        self._hooked_saved_at, self._was_read = good.hooked.note.get("saved_at"), None
+        self.hooks = HookLink(self._folders, label=self._label)
 
     def _is_checkpoint(self, newer: Mapping[str, Version]) -> bool:
         """Settings are written once. Whatever is written again may be a program's state."""
@@ -334,12 +438,13 @@ class SnapshotKeeper:
         shutil.rmtree(self._folders.root / DOUBTFUL_CHECKPOINT, ignore_errors=True)
         check = self._read_check
         if check and check.is_outdated_by(state.files):
-            self._read_check, was_read = None, check.was_read()
+            self._was_read, self._read_check = check.was_read(), None
             check.close()
-            if not was_read:
-                self._good.keep_as(IGNORED_CHECKPOINT, self._good.save)
-                self.has_started_over = True
-                say(self._label + resumption.IGNORED)
+            self.hooks.read_events()
+            if self._was_read is False and not self.hooks.continued_from:
+                self._good.keep_ignored_save()
+                if not self._hooked_saved_at:  # or the hook has said why
+                    say(self._label + resumption.IGNORED)
 
     def _adopt(self, state: SaveState, save: Manifest) -> None:
         good = self._good
@@ -376,21 +481,7 @@ class SnapshotKeeper:
                 good.note = good.note | {"log_sizes": self.watcher.log_sizes_at(good.versions)}
             good.note = good.note | {"log_limits": self.watcher.log_sizes_before(self._left_out_at)}
 
-    def _commit(self, result: TrialRecord | None = None) -> None:
-        """The caller holds `_uploading`."""
+    def _commit(self, *, lacking: Collection[str], result: TrialRecord | None = None) -> None:
         with self._lock:
             self._note_log_sizes()
-            snapshot, paths = self._good.snapshot(), dict(self._copies.paths)
-            self._being_sent = snapshot["files"]
-        try:
-            self._writer.commit(snapshot, paths, pattern=self.watcher.pattern(), result=result)
-        finally:
-            self._being_sent = {}
-        with self._lock:
-            unused = self._writer.unused_objects(apart_from=self._good.files)
-            self._drop_unneeded_copies()
-            self._copies.forget_unavailable()
-        self._writer.delete(unused)
-
-    def _drop_unneeded_copies(self) -> None:
-        self._copies.keep_only([*self._good.files.values(), *self._being_sent.values()])
+        self.uploads.commit(self.watcher.pattern, lacking=lacking, result=result)

@@ -15,7 +15,7 @@ from cuda_farm.core.layout import (
     IGNORED_CHECKPOINT,
     delivered_name,
 )
-from cuda_farm.store.snapshot import SaveNote
+from cuda_farm.store.snapshot import SaveNote, Snapshot
 from cuda_farm.worker.checkpoints.save_files import checkpoint_among
 from cuda_farm.worker.checkpoints.slots import step_folder
 from cuda_farm.worker.environments.trial_folders import TrialFolders
@@ -65,8 +65,8 @@ def described(note: SaveNote) -> str:
     if "name" not in note:
         return "its last save"
     when = f"{datetime.fromtimestamp(note['saved_at'], UTC):%Y-%m-%d %H:%M:%S} UTC"
-    after = f", after the line `{note['last_line']}`" if note["last_line"] else ""
-    first = " (provisional: nothing shows that this save was over)" if note["provisional"] else ""
+    after = f", after the line `{note['last_line']}`" if note.get("last_line") else ""
+    first = " (provisional: nothing shows that this save was over)" * note.get("provisional", False)
     return f"{delivered_name(note['name'])}, saved at {when}{after}{first}"
 
 
@@ -79,10 +79,17 @@ def about_edits(names: Sequence[str], *, kept: bool) -> Iterator[str]:
         yield f"The run's own version is kept in {BEFORE_EDITS}/."
 
 
+def newest_save(own: SaveNote, hooked: SaveNote | None) -> SaveNote:
+    if not hooked or (own.get("is_checkpoint") and own.get("saved_at", 0) > hooked["saved_at"]):
+        return own
+    return hooked
+
+
 def rewind_appended_logs(
-    folders: TrialFolders, note: SaveNote, *, apart_from: Collection[str] = ()
+    folders: TrialFolders, snapshot: Snapshot, *, apart_from: Collection[str] = ()
 ) -> None:
     """Cuts logs back, so that they tell of no work that the restored files lack."""
+    note = newest_save(snapshot["save"], snapshot.get("hooked"))
     for name, size in (*note.get("log_limits", {}).items(), *note.get("log_sizes", {}).items()):
         path = folders.locate(name)
         if name not in apart_from and path.is_file() and path.stat().st_size > size:
@@ -107,8 +114,7 @@ def rewind_log(folders: TrialFolders, size: int | None) -> None:
 class ReadCheck:
     """Tells by their access times whether a program read its restored files.
 
-    Each gets a second name, since the program may replace it. On a disk that keeps no access
-    times, they count as read.
+    Each gets a second name, since the program may replace it.
     """
 
     def __init__(self, folders: TrialFolders, save: Mapping[str, Version]) -> None:
@@ -134,9 +140,13 @@ class ReadCheck:
         """Settings that the program writes before it loads its checkpoint are no new save."""
         return self._large_in(checkpoint_among(save)) != self._large
 
-    def was_read(self) -> bool:
-        """Ask before reading those files yourself."""
-        return not self._can_tell or any(p.stat().st_atime_ns for p in self._folder.iterdir())
+    def was_read(self) -> bool | None:
+        """None where that doesn't show. Ask before reading those files yourself."""
+        if not self._can_tell:
+            return None
+        with suppress(FileNotFoundError):  # it has just been closed
+            return any(path.stat().st_atime_ns for path in self._folder.iterdir())
+        return None
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

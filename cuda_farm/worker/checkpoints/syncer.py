@@ -4,13 +4,14 @@ import threading
 import time
 from collections import deque
 
-from cuda_farm.core.console import say
+from cuda_farm.core.console import duration, say, size_text
 from cuda_farm.core.errors import ServiceError
 from cuda_farm.core.layout import delivered_name
 from cuda_farm.store.objects import Damaged
 from cuda_farm.store.trial_writer import Superseded
+from cuda_farm.store.upload_meter import Abandoned
 from cuda_farm.worker.checkpoints.keeper import SnapshotKeeper
-from cuda_farm.worker.execution.halt import Halt, Reason
+from cuda_farm.worker.execution.halt import NOTICE_SECONDS, Halt, Reason
 from cuda_farm.worker.execution.processes import ProcessTree
 
 RETRY_SECONDS = 0.073  # no multiple of the round numbers that programs sleep for
@@ -30,6 +31,7 @@ class Syncer:
         self._seconds, self._label = seconds, label
         self._done = threading.Event()
         self._is_failing, self._copy_at = False, 0.0
+        self._has_told_of_its_size = False
         self._copier: threading.Thread | None = None
         # Looking, copying and uploading each have a thread, so that none waits for the next.
         for work in (self._watch, self._upload):
@@ -43,6 +45,9 @@ class Syncer:
         costs = deque([0.0], maxlen=3)
         while not self._done.wait(pause):
             started = time.thread_time()
+            self._keeper.hooks.read_events()
+            if self._halt.reason:
+                self._keeper.uploads.give_up_the_rest()
             state = self._keeper.watcher.look(self._tree)
             # One slow look is a whole scan, which keeps to its own share of the time.
             costs.append(time.thread_time() - started)
@@ -74,6 +79,8 @@ class Syncer:
         try:
             self._keeper.take_save(self._tree)
             self._copy_at = time.monotonic() + REST * (time.monotonic() - started)
+        except Abandoned:
+            pass
         except OSError as error:
             self._copy_at = started + self._seconds
             self._note_failure(error)
@@ -82,11 +89,14 @@ class Syncer:
         synced_at = time.monotonic()
         while not self._done.wait(min(self._seconds / 2, STOPPING_SECONDS / 5)):
             interval = min(self._seconds, STOPPING_SECONDS) if self._halt.reason else self._seconds
-            if time.monotonic() < synced_at + interval:
+            is_urgent = self._keeper.uploads.is_behind and not self._is_failing
+            if time.monotonic() < synced_at + interval and not is_urgent:
                 continue
             synced_at = time.monotonic()
             try:
-                self._keeper.sync_running(self._tree)
+                self._keeper.sync_running(self._tree, only_the_save=bool(self._halt.reason))
+            except Abandoned:
+                continue
             except Superseded:
                 self._halt.after(0, Reason.SUPERSEDED)
                 return
@@ -96,6 +106,22 @@ class Syncer:
             if self._is_failing:
                 say(f"{self._label}The checkpoint is stored again.")
             self._is_failing = False
+            self._note_rate()
+
+    def _note_rate(self) -> None:
+        keeper, meter = self._keeper, self._keeper.uploads.meter
+        if not meter.rate:
+            return
+        keeper.hooks.tell_upload_rate(meter.rate)
+        size = keeper.uploads.save_bytes
+        seconds = meter.seconds_for(size)
+        if seconds > NOTICE_SECONDS / 2 and not self._has_told_of_its_size:
+            self._has_told_of_its_size = True
+            say(
+                f"{self._label}A save of {size_text(size)} takes {duration(seconds)} to upload, "
+                "which a stop notice may not leave. Each is sent as soon as it is whole, and an "
+                "interruption goes back to the last that arrived."
+            )
 
     def _note_failure(self, error: Exception) -> None:
         if not self._is_failing:

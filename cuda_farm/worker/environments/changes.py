@@ -12,8 +12,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from cuda_farm.core.files import Version, inner_target
+
+Value = TypeVar("Value")
 
 # A whole scan is repeated once this many times its own cost has passed, and no sooner than this.
 SCAN_REST, MIN_SCAN_SECONDS = 200, 0.5
@@ -37,6 +40,14 @@ class Changes:
         self.folders |= other.folders
         self.loose_links |= other.loose_links
         self.deleted |= other.deleted
+
+    def without(self, start: str) -> "Changes":
+        """Less that file or folder."""
+
+        def rest(entries: dict[str, Value]) -> dict[str, Value]:
+            return {n: v for n, v in entries.items() if not f"{n}/".startswith(f"{start}/")}
+
+        return Changes(rest(self.files), rest(self.folders), rest(self.loose_links), self.deleted)
 
 
 @dataclass

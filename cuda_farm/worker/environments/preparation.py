@@ -18,6 +18,7 @@ from cuda_farm.worker.environments.building import build_environment, kinds_for
 from cuda_farm.worker.environments.command import runnable
 from cuda_farm.worker.environments.container import ContainerImage
 from cuda_farm.worker.environments.environment import BuildSite, Environment, Wrapper
+from cuda_farm.worker.environments.hook_files import write_hooks
 from cuda_farm.worker.environments.images import Agree
 from cuda_farm.worker.environments.notebook import NotebookRunner, notebook_runner
 from cuda_farm.worker.environments.work_folders import WorkFolder, WorkFolders
@@ -39,6 +40,7 @@ class PreparedEnvironment:
     data_dir: Path
     work_folders: WorkFolders
     launcher: Launch
+    hooked_path: str = ""  # the PYTHONPATH that brings in the framework hooks
     container: Wrapper | None = None
     notebook: NotebookRunner | None = None  # then `command` starts with a notebook
     gpu_fault: str = ""  # why its PyTorch can't use the GPU
@@ -123,6 +125,7 @@ class _Preparer:
             data_dir=self._data_dir,
             work_folders=self._folders,
             launcher=self._launcher(info, work),
+            hooked_path="" if spec.is_own_program else self._hooked_path(info),
             container=environment.container,
             gpu_fault=self._gpu_fault(environment, info),
             packages={"python": info.version} | info.packages if info.python else {},
@@ -137,6 +140,10 @@ class _Preparer:
             prepared = replace(prepared, command=command)
         self._shared = None if environment.is_tied_to_code else prepared
         return prepared
+
+    def _hooked_path(self, info: PythonInfo) -> str:
+        folder = write_hooks(self._resources.environments / "hooks")
+        return os.pathsep.join(filter(None, [str(folder), info.python_path]))
 
     def _image(self) -> ContainerImage:
         resources, spec = self._resources, self._spec

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from cuda_farm.core.file_kinds import is_watched
 from cuda_farm.core.files import Version, empty, place, scan
-from cuda_farm.core.layout import ASIDE, CHECKPOINT, LOG, OUTPUT, REWOUND_LOG, WORK, area_of
+from cuda_farm.core.layout import ASIDE, CHECKPOINT, HOOKS, LOG, OUTPUT, REWOUND_LOG, WORK, area_of
 from cuda_farm.store.objects import set_mode_and_time
 from cuda_farm.store.snapshot import Manifest, delivered_paths
 from cuda_farm.worker.environments.changes import Changes, ChangeTracker
 from cuda_farm.worker.environments.work_folders import WorkFolder
+from cuda_farm.worker.hooks.protocol import SAVES
 
 _IN_WORK = f"{WORK}/"
 
@@ -26,6 +27,7 @@ class TrialFolders:
         self.checkpoint, self.output = root / CHECKPOINT, root / OUTPUT
         self.staging, self.log = root / "staging", root / LOG
         self.rewound_log, self.complete_mark = root / REWOUND_LOG, root / "complete"
+        self.hooks, self.hook_saves = root / HOOKS, root / HOOKS / SAVES
         self.work: WorkFolder | None = None
         # Once the trial has left its working folder: that folder, and what it had changed there.
         self._left: tuple[WorkFolder, Changes] | None = None
@@ -43,7 +45,7 @@ class TrialFolders:
         """Everything but the log, which runs on through a trial's attempts."""
         for folder in (self.checkpoint, self.output):
             empty(folder)
-        for area in (WORK, *ASIDE):
+        for area in (WORK, HOOKS, *ASIDE):
             shutil.rmtree(self.root / area, ignore_errors=True)
         if self.work:
             self.work.reset()
@@ -133,6 +135,10 @@ class TrialFolders:
         for tracker in self._trackers:
             found.add(tracker.changes(is_quick=is_quick))
         return found
+
+    def hook_files(self) -> dict[str, Version]:
+        """The saves of its framework hooks, which `changes` leaves out."""
+        return {f"{HOOKS}/{SAVES}/{name}": v for name, v in scan(self.hook_saves).items()}
 
     def deliver(
         self,

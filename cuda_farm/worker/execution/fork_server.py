@@ -112,7 +112,9 @@ def _leave_the_server(line: int, output: int) -> Any:
     os.dup2(output, 2)
     os.close(output)
     os.chdir(request["cwd"])
-    os.environ.update(request["variables"])
+    os.environ.update(request["variables"], CUDA_FARM_MAIN=str(os.getpid()))
+    if tempfile := sys.modules.get("tempfile"):
+        vars(tempfile)["tempdir"] = None  # each trial has its own
     if process := sys.modules.get("multiprocessing.process"):
         vars(process)["ORIGINAL_DIR"] = request["cwd"]
     return request

@@ -16,6 +16,7 @@ class PythonInfo:
     python: str = ""
     version: str = ""
     prefix: str = ""
+    python_path: str = ""  # an image may set its own
     site_folders: list[str] = field(default_factory=list)
     packages: dict[str, str] = field(default_factory=dict)  # their versions
     has_headers: bool = False

@@ -34,7 +34,7 @@ MAX_PRINTED_BYTES = 4096  # which any pipe takes without a reader
 # No preloaded library reads these. Trials that differ in another variable get another server.
 PER_TRIAL_VARIABLES = (
     *("CHECKPOINT_COMPLETE", "CHECKPOINT_DIR", "OUTPUT_DIR", "PWD", TREE_VARIABLE),
-    *("CUDA_FARM_GPU_MIB", "CUDA_FARM_TRIAL", "CUDA_FARM_VALUES"),
+    *("CUDA_FARM_GPU_MIB", "CUDA_FARM_HOOKS", "CUDA_FARM_TRIAL", "CUDA_FARM_VALUES"),
     *("UV_PROJECT_ENVIRONMENT", "WANDB_SWEEP_PARAM_PATH"),
 )
 # This leaves `__main__` empty for the script, and the working folder off the path.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import platform
 import re
 import shutil
@@ -44,6 +45,7 @@ def main() -> None:
         "python": sys.executable,
         "version": platform.python_version(),
         "prefix": sys.prefix,
+        "python_path": os.environ.get("PYTHONPATH", ""),
         "site_folders": site_folders,
         "packages": versions_in(site_folders),
         "has_headers": Path(sysconfig.get_paths()["include"], "Python.h").is_file(),

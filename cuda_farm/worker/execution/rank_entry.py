@@ -23,7 +23,7 @@ def become_rank() -> int:
         _label_output(share["label"].encode())
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, share["cpus"])
-    os.environ.update(share["variables"], CUDA_FARM_RANK=rank)
+    os.environ.update(share["variables"], CUDA_FARM_RANK=rank, CUDA_FARM_MAIN=str(os.getpid()))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that is inherited
     try:
         os.execvp(command[0], command)

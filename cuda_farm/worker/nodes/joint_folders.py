@@ -62,6 +62,7 @@ class JointFolders(TrialFolders):
                 if area_of(name) == CHECKPOINT
                 or (may_be_saved(name) and not name.startswith(OF_OTHER_NODES))
             }
+            shared |= {name: name for name in self.hook_files()}
             for member in self._members:
                 member.ask("clear")
                 own = {there: name for name in files if (there := _name_there(member, name))}

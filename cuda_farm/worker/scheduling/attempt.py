@@ -28,6 +28,9 @@ from cuda_farm.worker.scheduling.packer import Lease
 LEFTOVER_GRACE_SECONDS = 4
 PRUNED_GRACE_SECONDS = 20
 POLL_SECONDS = 0.1
+# Of the program's time after a notice, the share that a hooked training has to finish and save.
+HOOKS_SHARE = 0.9
+SHUTDOWN_SHOWS_SECONDS = 1
 
 
 class Attempt:
@@ -77,7 +80,14 @@ class Attempt:
             self._stop(tree, keeper, reason)
         syncer.close()
         log.finish()
+        keeper.hooks.read_events()
         code = -signal.SIGKILL if tree.root.returncode is None else tree.root.returncode
+        got_sigterm = keeper.hooks.was_terminated(tree) or keeper.hooks.has_stopped_a_training
+        # A host that shuts down signals the program and the runtime together.
+        if not tree.was_stopped and (got_sigterm or code in SIGTERM_CODES):
+            reason = reason or self._await_halt()
+            tree.was_stopped = reason is not None
+            code = code or (0 if tree.was_stopped else SIGTERM_CODES[1])
         is_refusal = code == REFUSED and context.spec.is_own_program and bool(log.tail)
         has_failed, cards = bool(code) and not tree.was_stopped, self._invocation.cards
         fault = host_fault(log.tail, folders.root, context.gpus, cards) if has_failed else None
@@ -91,6 +101,7 @@ class Attempt:
             advice=advice,
             is_guess=said.is_guess,
             is_refusal=is_refusal,
+            was_terminated=not tree.was_stopped and got_sigterm and code in SIGTERM_CODES,
             ran_out_of_gpu_memory=said.is_gpu_memory and (bool(cards) or "CUDA" in said.text),
             checkpoint_is_whole=CHECKPOINT not in map(area_of, torn),
             torn_files=torn,
@@ -116,12 +127,22 @@ class Attempt:
                 return self._context.halt.reason
         return None
 
+    def _await_halt(self) -> Reason | None:
+        give_up_at = time.monotonic() + SHUTDOWN_SHOWS_SECONDS
+        while not self._context.halt.reason and time.monotonic() < give_up_at:
+            time.sleep(POLL_SECONDS)
+        return self._context.halt.reason
+
     def _stop(self, tree: ProcessTree, keeper: SnapshotKeeper, reason: Reason | None) -> None:
-        watcher, is_leftover = keeper.watcher, reason is None
+        watcher, is_leftover, hooks = keeper.watcher, reason is None, keeper.hooks
+        grace_seconds, started = self._grace_seconds(reason), time.monotonic()
+        if reason not in (None, Reason.PRUNED, Reason.SUPERSEDED):
+            hooks.give_notice(tree, seconds=HOOKS_SHARE * grace_seconds)
+            grace_seconds = max(grace_seconds / 10, grace_seconds - (time.monotonic() - started))
 
         def is_saving() -> bool:
             being_written = tree.files_being_written()
-            if not (is_leftover or tree.was_stopped):
+            if not (is_leftover or tree.was_stopped or hooks.has_stopped_a_training):
                 return keeper.is_saving(being_written)
             # The files that a dead program's save lacks will never come.
             held = watcher.latest.held if watcher.latest else frozenset()
@@ -129,12 +150,12 @@ class Attempt:
             return not being_written.isdisjoint(map(self._folders.locate, names))
 
         def is_between_saves(patience_used: float) -> bool:
-            state = None if is_leftover else watcher.look(tree)
+            state = None if is_leftover or hooks.has_stopped_a_training else watcher.look(tree)
             return state is None or state.settled >= 1 - patience_used
 
         stop_tree(
             tree,
-            grace_seconds=self._grace_seconds(reason),
+            grace_seconds=grace_seconds,
             root_first=self._context.spec.is_own_program,
             is_saving=is_saving,
             is_between_saves=is_between_saves,
@@ -148,14 +169,17 @@ class Attempt:
         # A launcher kills its ranks when one of them fails.
         has_ranks = self._context.spec.ranks * self._context.spec.nodes > 1
         was_killed = code in SIGKILL_CODES or (not tree.was_stopped and (code < 0 or has_ranks))
-        is_clean = tree.was_stopped and not tree.was_cut
-        took_the_signal = not code or (code in SIGTERM_CODES and not has_ranks)
+        # A hook stops a training between two steps, when it is writing nothing.
+        is_between_steps = keeper.hooks.has_stopped_a_training and not tree.was_cut
+        was_killed = was_killed and not is_between_steps
+        is_clean = is_between_steps or (tree.was_stopped and not tree.was_cut)
+        took_the_signal = not code or (code in SIGTERM_CODES and not has_ranks) or is_between_steps
         return keeper.end_badly(
             ProcessExit(
                 was_killed=was_killed,
                 closed_its_files=not was_killed and (code >= 0 or is_clean),
                 may_have_been_writing=not (is_clean and took_the_signal),
-                is_orderly=is_clean and not code,
+                is_orderly=is_between_steps or (is_clean and not code),
                 signalled_at=tree.signalled_at,
             )
         )

@@ -48,6 +48,7 @@ class TaskContext:
     halt: Halt
     scratch: Path
     is_on_farm: bool
+    run_id: str
     spawn: Spawn = spawn
     metric_patterns: Mapping[str, str] = field(default_factory=dict)
     objective: str = ""

@@ -23,6 +23,7 @@ class Ending:
     is_guess: bool = False  # whether those words may not be the reason
     advice: str = ""
     is_refusal: bool = False
+    was_terminated: bool = False  # it ended in an orderly way, for a SIGTERM that wasn't ours
     ran_out_of_gpu_memory: bool = False
     checkpoint_is_whole: bool = True
     torn_files: Sequence[str] = ()
@@ -37,6 +38,12 @@ class Ending:
     def ran_out_of_ram(self) -> bool:
         return self.was_killed or (bool(self.exit_code) and is_out_of_ram(self.last_words))
 
+    def cause_of_restart(self, *, is_on_farm: bool) -> str:
+        if self.stopped_by is Reason.SIGNAL and is_on_farm:
+            return "its worker got a stop notice"
+        is_plain = self.host_fault or self.stopped_by in (None, Reason.SIGNAL, Reason.MAX_HOURS)
+        return self.stopped_by.value if self.stopped_by and not is_plain else self.reason
+
     @property
     def reason(self) -> str:
         """Empty if it succeeded."""
@@ -50,6 +57,8 @@ class Ending:
             return ""
         if self.is_refusal:
             return self.last_words
+        if self.was_terminated:
+            return "it hadn't finished when it exited, for a SIGTERM that cuda-farm didn't send"
         if self.was_killed:
             return "it was killed, most likely for want of RAM"
         if self.ran_out_of_ram:

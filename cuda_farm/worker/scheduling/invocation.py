@@ -2,10 +2,12 @@
 
 import json
 
+from cuda_farm.core.layout import HOOKS, IGNORED_CHECKPOINT
 from cuda_farm.core.own_program import STOPS_EARLY_VARIABLE
 from cuda_farm.spec.sweep import Trial, typed
 from cuda_farm.worker.checkpoints.resumption import latest_in
 from cuda_farm.worker.checkpoints.save_files import SaveFiles, checkpoint_among
+from cuda_farm.worker.environments.hook_files import prepare_hook_folder
 from cuda_farm.worker.environments.preparation import PreparedEnvironment
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.environments.work_folders import WorkFolder
@@ -19,6 +21,7 @@ from cuda_farm.worker.execution.gpus import showing_only
 from cuda_farm.worker.execution.launch import share_cpus
 from cuda_farm.worker.execution.tuning import gpu_variables, thread_variables
 from cuda_farm.worker.execution.wandb_agent import wandb_arguments, wandb_variables
+from cuda_farm.worker.hooks.protocol import FOLDER_VARIABLE
 from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.packer import Lease
 
@@ -43,20 +46,18 @@ class Invocation:
         work = self._folders.work
         assert work
         environment = self._context.environment.in_folder(work)
-        command, for_launcher = self._command(environment, place)
-        given = self._given_variables(work) | for_launcher
+        program = self._program(environment)
+        command, for_launcher = self._launched(program, environment, place)
+        given = self._given_variables(work) | for_launcher | self._hooked(program, environment)
         network = place.network_variables | folder_variable(work.cwd) if place else {}
         env = self._default_variables(environment.env) | network | environment.env | given
         if environment.container:
             return environment.container.wrap(command, env, cwd=work.cwd, overriding=list(given))
         return command, env
 
-    def _command(
-        self, environment: PreparedEnvironment, place: NodePlace | None
-    ) -> tuple[list[str], dict[str, str]]:
-        ranks, passing = self._context.spec.ranks, self._context.passing
+    def _program(self, environment: PreparedEnvironment) -> list[str]:
+        command, passing = environment.command, self._context.passing
         # A bundle's own program reads its values from the environment, with their types.
-        command = environment.command
         if not self._context.spec.is_own_program:
             values, variables = self._trial.values, self._context.spec.variables
             command = fill(command, self._places, values, passing)
@@ -66,8 +67,12 @@ class Invocation:
                     passing.wandb, values, variables=variables, folder=folder
                 )
             command += self._on_resume()
-        if environment.notebook:
-            command = environment.notebook.command(command)
+        return environment.notebook.command(command) if environment.notebook else command
+
+    def _launched(
+        self, command: list[str], environment: PreparedEnvironment, place: NodePlace | None
+    ) -> tuple[list[str], dict[str, str]]:
+        ranks = self._context.spec.ranks
         first = self._lease.slot * ranks
         cpus = [
             share_cpus(self._context.limits.cpus, parts=self._at_once * ranks, part=first + rank)
@@ -76,6 +81,22 @@ class Invocation:
         launcher = environment.launcher
         launcher = RanksOnSeveralWorkers(launcher, place) if place else launcher
         return launcher.launch(command, cards=self.cards, cpus=cpus)
+
+    def _hooked(self, program: list[str], environment: PreparedEnvironment) -> dict[str, str]:
+        """Sets up the framework hooks, and returns the variables that bring them in."""
+        if not environment.hooked_path:
+            return {}
+        spec, folders = self._context.spec, self._folders
+        settings = {
+            "is_on": spec.auto_resume,
+            "seconds": spec.checkpoint_seconds,
+            "run": self._context.run_id,
+            "work_key": spec.work_key(),
+            "command": program,
+            "ignored": str(folders.root / IGNORED_CHECKPOINT / HOOKS),
+        }
+        prepare_hook_folder(folders.hooks, settings)
+        return {"PYTHONPATH": environment.hooked_path, FOLDER_VARIABLE: str(folders.hooks)}
 
     def _on_resume(self) -> list[str]:
         words = self._context.spec.on_resume

@@ -3,13 +3,13 @@
 import errno
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from cuda_farm.core.console import say
+from cuda_farm.core.console import duration, say
 from cuda_farm.core.errors import ServiceError
 from cuda_farm.core.layout import (
     ASIDE,
@@ -28,6 +28,7 @@ from cuda_farm.store.objects import Damaged
 from cuda_farm.store.retry import with_retries
 from cuda_farm.store.run import Run
 from cuda_farm.store.trial_writer import TrialWriter
+from cuda_farm.worker.checkpoints.hook_link import KEPT
 from cuda_farm.worker.checkpoints.keeper import SnapshotKeeper
 from cuda_farm.worker.checkpoints.resumption import described
 from cuda_farm.worker.environments.trial_folders import TrialFolders
@@ -40,10 +41,13 @@ from cuda_farm.worker.scheduling.early_stopping import Referee
 from cuda_farm.worker.scheduling.ending import Ending
 from cuda_farm.worker.scheduling.metric_watch import MetricWatch
 from cuda_farm.worker.scheduling.packer import Lease
+from cuda_farm.worker.scheduling.restarts import Restarts
+from cuda_farm.worker.scheduling.spot_warning import warning_on_spot
 
 # A program that fails sooner than this, having saved nothing, may have failed on its checkpoint.
 AT_ONCE_SECONDS = 120
 USAGE_ERROR = 2
+WITHHOLDING = "It refuses the files that it had left, so it gets them back only once it trains."
 # How a program that can't continue refuses what an earlier start of it has left.
 _REFUSES_LEFTOVERS = re.compile("FileExistsError|File exists|already exists|not empty")
 
@@ -69,6 +73,9 @@ class TrialRun:
             is_own_program=context.spec.is_own_program,
             label=self.label,
         )
+        self._restarts = Restarts(
+            run, trial.key, self._keeper.continuation, is_on_farm=context.is_on_farm
+        )
         self._delivered: dict[str, Path] = {}
         self._footprint = Footprint()
         self._endings: list[Ending] = []
@@ -88,7 +95,9 @@ class TrialRun:
     @property
     def has_checkpoint(self) -> bool:
         """One that the program would continue from."""
-        return self._keeper.has_checkpoint and not self._keeper.has_started_over
+        keeper = self._keeper
+        has_ignored_one = any(each.get("ignored_its_save") for each in self._restarts.all[-1:])
+        return keeper.has_checkpoint and (keeper.hooks.is_saving or not has_ignored_one)
 
     @property
     def last_ending(self) -> Ending:
@@ -101,7 +110,14 @@ class TrialRun:
         self._restore()
         self._gpus = [card.name for card in context.gpus.cards if card.uuid in lease.mib_by_card]
         ending = self._run_program(lease, at_once)
-        if self._failed_at_once(ending):
+        if self._may_have_failed_on_its_save(ending) and self._keeper.hooks.set_aside_unloadable():
+            say(
+                f"{self.label}It failed while its framework loaded the save. {KEPT} Starting again."
+            )
+            with_retries(self._keeper.put_back, what="restoring a checkpoint")
+            self._keeper.start_again()
+            ending = self._run_program(lease, at_once)
+        elif self._may_have_failed_on_its_save(ending) and ending.seconds < AT_ONCE_SECONDS:
             refuses_leftovers = bool(_REFUSES_LEFTOVERS.search(ending.last_words))
             if self._keeper.can_fall_back(to_the_beginning=refuses_leftovers):
                 ending = self._try_an_earlier_start(
@@ -144,7 +160,8 @@ class TrialRun:
             "reason": problem or reason,
             "exit_code": ending.exit_code,
             "attempts": len(self._endings),
-            "resumed": self._was_restored,
+            "resumed": self._was_restored and bool(self._restarts.all[-1]["continued"]),
+            "restarts": self._restarts.all,
             "has_checkpoint": self._keeper.has_checkpoint,
             "seconds": round(sum(each.seconds for each in self._endings), 2),
             "gpus": self._gpus,
@@ -173,6 +190,10 @@ class TrialRun:
             if self._referee:
                 self._referee.pruner.rungs.send()
 
+        if not (record and record["status"] == "succeeded"):
+            self._restarts.store()
+        if record is None:
+            self._warn_of_a_late_save()
         # Whoever finds a result finds its curves. On a short notice, the checkpoint matters more.
         steps = [send_curves, lambda: self._keeper.sync_ended(record)]
         for step in steps if record else reversed(steps):
@@ -180,9 +201,17 @@ class TrialRun:
         if record or not self._context.is_on_farm:
             self._keeper.share(self._delivered)
         if record is None and self._keeper.has_checkpoint and self._writer.has_stored:
-            start = described(self._keeper.note)
-            say(f"{self.label}The checkpoint is stored. A resume starts from {start}.")
+            say(f"{self.label}The checkpoint is stored: {described(self._keeper.note)}.")
         shutil.rmtree(self._folders.root, ignore_errors=True)
+
+    def _warn_of_a_late_save(self) -> None:
+        left = self._context.halt.seconds_left
+        needed = self._keeper.make_way(seconds_left=left)
+        if self._keeper.uploads.meter.rate and needed > left:
+            say(
+                f"{self.label}Its last save needs {duration(needed)} to upload, and "
+                f"{duration(max(0, left))} is left. Unless it arrives, the one before it stands."
+            )
 
     def _new_attempt(self, lease: Lease, at_once: int) -> Attempt:
         return Attempt(self._context, self.trial, self._folders, lease, at_once=at_once)
@@ -198,19 +227,23 @@ class TrialRun:
             label=self.label,
             referee=self._referee,
         )
-        ending = attempt.run(
-            self._keeper,
-            self._footprint,
-            label=self.label,
-            listener=watch.read_output,
-            must_stop=self._referee.must_stop if self._referee else None,
-        )
+        context, keeper = self._context, self._keeper
+        with (
+            self._restarts.running(seconds=context.spec.checkpoint_seconds),
+            warning_on_spot(context.spec, self._run, saves=self._saves, label=self.label),
+        ):
+            ending = attempt.run(
+                keeper,
+                self._footprint,
+                label=self.label,
+                listener=watch.read_output,
+                must_stop=self._referee.must_stop if self._referee else None,
+            )
+        self._restarts.end(ending.cause_of_restart(is_on_farm=context.is_on_farm))
         watch.finish(is_whole=not (ending.exit_code or ending.stopped_by))
         self._endings.append(ending)
         if ending.torn_files:
-            names = ", ".join(map(delivered_name, ending.torn_files[:3]))
-            names += f" and {len(more):,} more" if (more := ending.torn_files[3:]) else ""
-            what = names if ending.checkpoint_is_whole else "Its last save"
+            what = _named(ending.torn_files) if ending.checkpoint_is_whole else "Its last save"
             where = f"what is doubtful moves to {DOUBTFUL_CHECKPOINT}/"
             if ending.host_fault and not ending.host_fault.is_of_this_host_alone:
                 shutil.rmtree(self._folders.root / DOUBTFUL_CHECKPOINT)
@@ -219,18 +252,21 @@ class TrialRun:
             say(f"{self.label}{what} may be half-written, so {where}.{before}")
         return ending
 
-    def _failed_at_once(self, ending: Ending) -> bool:
-        """In a way that its checkpoint may have caused."""
+    def _saves(self) -> bool:
+        return self._keeper.hooks.is_saving or self._keeper.has_checkpoint
+
+    def _may_have_failed_on_its_save(self, ending: Ending) -> bool:
         has_other_cause = (
             ending.stopped_by
             or ending.host_fault
             or ending.is_refusal
+            or ending.was_terminated
             or ending.ran_out_of_gpu_memory
             or ending.ran_out_of_ram
             or self._context.halt.reason
         )
         is_failure = ending.exit_code not in (0, USAGE_ERROR)
-        return is_failure and ending.seconds < AT_ONCE_SECONDS and not has_other_cause
+        return is_failure and not has_other_cause
 
     def _try_an_earlier_start(
         self, lease: Lease, at_once: int, *, to_the_beginning: bool
@@ -250,10 +286,9 @@ class TrialRun:
                 if to_the_beginning
                 else "its checkpoint, which is"
             )
-            say(
-                f"{self.label}It failed at once on {cause} kept as {FAILED_CHECKPOINT}/. Trying "
-                f"once from {start}."
-            )
+            line = f"It failed at once on {cause} kept as {FAILED_CHECKPOINT}/."
+            line += f" Trying once from {start}."
+            say(self.label + (WITHHOLDING if to_the_beginning and keeper.has_checkpoint else line))
             ending = self._run_program(lease, at_once)
             if not ending.exit_code or keeper.has_saved_since_start:
                 return ending
@@ -284,12 +319,25 @@ class TrialRun:
             self._folders.move_back_into_work_folder()
             with_retries(keeper.put_back, what="restoring a checkpoint")
             keeper.start_again()
-        elif with_retries(keeper.restore, what="restoring a checkpoint"):
-            self._was_restored = keeper.has_checkpoint
-            if not keeper.has_checkpoint:
-                say(f"{self.label}Restored the files that it had written. None is a checkpoint.")
-                return
+            return
+        has_files = with_retries(keeper.restore, what="restoring a checkpoint")
+        result, lacking = self._writer.earlier_result, keeper.lacking
+        with_retries(
+            lambda: self._restarts.load(has_files=has_files, result=result, lacking=lacking),
+            what="restoring a checkpoint",
+        )
+        self._was_restored = has_files and keeper.has_checkpoint
+        if self._was_restored:
             with suppress(ServiceError):  # marks on a plot are no reason to wait
                 self._curves_before = self._run.latest_curves(self.trial.key)
             self._curves_before = self._curves_before or curves_record({}, {})
-            say(f"{self.label}Restored the checkpoint. It starts from {described(keeper.note)}.")
+            say(f"{self.label}Restored the checkpoint: {described(keeper.note)}.")
+        elif has_files:
+            say(f"{self.label}Restored the files that it had written. None is a checkpoint.")
+        if lacking:
+            say(f"{self.label}There had been no time to store {_named(lacking)}.")
+
+
+def _named(files: Sequence[str]) -> str:
+    names = ", ".join(map(delivered_name, files[:3]))
+    return f"{names} and {len(files) - 3:,} more" if files[3:] else names

@@ -15,9 +15,9 @@ from cuda_farm.store.trial_writer import Superseded, TrialWriter
 class Counting(FolderStore):
     sent = 0
 
-    def upload(self, key, path):
+    def upload(self, key, path, *advance):
         Counting.sent += path.stat().st_size
-        super().upload(key, path)
+        super().upload(key, path, *advance)
 
 
 class Attempt:

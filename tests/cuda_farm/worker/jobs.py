@@ -55,6 +55,7 @@ class Job:
         }
         self.env |= env or {}
         self.log, self.program = "", []
+        self.python = sys.executable  # the runtime's, which a local run's program gets too
         self.prefix = ()  # a command that starts the runtime
 
     def start(self, worker=1, **options):
@@ -119,8 +120,8 @@ class Job:
 
     def _start(self, *arguments, **options):
         return forks.popen(
-            [*self.prefix, sys.executable, ARCHIVE, *arguments],
-            preload=None if self.prefix else ("runtime", ARCHIVE),
+            [*self.prefix, self.python, ARCHIVE, *arguments],
+            preload=None if self.prefix or self.python != sys.executable else ("runtime", ARCHIVE),
             env=self.env,
             cwd=self.folder,
             stdout=subprocess.PIPE,

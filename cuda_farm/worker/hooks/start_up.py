@@ -1,0 +1,99 @@
+"""Waits for the program to import a framework, and notes a SIGTERM that it handles itself.
+
+Every Python process of a trial runs this, so it imports only what Python has already loaded.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import os
+import sys
+import time
+
+from . import protocol
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+# Each hook's `install` gets the module once that has been imported.
+HOOKS = {
+    "transformers.trainer": "for_transformers",
+    "lightning.pytorch.trainer.trainer": "for_lightning",
+    "pytorch_lightning.trainer.trainer": "for_lightning",
+    "keras": "for_keras",
+    "stable_baselines3": "for_stable_baselines3",
+    "ultralytics.engine.trainer": "for_ultralytics",
+}
+STARTED_AT = time.time()
+_set_handler, _get_handler = _signal.signal, _signal.getsignal
+# A shell starts a background job with SIGINT ignored, and may well end that job with SIGTERM.
+_IS_IN_BACKGROUND = _get_handler(_signal.SIGINT) == _signal.SIG_IGN
+
+
+class ImportWatcher:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in HOOKS:
+            return None
+        finders = [f for f in sys.meta_path if f is not self and hasattr(f, "find_spec")]
+        spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        # Only a loader that serves this one module may be changed.
+        if spec and getattr(spec.loader, "name", None) == name:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def execute_and_hook(module: ModuleType) -> None:
+                execute(module)
+                _install(HOOKS[name], module)
+
+            loader.exec_module = execute_and_hook
+        return spec
+
+
+def _install(hook: str, module: ModuleType) -> None:
+    from importlib import import_module
+
+    from .trial import report, settings
+
+    if settings().get("is_on"):
+        try:
+            import_module(f".{hook}", __package__).install(module)
+        except Exception as error:
+            framework = module.__name__.partition(".")[0]
+            report(protocol.STEPPED_ASIDE, framework, f"this version can't be hooked ({error!r})")
+
+
+class _NotingHandler:
+    """A program that exits with 0 from its SIGTERM handler would otherwise pass for finished."""
+
+    def __init__(self, handler: Any) -> None:
+        self.handler = handler
+
+    def __call__(self, number: int, frame: Any) -> Any:
+        if os.environ.get(protocol.MAIN_VARIABLE) == str(os.getpid()):
+            from .trial import report
+
+            report(protocol.TERMINATED, is_in_background=_IS_IN_BACKGROUND)
+        return self.handler(number, frame)
+
+
+def _unwrapped(handler: Any) -> Any:
+    return handler.handler if isinstance(handler, _NotingHandler) else handler
+
+
+def _set_noting_handler(number: int, handler: Any) -> Any:
+    is_noted = number == _signal.SIGTERM and callable(handler)
+    return _unwrapped(_set_handler(number, _NotingHandler(handler) if is_noted else handler))
+
+
+def _get_own_handler(number: int) -> Any:
+    return _unwrapped(_get_handler(number))
+
+
+# The runtime and the tests import this under another name, and must not be hooked by that.
+if __package__ == "cuda_farm_hooks":
+    os.environ.setdefault(protocol.MAIN_VARIABLE, str(os.getpid()))
+    _signal.signal, _signal.getsignal = _set_noting_handler, _get_own_handler
+    sys.meta_path.insert(0, ImportWatcher())

@@ -1,0 +1,1 @@
+"""The framework hooks, under the real runtime and the real frameworks."""
