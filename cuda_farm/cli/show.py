@@ -139,6 +139,7 @@ def _write_files(
 def _print_run(run: "Overview", cost: float | None, screen: "Screen", *, everything: bool) -> None:
     from cuda_farm.report.objective import in_order_of_interest, metrics_seen
     from cuda_farm.report.page import metric_text, parameters_of, status_text, value_text
+    from cuda_farm.report.restarts import restart_lines
     from cuda_farm.report.rung_counts import early_stopping_text
 
     say, trials = screen.display.say, run.trials
@@ -147,6 +148,8 @@ def _print_run(run: "Overview", cost: float | None, screen: "Screen", *, everyth
     if cost is not None:
         facts["Cost"] = f"{dollars(cost)}, the service's estimate, which lags"
     say("\n".join(filter(None, [run.reason, *(f"{name}: {text}" for name, text in facts.items())])))
+    for line in restart_lines(trials):
+        say(line)
     names = in_order_of_interest(metrics_seen(trials), run.objective)
     if len(trials) < 2:
         rows = [(name, metric_text(trials[0], name)) for name in names]

@@ -17,6 +17,7 @@ from cuda_farm.farm.target import Target
 from cuda_farm.jobs.display import Display
 from cuda_farm.jobs.local.job import LocalJob
 from cuda_farm.jobs.remote.retry import with_retries
+from cuda_farm.report.restarts import restart_lines
 
 INTERRUPTED = 130
 _COLOURS = {"succeeded": "green", "stopped": "green", "cancelled": "yellow"}
@@ -134,6 +135,8 @@ def finish(screen: Screen, result: Result) -> NoReturn:
     if result.report:
         say(f"Report: {result.report}")
     say(f"Time: {result.time}")
+    for line in restart_lines(result.trials):
+        say(line)
     if result.last_lines:
         say("\n  ".join(["Last lines of the log:", *result.last_lines]))
     if result.resume:

@@ -3,7 +3,16 @@
 import functools
 import re
 
-from cuda_farm.core.layout import CHECKPOINT, DETAILS, METRICS, OUTPUT, WORK, area_of
+from cuda_farm.core.layout import (
+    CHECKPOINT,
+    DETAILS,
+    HOME,
+    METRICS,
+    OUTPUT,
+    TEMPORARY,
+    WORK,
+    area_of,
+)
 
 _LOG = re.compile(
     r"\.(log|csv|tsv|jsonl|out|wandb)$|tfevents|(^|[/_.-])(logs?|progress)[^/]*\.txt$"
@@ -32,6 +41,8 @@ _WEIGHTS = re.compile(
 _ARRAYS = re.compile(r"\.(pt|pth|pkl|pickle|bin|h5|npz|joblib)$", re.IGNORECASE)
 # As in `00042.json` or a hash, but not in `resnet50.json`.
 _NUMBERED = re.compile(r"((?<![^\W_])\d+(?![^\W_])|\d{4}|[\da-f]{12})[^/]*$")
+# As `tempfile` and `mktemp` make them.
+RANDOM_NAME = re.compile(r"(?<![^/])tmp\.?\w{8}")
 _AS_ZEROS = str.maketrans("123456789", "0" * 9)
 
 
@@ -69,7 +80,9 @@ def may_be_saved(name: str) -> bool:
 
     A numbered file is more likely one of many results, each whole by itself.
     """
-    if is_log(name) or area_of(name) not in (CHECKPOINT, OUTPUT, WORK):
+    if is_log(name) or area_of(name) not in (CHECKPOINT, OUTPUT, WORK, HOME, TEMPORARY):
+        return False
+    if area_of(name) == TEMPORARY and (RANDOM_NAME.search(name) or not is_named_as_save(name)):
         return False
     if area_of(name) != CHECKPOINT and (_PRODUCT.search(name) or database_of(name)):
         return False

@@ -31,6 +31,8 @@ NODES = "nodes"
 OF_OTHER_NODES = (f"{OUTPUT}/{NODES}/", f"{WORK}/{CODE}/{NODES}/")
 # Starts the name of a file that is neither in the working folder nor in its parent.
 FURTHER_UP = "cuda-farm-further-up"
+# With a number, starts the name of a file that is so many folders above the project's parent.
+ABOVE = "cuda-farm-above-"
 # A bundle's own program has this file in CHECKPOINT_DIR while it saves.
 SAVING = "saving"
 # Each task's record of its work. It isn't hidden, as the worker agent uploads no hidden file.
@@ -66,9 +68,10 @@ def area_of(name: str) -> str:
 def delivered_name(name: str) -> str:
     """Where a running trial's file goes in its output folder."""
     area, _, rest = name.partition("/")
-    return {OUTPUT: rest, WORK: rest.removeprefix(f"{FURTHER_UP}/").removeprefix(f"{CODE}/")}.get(
-        area, name
-    )
+    if area == WORK and rest.startswith(ABOVE):
+        return rest.partition("/")[2]
+    in_work = rest.removeprefix(f"{FURTHER_UP}/").removeprefix(f"{CODE}/")
+    return {OUTPUT: rest, WORK: in_work}.get(area, name)
 
 
 def aside_name(area: str, name: str) -> str:

@@ -23,6 +23,7 @@ from cuda_farm.report.collection import Collected
 from cuda_farm.report.failures import failures_of
 from cuda_farm.report.file_list import file_list
 from cuda_farm.report.objective import in_order_of_interest, metrics_seen, ranking_text
+from cuda_farm.report.restarts import outcome_text, restarts_text
 from cuda_farm.report.run_charts import learning_curves, parameter_charts
 from cuda_farm.report.rung_counts import early_stopping_text
 from cuda_farm.report.trial_files import InFolder, TrialFiles
@@ -95,6 +96,8 @@ def render_report(
         parameters=parameters,
         ranking=ranking_text(summary),
         early_stopping=early_stopping_text(summary),
+        restarts=restarts_text(rows),
+        outcome_text=outcome_text,
         metrics=metrics,
         columns=metrics[:MAX_METRIC_COLUMNS],
         failures=failures_of(rows, files),

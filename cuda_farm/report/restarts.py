@@ -1,4 +1,4 @@
-"""A run's restarts in words, for the log and the report."""
+"""A run's restarts in words, for the terminal and the report."""
 
 from collections.abc import Iterator, Sequence
 

@@ -20,20 +20,18 @@ POINTS_PER_CURVE, POINTS_PER_PAGE = 400, 100_000
 class LearningCurves:
     charts: list[Chart]
     left_out: list[str]  # metrics
-    interruptions: int
 
 
 def learning_curves(
     summary: Summary, files: TrialFiles, details: dict[str, Details]
 ) -> LearningCurves:
     """One trial's curves are held at a time, and only what will be drawn of them is kept."""
-    rows, interruptions = summary["trials"], 0
+    rows = summary["trials"]
     by_metric: dict[str, list[Series]] = {}
     lead, few = "", max(20, min(POINTS_PER_CURVE, POINTS_PER_PAGE // max(1, len(rows))))
     for place, row in enumerate(rows):
         record, own = files.curves(row["name"]), details.get(row["name"])
         curves = dict(record["curves"]) if record else {}
-        interruptions += record["interruptions"] if record else 0
         if own and own.curve:  # a bundle's own choice leads
             steps, values = map(list, zip(*own.curve, strict=True))
             marks = next((c["resumed_at"] for c in curves.values() if "resumed_at" in c), [])
@@ -56,7 +54,7 @@ def learning_curves(
     drawn = names[:MAX_SWEEP_CHARTS] if len(rows) > 1 else names
     note = f"The first {TRIALS_PER_SIDE_CHART} trials." if len(rows) > TRIALS_PER_SIDE_CHART else ""
     charts = (curve_chart(n, by_metric[n], note="" if n == lead else note) for n in drawn)
-    return LearningCurves(list(filter(None, charts)), names[len(drawn) :], interruptions)
+    return LearningCurves(list(filter(None, charts)), names[len(drawn) :])
 
 
 def parameter_charts(summary: Summary, parameters: list[str]) -> list[Chart]:

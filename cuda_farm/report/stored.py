@@ -115,6 +115,8 @@ class StoredTrials:
             if not (curves or trial or draw):
                 return None
             record = _unfinished(trial, curves, how)
+            if starts := self._run.latest_starts(self._keys[name]):
+                record["restarts"] = starts["restarts"]
             if draw:
                 record["drawn"] = draw["values"]
             if curves and not how and curves["run"] != plan["run"]:
@@ -149,7 +151,7 @@ class StoredTrials:
             objects=holder.objects(planned["key"]),
             files=files,
             record=record,
-            has_checkpoint=save.get("is_checkpoint", False),
+            has_checkpoint=save.get("is_checkpoint", False) or "hooked" in snapshot,
             provisional=frozenset(
                 map(layout.delivered_name, snapshot["saved"] if is_provisional else ())
             ),

@@ -95,7 +95,7 @@ def _row(
     own = {"name": trial["name"], "status": record["status"], "parameters": typed(values)}
     unneeded = {"drawn", *Stamp.__annotations__, *(() if sweep.get("uses_best") else ["ranges"])}
     rest = {name: value for name, value in record.items() if name not in unneeded}
-    row = cast(TrialSummary, own | {"metrics": {}} | rest)
+    row = cast(TrialSummary, own | {"metrics": {}, "restarts": []} | rest)
     parts = (
         {part: round(seconds, 2) for part, seconds in details.seconds.items()} if details else {}
     )

@@ -17,6 +17,7 @@ from cuda_farm.core import layout
 from cuda_farm.core.cache import cache_root
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.files import empty
+from cuda_farm.worker.execution.tuning import temporary_root
 
 # Lightning forgets its best and last checkpoints when their folder's real path changes, so a
 # resumed program gets the path that it had before.
@@ -63,6 +64,15 @@ def worker_scratch(session: Path) -> Iterator[Scratch]:
                 yield Scratch(_fresh_scratch(home), (lock,))
                 return
     yield Scratch(Path(tempfile.mkdtemp(prefix="scratch-", dir=session)).resolve(), ())
+
+
+def temporary_folder(scratch: Path) -> Path:
+    """The same after a restart where it can be, since a save or a link may name a file in it."""
+    root, name = temporary_root(), hashlib.sha256(bytes(scratch)).hexdigest()[:8]
+    with suppress(FileExistsError):
+        (folder := root / f"{TEMPORARY_PREFIX}{name}").mkdir(mode=0o700)
+        return folder
+    return Path(tempfile.mkdtemp(prefix=TEMPORARY_PREFIX, dir=root))
 
 
 def folder_for_environments() -> Path:

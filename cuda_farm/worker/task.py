@@ -39,7 +39,6 @@ from cuda_farm.worker.execution.host_faults import HostFault
 from cuda_farm.worker.execution.janitor import janitor
 from cuda_farm.worker.execution.preloading import Preloader
 from cuda_farm.worker.execution.time_limits import stop_before_service_limits
-from cuda_farm.worker.execution.tuning import temporary_root
 from cuda_farm.worker.execution.usage import Sampler
 from cuda_farm.worker.nodes.follower import Follower
 from cuda_farm.worker.nodes.leader import JointRun
@@ -113,9 +112,7 @@ class Task:
             return self._run_in(scratch.path, scratch.locks)
 
     def _run_in(self, scratch: Path, locks: tuple[int, ...]) -> int:
-        temporary = Path(
-            tempfile.mkdtemp(prefix=scratch_folders.TEMPORARY_PREFIX, dir=temporary_root())
-        )
+        temporary = scratch_folders.temporary_folder(scratch)
         os.environ["TMPDIR"] = tempfile.tempdir = str(temporary)
         self._environments = scratch_folders.folder_for_environments()
         self._copies = scratch if self._job_id else scratch_folders.folder_for_local_copies(scratch)

@@ -12,12 +12,13 @@ from pathlib import Path
 from cuda_farm.config.user_folder import writable_folder
 from cuda_farm.core.code_files import is_clutter, is_environment
 from cuda_farm.core.console import counted, size_text
+from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, holds_run
 from cuda_farm.jobs.history.output_folders import holds_only_outputs
 from cuda_farm.jobs.planning.git import ignored_by_git
 from cuda_farm.jobs.planning.git_history import History
-from cuda_farm.jobs.planning.travel_rules import Patterns, looks_like_credentials
+from cuda_farm.jobs.planning.travel_rules import Patterns
 
 MAX_FILES = 100_000
 ASK_ABOVE_BYTES = 2**30

@@ -119,8 +119,13 @@ def make_plan(typed: RunSpec, site: Site, emit: Emit, *, upload: Upload | None =
         emit(Notice(f"A local run uses this Python, and doesn't install {packages}."))
     expanded, job_parameters = parameters.expand(bundle.template, values)
     placements = site.place(bundle, expanded.job, spec, emit)
+    for_fleets: dict[str, Any] = {}
     if trials > 1 and "Workers" in values and "workers" not in asked.spec.stated:
-        values |= _all_own_workers(placements, trials, emit)
+        for_fleets |= _all_own_workers(placements, trials, emit)
+    if "OnSpot" in values and _may_be_taken_back(placements):
+        for_fleets["OnSpot"] = "true"
+    if for_fleets:
+        values |= for_fleets
         expanded, job_parameters = parameters.expand(bundle.template, values)
     if upload:
         emit(Notice(upload.code.describe()))
@@ -235,6 +240,11 @@ def _workers_needed(spec: RunSpec, trials: int, emit: Emit) -> dict[str, int]:
     workers, only = counted(trials, "worker"), counted(trials, "trial")
     emit(Notice(f"Using {workers}, since the sweep has only {only}."))
     return {"Workers": trials}
+
+
+def _may_be_taken_back(placements: dict[str, Placement]) -> bool:
+    fleets = (fleet for each in placements.values() for fleet in each.fleets)
+    return any(fleet.market in ("spot", "wait-and-save") for fleet in fleets)
 
 
 def _all_own_workers(placements: dict[str, Placement], trials: int, emit: Emit) -> dict[str, int]:

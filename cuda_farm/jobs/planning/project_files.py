@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.environment_files import PROJECT_FILE
 from cuda_farm.core.errors import FarmError
 from cuda_farm.jobs.events import Emit, Notice
@@ -11,7 +12,7 @@ from cuda_farm.jobs.planning import code_folder
 from cuda_farm.jobs.planning.code_folder import CodeFolder, Selection, TooLarge, Upload, listed
 from cuda_farm.jobs.planning.git import repository_of
 from cuda_farm.jobs.planning.git_history import History
-from cuda_farm.jobs.planning.travel_rules import Patterns, looks_like_credentials, names_itself
+from cuda_farm.jobs.planning.travel_rules import Patterns, names_itself
 from cuda_farm.spec.run_spec import RunSpec
 
 PROJECT_MARKS = (

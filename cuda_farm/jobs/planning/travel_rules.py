@@ -2,36 +2,16 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from cuda_farm.core.code_files import is_clutter, is_environment
+from cuda_farm.core.credential_files import may_name_credentials
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import holds_run
 from cuda_farm.core.shell import user_path
-
-_CREDENTIALS = re.compile(
-    r"\.env(rc)?|\.env\..+|.+\.env|id_(rsa|dsa|ecdsa|ed25519)[^.]*|.+\.(p12|pfx|ppk)"
-    r"|\.(aws|azure|gnupg|kaggle|kube|ssh|netrc|npmrc|pypirc|git-credentials)|_netrc"
-    r"|(kaggle|credentials|client_secret.*|service[-_]account.*)\.json",
-    re.IGNORECASE,
-)
-_TEMPLATE = re.compile(r"example|sample|template|defaults?\b|\.dist$|\.py$", re.IGNORECASE)
-_MAY_HOLD_A_KEY = (".pem", ".key")
-_KEY_WITHIN_BYTES = 2**16
-
-
-def looks_like_credentials(path: Path) -> bool:
-    name = path.name
-    if name.lower().endswith(_MAY_HOLD_A_KEY):  # or it holds only certificates
-        with suppress(OSError), path.open("rb") as file:
-            return b"PRIVATE KEY" in file.read(_KEY_WITHIN_BYTES)
-    is_named_so = _CREDENTIALS.fullmatch(name) and not _TEMPLATE.search(name)
-    return bool(is_named_so) and not (path.is_dir() and not name.startswith("."))
 
 
 @dataclass
@@ -93,7 +73,7 @@ def names_itself(pattern: str, path: Path) -> bool:
         part.strip("*?.") and fnmatchcase(name, part)
         for part in Path(pattern).parts
         for name in path.parts
-        if _CREDENTIALS.fullmatch(name) or name.endswith(_MAY_HOLD_A_KEY)
+        if may_name_credentials(name)
     )
 
 

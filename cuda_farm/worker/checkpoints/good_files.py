@@ -15,6 +15,7 @@ from cuda_farm.core.layout import (
     IGNORED_CHECKPOINT,
     LOG,
     REWOUND_LOG,
+    TEMPORARY,
     area_of,
     aside_name,
 )
@@ -140,7 +141,7 @@ class GoodFiles:
         earlier = self.files
         for name, version in torn.items():
             aside = folders.root / aside_name(DOUBTFUL_CHECKPOINT, name)
-            if not version.link:
+            if not (version.link or area_of(name) == TEMPORARY):
                 aside.unlink(missing_ok=True)
                 place(folders.locate(name), version, aside)
             folders.remove(name)

@@ -90,6 +90,10 @@ class SnapshotKeeper:
         return self._restored[0].get("lacks", []) if self._restored else []
 
     @property
+    def unstored_temporary(self) -> set[str]:
+        return set(self._folders.temporary.too_large if self._folders.temporary else ())
+
+    @property
     def has_checkpoint(self) -> bool:
         return self._has_own_checkpoint or self._good.hooked.exist
 
@@ -268,7 +272,7 @@ class SnapshotKeeper:
                 good.absent |= {name: e for name, e in good.save.items() if name not in files}
             if torn:
                 good.set_aside(torn)
-            return list(torn)
+            return [name for name in torn if area_of(name) != TEMPORARY]
 
     def end_cut_off(self) -> None:
         """A node has gone with its files, so only the last save that was taken is whole."""

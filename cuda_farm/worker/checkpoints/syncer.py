@@ -31,7 +31,7 @@ class Syncer:
         self._seconds, self._label = seconds, label
         self._done = threading.Event()
         self._is_failing, self._copy_at = False, 0.0
-        self._has_told_of_its_size = False
+        self._has_told_of_its_size, self._too_large = False, set[str]()
         self._copier: threading.Thread | None = None
         # Looking, copying and uploading each have a thread, so that none waits for the next.
         for work in (self._watch, self._upload):
@@ -107,6 +107,12 @@ class Syncer:
                 say(f"{self._label}The checkpoint is stored again.")
             self._is_failing = False
             self._note_rate()
+            self._note_what_is_too_large()
+
+    def _note_what_is_too_large(self) -> None:
+        for name in sorted(self._keeper.unstored_temporary - self._too_large):
+            self._too_large.add(name)
+            say(f"{self._label}$TMPDIR/{name} is too large to store, so a restart won't find it.")
 
     def _note_rate(self) -> None:
         keeper, meter = self._keeper, self._keeper.uploads.meter

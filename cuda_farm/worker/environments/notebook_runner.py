@@ -35,7 +35,7 @@ def main(path: Path, parameters: str) -> int:
     import nbformat
     import papermill
 
-    folder = Path(tempfile.mkdtemp())
+    folder = Path(tempfile.mkdtemp(prefix="ipykernel_"))
     register_kernel(folder)
     notebook = json.loads(path.read_bytes())
     own_kernel = {"name": "python3", "display_name": "Python 3"}

@@ -148,6 +148,7 @@ class _Preparer:
     def _image(self) -> ContainerImage:
         resources, spec = self._resources, self._spec
         folders = [self._scratch, resources.copies, resources.environments, self._data_dir]
+        folders += [Path.home()] if self._is_on_farm else []  # a trial's own `~` links to it
         return ContainerImage(
             reference=spec.image,
             folders=[*folders, Path(tempfile.gettempdir()), cache_root().parent],

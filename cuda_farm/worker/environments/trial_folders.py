@@ -9,10 +9,22 @@ from pathlib import Path
 
 from cuda_farm.core.file_kinds import is_watched
 from cuda_farm.core.files import Version, empty, place, scan
-from cuda_farm.core.layout import ASIDE, CHECKPOINT, HOOKS, LOG, OUTPUT, REWOUND_LOG, WORK, area_of
+from cuda_farm.core.layout import (
+    ASIDE,
+    CHECKPOINT,
+    HOME,
+    HOOKS,
+    LOG,
+    OUTPUT,
+    REWOUND_LOG,
+    TEMPORARY,
+    WORK,
+    area_of,
+)
 from cuda_farm.store.objects import set_mode_and_time
 from cuda_farm.store.snapshot import Manifest, delivered_paths
 from cuda_farm.worker.environments.changes import Changes, ChangeTracker
+from cuda_farm.worker.environments.side_folders import Home, SideFolder, Temporary
 from cuda_farm.worker.environments.work_folders import WorkFolder
 from cuda_farm.worker.hooks.protocol import SAVES
 
@@ -20,10 +32,16 @@ _IN_WORK = f"{WORK}/"
 
 
 class TrialFolders:
-    """A file's name starts with its area: `checkpoint/`, `output/` or `work/`, or is the log's."""
+    """A file's name starts with its area, such as `checkpoint/` or `work/`, or is the log's."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(
+        self, root: Path, *, temporary: Path | None = None, shared_home: Path | None = None
+    ) -> None:
+        """With `shared_home`, the trial has a `~` of its own that is laid over that one."""
         self.root = root
+        self.temporary = Temporary(temporary) if temporary else None
+        home = Home(root / HOME, shared=shared_home) if shared_home else None
+        self.sides: list[SideFolder] = [side for side in (self.temporary, home) if side]
         self.checkpoint, self.output = root / CHECKPOINT, root / OUTPUT
         self.staging, self.log = root / "staging", root / LOG
         self.rewound_log, self.complete_mark = root / REWOUND_LOG, root / "complete"
@@ -33,7 +51,8 @@ class TrialFolders:
         self._left: tuple[WorkFolder, Changes] | None = None
         self._own_trackers = [
             ChangeTracker(root / area, f"{area}/".__add__, is_watched=is_watched)
-            for area in (CHECKPOINT, OUTPUT)
+            # A run that moves from a worker to this computer brings the files of its `~`.
+            for area in (CHECKPOINT, OUTPUT, *(() if home else [HOME]))
         ]
 
     @property
@@ -45,10 +64,16 @@ class TrialFolders:
         """Everything but the log, which runs on through a trial's attempts."""
         for folder in (self.checkpoint, self.output):
             empty(folder)
-        for area in (WORK, HOOKS, *ASIDE):
+        for area in (WORK, HOME, HOOKS, *ASIDE):
             shutil.rmtree(self.root / area, ignore_errors=True)
+        for side in self.sides:
+            side.clear()
         if self.work:
             self.work.reset()
+
+    def delete(self) -> None:
+        for folder in (self.root, *(side.path for side in self.sides)):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def leave_work_folder(self) -> None:
         """Takes what the program wrote there, so that another trial can move in."""
@@ -90,6 +115,8 @@ class TrialFolders:
     def path_of(self, name: str) -> str:
         if self.work and name.startswith(_IN_WORK):
             return f"{self.work.path}/{self.work.relative(name)}"
+        if self.temporary and area_of(name) == TEMPORARY:
+            return f"{self.temporary.path}{name.removeprefix(TEMPORARY)}"
         return f"{self.root}/{name}"
 
     def locate(self, name: str) -> Path:
@@ -101,8 +128,8 @@ class TrialFolders:
         yield self.locate(name), version
 
     def is_output(self, path: Path) -> bool:
-        work = self.work
-        return path.is_relative_to(self.output) or bool(work and path.is_relative_to(work.path))
+        folders = [self.output, self.root / HOME, *([self.work.path] if self.work else [])]
+        return any(map(path.is_relative_to, folders))
 
     def remove(self, name: str) -> None:
         """With the new folders that it leaves empty, which a program would take for a save."""
@@ -110,7 +137,7 @@ class TrialFolders:
         work = self.work if area_of(name) == WORK else None
         if work:
             work.put_back(work.relative(name))
-        top = work.path if work else self.root / area_of(name)
+        top = work.path if work else self.locate(area_of(name))
         with suppress(OSError):  # at the first that isn't empty
             for folder in itertools.takewhile(top.__ne__, path.parents):
                 if work and work.tracker.was_folder(str(folder.relative_to(top))):
@@ -159,8 +186,8 @@ class TrialFolders:
         return placed
 
     @property
-    def _trackers(self) -> list[ChangeTracker]:
-        return [*self._own_trackers, *([self.work.tracker] if self.work else [])]
+    def _trackers(self) -> list[ChangeTracker | SideFolder]:
+        return [*self._own_trackers, *self.sides, *([self.work.tracker] if self.work else [])]
 
     @property
     def _left_changes(self) -> Changes:

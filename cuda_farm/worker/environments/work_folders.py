@@ -11,24 +11,30 @@ from pathlib import Path
 from cuda_farm.core.code_files import CLUTTER, copy_code, copy_file
 from cuda_farm.core.file_kinds import is_watched
 from cuda_farm.core.files import Version, sha256_of
-from cuda_farm.core.layout import CODE, FURTHER_UP, WORK
+from cuda_farm.core.layout import ABOVE, CODE, FURTHER_UP, WORK
 from cuda_farm.worker.environments.changes import ChangeTracker
 
 MAX_COMPARED_BYTES = 2**24
+LEVELS_ABOVE = 7  # the project's parent
+_UP = "up/"
+_PARENT = _UP * LEVELS_ABOVE
+_CODE = f"{_PARENT}{CODE}/"
 _IN_CWD = f"{WORK}/{CODE}/"
 
 
 class WorkFolder:
-    """The copy lies one level down, so that what a program writes to `..` is its own too.
+    """The copy lies several levels down, so that what a program writes to `../..` is its own too.
 
     A file's name is `work/` and its path from the working folder's parent, with the working folder
     called `code`. So it doesn't depend on how much of the project travelled.
     """
 
     def __init__(self, source: Path | None, path: Path, *, work_dir: str = "") -> None:
-        self._source, self.path, self.code = source, path, path / CODE
+        self._source, self.path, self.code = source, path, path / _CODE
         self.cwd = self.code / work_dir
         self.cwd.mkdir(parents=True, exist_ok=True)
+        for folder in (self.code, *self.code.parents[:LEVELS_ABOVE]):
+            folder.chmod(0o755)  # as `reset` leaves them
         if source and source.exists():  # an empty one doesn't reach a worker
             copy_code(source, self.code, is_chosen=bool(work_dir))
         self._cwd = f"{self.cwd.relative_to(path)}/"
@@ -68,9 +74,7 @@ class WorkFolder:
             return {}
         self._names = self._names or self.tracker.original_names()
         relative = {name: self.relative(name) for name in self._names.intersection(names)}
-        paths = {
-            name: self._source / path.removeprefix(f"{CODE}/") for name, path in relative.items()
-        }
+        paths = {name: self._source / path.removeprefix(_CODE) for name, path in relative.items()}
         return {
             name: path for name, path in paths.items() if path.exists()
         }  # or an install made it
@@ -87,7 +91,9 @@ class WorkFolder:
             return self._cwd + name[len(_IN_CWD) :]
         name = name.removeprefix(f"{WORK}/")
         first, _, rest = name.partition("/")
-        return rest if first == FURTHER_UP else self._above + name
+        if first.startswith(ABOVE):
+            return _UP * (LEVELS_ABOVE - int(first.removeprefix(ABOVE))) + rest
+        return _PARENT + rest if first == FURTHER_UP else self._above + name
 
     def reset(self) -> None:
         """Undoes a trial's work, at the cost of what it touched rather than of another copy."""
@@ -111,7 +117,7 @@ class WorkFolder:
         """Copies a file of the code again, if there is one at that path."""
         if self._source and self.tracker.was_there(relative):
             with suppress(FileNotFoundError):  # an install made it
-                source = self._source / relative.removeprefix(f"{CODE}/")
+                source = self._source / relative.removeprefix(_CODE)
                 copy_file(str(source), str(self.path / relative))
                 self.tracker.accept_file(relative)
 
@@ -126,7 +132,10 @@ class WorkFolder:
         rest = folder.removeprefix(self._above)
         if folder.startswith(self._above) and not rest.startswith(f"{CODE}/"):
             return f"{WORK}/{rest}"
-        return f"{WORK}/{FURTHER_UP}/{folder}"
+        if folder.startswith(_PARENT):
+            return f"{WORK}/{FURTHER_UP}/{folder.removeprefix(_PARENT)}"
+        depth = next(n for n in itertools.count() if not folder.startswith(_UP * (n + 1)))
+        return f"{WORK}/{ABOVE}{LEVELS_ABOVE - depth}/{folder.removeprefix(_UP * depth)}"
 
 
 class WorkFolders:

@@ -37,6 +37,8 @@ PER_TRIAL_VARIABLES = (
     *("CUDA_FARM_GPU_MIB", "CUDA_FARM_HOOKS", "CUDA_FARM_TRIAL", "CUDA_FARM_VALUES"),
     *("UV_PROJECT_ENVIRONMENT", "WANDB_SWEEP_PARAM_PATH"),
 )
+# Each trial has its own. A library that reads one on import finds the same caches in the task's.
+_OWN_FOLDERS = ("HOME", "TMPDIR")
 # This leaves `__main__` empty for the script, and the working folder off the path.
 _START = (
     "exec('import sys; sys.path[:1] == [str()] and sys.path.pop(0); "
@@ -96,6 +98,7 @@ class Preloader:
         self, python: list[str], modules: list[str], env: Mapping[str, str], cwd: Path
     ) -> "_Server":
         shared = {name: value for name, value in env.items() if name not in PER_TRIAL_VARIABLES}
+        shared |= {name: os.environ[name] for name in _OWN_FOLDERS if name in os.environ}
         for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):
             if shared.get(name):
                 shared[name] = os.pathsep.join(str(cwd / p) for p in shared[name].split(os.pathsep))

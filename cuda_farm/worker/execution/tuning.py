@@ -29,7 +29,7 @@ THREAD_VARIABLES = (
 _SHARING_A_CARD = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 _NVIDIA_EGL = "libEGL_nvidia.so.0"
 # multiprocessing puts sockets in the temporary folder, and a socket's path has 107 bytes.
-_MAX_TEMPORARY_ROOT_BYTES = 50
+_MAX_TEMPORARY_ROOT_BYTES = 44
 
 
 def thread_variables(threads: int, own: Mapping[str, str]) -> dict[str, str]:

@@ -4,6 +4,8 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 from cuda_farm.core.layout import CHECKPOINT, area_of
 from cuda_farm.core.own_program import REFUSED
@@ -11,6 +13,7 @@ from cuda_farm.spec.sweep import Trial
 from cuda_farm.worker.checkpoints.half_written import ProcessExit
 from cuda_farm.worker.checkpoints.keeper import SnapshotKeeper
 from cuda_farm.worker.checkpoints.syncer import Syncer
+from cuda_farm.worker.environments.output_links import replace_links
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.arguments import advice_on_values
 from cuda_farm.worker.execution.halt import Reason
@@ -91,6 +94,10 @@ class Attempt:
         is_refusal = code == REFUSED and context.spec.is_own_program and bool(log.tail)
         has_failed, cards = bool(code) and not tree.was_stopped, self._invocation.cards
         fault = host_fault(log.tail, folders.root, context.gpus, cards) if has_failed else None
+        copied: set[Path] = set()
+        if not (code or tree.was_stopped) or reason is Reason.PRUNED:
+            with suppress(OSError):  # the links that are left are named
+                copied = replace_links(folders, is_on_farm=context.is_on_farm)
         torn, said = self._judge_files(keeper, tree, code), log.reason
         advice = advice_on_values(log.tail, self._trial.values, context.passing) * has_failed
         return Ending(
@@ -105,6 +112,7 @@ class Attempt:
             ran_out_of_gpu_memory=said.is_gpu_memory and (bool(cards) or "CUDA" in said.text),
             checkpoint_is_whole=CHECKPOINT not in map(area_of, torn),
             torn_files=torn,
+            copied_for_links=copied,
             host_fault=fault,
         )
 

@@ -1,8 +1,9 @@
 """How one start of a trial's program ended."""
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from cuda_farm.worker.execution.halt import Reason
 from cuda_farm.worker.execution.host_faults import HostFault
@@ -27,6 +28,7 @@ class Ending:
     ran_out_of_gpu_memory: bool = False
     checkpoint_is_whole: bool = True
     torn_files: Sequence[str] = ()
+    copied_for_links: Container[Path] = ()
     host_fault: HostFault | None = None
 
     @property

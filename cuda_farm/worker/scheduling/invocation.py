@@ -125,6 +125,7 @@ class Invocation:
             "CUDA_FARM_VALUES": json.dumps(typed(self._trial.values)),
             "CUDA_FARM_CHECKPOINT_SECONDS": str(spec.checkpoint_seconds),
         }
+        given |= {side.variable: str(side.path) for side in self._folders.sides}
         if self._context.pruner and spec.is_own_program:
             given[STOPS_EARLY_VARIABLE] = "1"
         if "DATA_DIR" in spec.variables:

@@ -155,7 +155,8 @@ class MetricWatch:
         self._reader.read_output("".join(texts))
 
     def _read_files(self, *, is_whole: bool) -> None:
-        folders, skipped = self._folders, (*layout.ASIDE, layout.LOG, layout.REWOUND_LOG)
+        folders = self._folders
+        skipped = (*layout.ASIDE, layout.TEMPORARY, layout.LOG, layout.REWOUND_LOG)
         files: dict[str, tuple[Path, Version]] = {
             name: (folders.locate(name), version)
             for name, version in folders.changes(is_quick=not self._done.is_set()).files.items()

@@ -1,8 +1,10 @@
 """One trial, from its restored checkpoint to its stored result."""
 
 import errno
+import hashlib
 import re
 import shutil
+import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -39,6 +41,7 @@ from cuda_farm.worker.scheduling.attempt import Attempt
 from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.early_stopping import Referee
 from cuda_farm.worker.scheduling.ending import Ending
+from cuda_farm.worker.scheduling.left_behind import first_few, what_stays_behind
 from cuda_farm.worker.scheduling.metric_watch import MetricWatch
 from cuda_farm.worker.scheduling.packer import Lease
 from cuda_farm.worker.scheduling.restarts import Restarts
@@ -65,7 +68,7 @@ class TrialRun:
         self.trial, self._context, self._run = trial, context, run
         self.label = "" if trial.name == SINGLE_RUN else f"[{trial.name}] "
         self._destination = output_dir / TRIALS / trial.name
-        self._folders = folders or TrialFolders(context.scratch / trial.name)
+        self._folders = folders or _folders_for(trial, context)
         self._writer = TrialWriter(run, trial.key, commit=context.spec.commit)
         self._keeper = SnapshotKeeper(
             self._writer,
@@ -124,6 +127,9 @@ class TrialRun:
                     lease, at_once, to_the_beginning=refuses_leftovers
                 )
         self._put_back(ending)
+        if ending.stopped_by not in INTERRUPTIONS:
+            for line in what_stays_behind(folders, copied=ending.copied_for_links):
+                say(self.label + line)
         with suppress(OSError):  # then the folder stays this trial's, and the next gets a new one
             folders.leave_work_folder()
             context.environment.work_folders.give_back(work)
@@ -202,7 +208,7 @@ class TrialRun:
             self._keeper.share(self._delivered)
         if record is None and self._keeper.has_checkpoint and self._writer.has_stored:
             say(f"{self.label}The checkpoint is stored: {described(self._keeper.note)}.")
-        shutil.rmtree(self._folders.root, ignore_errors=True)
+        self._folders.delete()
 
     def _warn_of_a_late_save(self) -> None:
         left = self._context.halt.seconds_left
@@ -338,6 +344,22 @@ class TrialRun:
             say(f"{self.label}There had been no time to store {_named(lacking)}.")
 
 
+def _folders_for(trial: Trial, context: TaskContext) -> TrialFolders:
+    """A variable that the user has set stays theirs, and so does their own home."""
+    spec, root = context.spec, context.scratch / trial.name
+    if spec.is_own_program:
+        return TrialFolders(root)
+    # A short name, since programs put sockets there.
+    temporary = Path(
+        tempfile.gettempdir(), hashlib.sha256(trial.key.encode()).hexdigest()[:8]
+    ).resolve()
+    has_home = context.is_on_farm and "HOME" not in spec.variables
+    return TrialFolders(
+        root,
+        temporary=None if "TMPDIR" in spec.variables else temporary,
+        shared_home=Path.home() if has_home else None,
+    )
+
+
 def _named(files: Sequence[str]) -> str:
-    names = ", ".join(map(delivered_name, files[:3]))
-    return f"{names} and {len(files) - 3:,} more" if files[3:] else names
+    return first_few([delivered_name(name) for name in files])
