@@ -301,6 +301,7 @@ class SnapshotKeeper:
             self._take_last(take)
             if result and result["status"] in ("succeeded", "pruned"):
                 good.hooked.drop()
+                good.narrow_save({name for name in good.save if area_of(name) == TEMPORARY})
                 changes = changes.without(TEMPORARY)
             else:
                 self._take_hooked_saves(take)

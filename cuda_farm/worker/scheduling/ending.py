@@ -13,6 +13,7 @@ from cuda_farm.worker.execution.last_words import is_out_of_ram
 SIGTERM_CODES, SIGKILL_CODES = (
     (-number, 128 + number) for number in (signal.SIGTERM, signal.SIGKILL)
 )
+STOP_NOTICE = "its worker got a stop notice"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +43,7 @@ class Ending:
 
     def cause_of_restart(self, *, is_on_farm: bool) -> str:
         if self.stopped_by is Reason.SIGNAL and is_on_farm:
-            return "its worker got a stop notice"
+            return STOP_NOTICE
         is_plain = self.host_fault or self.stopped_by in (None, Reason.SIGNAL, Reason.MAX_HOURS)
         return self.stopped_by.value if self.stopped_by and not is_plain else self.reason
 

@@ -13,6 +13,7 @@ from cuda_farm.core.errors import ServiceError
 from cuda_farm.core.layout import FORMAT, delivered_name
 from cuda_farm.core.records import Restart, StoredStarts, TrialRecord
 from cuda_farm.store.run import Run
+from cuda_farm.worker.scheduling.ending import STOP_NOTICE
 
 # A lost worker's time is known to within this.
 MIN_BEAT_SECONDS, MAX_BEAT_SECONDS = 2, 10
@@ -95,6 +96,8 @@ class Restarts:
         """Also the seconds of work that this start began with."""
         continued, saved_at = self._continuation()
         cause = before.get("ending") or self._unexplained
+        if cause == STOP_NOTICE and before["run"] != self._run.id:  # a task can't tell which
+            cause = "its job was cancelled, or ran out of retries"
         restart = Restart(cause=cause, continued=continued, seconds_lost=None)
         if continued is False and saved_at:
             restart["ignored_its_save"] = True

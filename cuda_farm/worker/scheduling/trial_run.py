@@ -117,6 +117,7 @@ class TrialRun:
             say(
                 f"{self.label}It failed while its framework loaded the save. {KEPT} Starting again."
             )
+            self._restarts.end(ending.reason)
             with_retries(self._keeper.put_back, what="restoring a checkpoint")
             self._keeper.start_again()
             ending = self._run_program(lease, at_once)
