@@ -239,8 +239,14 @@ class Run:
         return self.store.names(CURVES)
 
     def latest_starts(self, key: str) -> StoredStarts | None:
-        found = (run._read_json(f"{STARTS}/{key}") for run in self.chain)
+        """As last listed, so that a trial which has never run can start while S3 is down."""
+        runs = (run for run in self.chain if key in run._started_keys or key in run.trial_keys())
+        found = (run._read_json(f"{STARTS}/{key}") for run in runs)
         return cast(StoredStarts | None, next(filter(None, found), None))
+
+    @cached_property
+    def _started_keys(self) -> set[str]:
+        return set(self.store.names(STARTS))
 
     def write_starts(self, key: str, starts: StoredStarts) -> None:
         self._write_json(f"{STARTS}/{key}", starts)

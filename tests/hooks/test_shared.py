@@ -1,7 +1,6 @@
 """What all hooks share: finding the right save, stopping in order, and saying what happened."""
 
 import json
-import random
 import shutil
 import signal
 
@@ -9,7 +8,15 @@ import pytest
 
 from cuda_farm.core.layout import IGNORED_CHECKPOINT
 from tests.cuda_farm.worker.jobs import Job
-from tests.hooks.trainings import SCRIPTS, Start, finish, interrupt, stored_hook_saves, weights
+from tests.hooks.trainings import (
+    SCRIPTS,
+    Start,
+    finish,
+    interrupt,
+    model_of,
+    stored_hook_saves,
+    weights,
+)
 
 ONE = """
     import random, toy
@@ -59,13 +66,6 @@ def test_a_script_that_never_saves_continues_after_a_notice_and_a_kill(tmp_path)
     assert trial["restarts"][0]["seconds_lost"] < 2
 
 
-def model_of(seed, steps=40):
-    chance, model = random.Random(seed), 0.0
-    for _ in range(steps):
-        model = model / 2 + chance.random()
-    return str(model)
-
-
 def programs_of(job):
     return [p for p in job.processes() if p.info["cmdline"][1:2] == ["train.py"]]
 
@@ -85,7 +85,9 @@ def test_a_script_with_folds_continues_in_the_right_one(tmp_path, script, comman
     first = interrupt(job, "SIGTERM", after_steps=45)
     last = finish(job)
     assert first.steps() + last.steps() == [*range(1, 41)] * 3
-    assert [job.file(f"fold-{n}.txt").read_text() for n in range(3)] == [*map(model_of, range(3))]
+    assert [job.file(f"fold-{n}.txt").read_text() for n in range(3)] == [
+        str(model_of(n)) for n in range(3)
+    ]
     assert [restart["continued"] for restart in job.trials["main"]["restarts"]] == [True]
 
 
@@ -215,7 +217,7 @@ def test_each_trial_of_a_sweep_continues_from_its_own_save(tmp_path):
         first.strike("SIGTERM")
     assert len(first.steps() + finish(job.resumed()).steps()) == 200
     results = [job.file("result.txt", f"trial-00{n}").read_text() for n in (1, 2)]
-    assert results == [model_of(1, 100), model_of(2, 100)]
+    assert results == [str(model_of(seed, 100)) for seed in (1, 2)]
 
 
 def test_a_program_keeps_its_sitecustomize_and_imports_nothing_for_the_hooks(tmp_path):

@@ -3,6 +3,7 @@
 A script prints `step N` after each step, and `weights HASH` at its end.
 """
 
+import random
 import re
 import shutil
 import threading
@@ -107,3 +108,11 @@ def weights(log):
 def stored_hook_saves(job):
     states = (path.read_text() for path in job.output.glob(".cuda-farm/*/trials/[!.]*"))
     return {name for state in states for name in re.findall(r"auto-resume/saves/[^/]+", state)}
+
+
+def model_of(seed, steps=40):
+    """What toy.py learns, if nothing interrupts it."""
+    chance, model = random.Random(seed), 0.0
+    for _ in range(steps):
+        model = model / 2 + chance.random()
+    return model

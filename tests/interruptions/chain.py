@@ -7,12 +7,14 @@ import shutil
 import signal
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
+from cuda_farm.store.run import Run
 from tests.cuda_farm.worker.jobs import Job
+from tests.interruptions.saver import FIRST_SAVE_SECONDS
 from tests.rehearsal.processes import wait_for
 
 BLOWS = ("SIGTERM", "SIGKILL of the runtime", "SIGKILL of everything")
@@ -29,6 +31,8 @@ class Outcome:
     finished: int  # the last step that had been saved
     seconds_lost: float  # from the end of the first save that was lost to the blow
     processes_left: int
+    is_in_first_save: bool = False
+    restart: dict | None = None  # as the run's history tells it
 
     @property
     def fault(self):
@@ -38,22 +42,30 @@ class Outcome:
             return "lost a finished save"
         if self.seconds_lost > INTERVAL_SECONDS + SLACK_SECONDS:
             return "lost too much"
+        if not self.restart:
+            return "restarted unsaid"
+        if self.restart["continued"] not in (None, self.found > 0):
+            return "restart misreported"
         return "left a process" if self.processes_left else None
 
 
-def interrupt(folder, style, blows, *, seed, own_folder=""):
-    """Yields an outcome for each blow. The first comes once the program has saved twice."""
+def interrupt(folder, style, blows, *, seed, own_folder="", in_first_save=False):
+    """Returns an outcome for each blow.
+
+    The first comes once the program has saved twice, or else in the middle of its first save.
+    """
     chance = random.Random(f"{style} {seed}")
     pause = str(chance.choice([0.3, 0.7, 1.3]))
     command = shlex.join(["python", "saver.py", style, pause, own_folder])
     job = Job(folder, "", Command=command, CheckpointSeconds=INTERVAL_SECONDS)
     shutil.copy(Path(__file__).with_name("saver.py"), job.code)
-    process = job.start()
+    process, outcomes = job.start(), []
     try:
-        wait_for(lambda: len(_events(job)) > 2, what="two saves")
-        time.sleep(2)
+        wait_for(lambda: len(_events(job)) > (1 if in_first_save else 3), what="its saves")
+        time.sleep(0 if in_first_save else 2)
         for blow in blows:
-            time.sleep(chance.uniform(0, 2.5))
+            is_first = in_first_save and not outcomes
+            time.sleep(chance.uniform(0, FIRST_SAVE_SECONDS[style] if is_first else 2.5))
             struck_at = time.time()
             strike(process, blow)
             job.wait(process, expect=143 if blow == "SIGTERM" else -9)
@@ -64,19 +76,26 @@ def interrupt(folder, style, blows, *, seed, own_folder=""):
             process = job.resumed().start()
             found = _found_by(job, process)
             lost = [save["at"] for save in saves if save["saved"] > (found or 0)]
-            yield Outcome(
+            outcome = Outcome(
                 style=style,
                 blow=blow,
                 found=found,
                 finished=saves[-1]["saved"] if saves else 0,
                 seconds_lost=max(0, struck_at - lost[0]) if lost else 0,
                 processes_left=left,
+                is_in_first_save=is_first and not any(s["at"] < struck_at for s in saves),
             )
+            outcomes.append(outcome)
             if found is None:
-                return
+                return outcomes
+        time.sleep(3 * INTERVAL_SECONDS)
     finally:
         process.kill()
         process.communicate()
+    restarts = Run.in_folder(job.output).latest_starts("main")["restarts"]
+    if len(restarts) != len(outcomes):
+        return outcomes
+    return [replace(each, restart=told) for each, told in zip(outcomes, restarts, strict=True)]
 
 
 def _found_by(job, process):

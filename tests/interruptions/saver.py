@@ -84,6 +84,10 @@ STYLES = {
     "in a signal handler": (with_gaps, lambda: FOLDER, THREE),
     "marked as complete": (marked, lambda: FOLDER, THREE),
 }
+# About how long each takes over its first save.
+FIRST_SAVE_SECONDS = dict(
+    zip(STYLES, (0.15, 0.15, 0.29, 0.29, 0.16, 1.15, 0.29, 0.69), strict=True)
+)
 
 
 def tell(**event):
@@ -121,6 +125,8 @@ def main(style, pause, own_folder=""):
     while not is_stopping:
         time.sleep(float(pause))
         is_saving, step = True, step + 1
+        if step == 1:
+            tell(first_save="begins")
         save(step)
         tell(saved=step)
         is_saving = False

@@ -1,4 +1,4 @@
-"""A quick slice of what `benchmarks/interruptions.py` does a thousand times."""
+"""A quick slice of what `benchmarks/interruptions.py` does two thousand times."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,7 +15,7 @@ IN_OWN_FOLDER = (
 
 def test_no_style_of_saving_is_torn_or_loses_work(tmp_path):
     def run(style, folder):
-        return list(interrupt(tmp_path / folder / style, style, BLOWS, seed=1, own_folder=folder))
+        return interrupt(tmp_path / folder / style, style, BLOWS, seed=1, own_folder=folder)
 
     cases = [*((style, "") for style in STYLES), *((style, "out") for style in IN_OWN_FOLDER)]
     with ThreadPoolExecutor(6) as pool:
@@ -23,3 +23,15 @@ def test_no_style_of_saving_is_torn_or_loses_work(tmp_path):
     assert [outcome for outcome in outcomes if outcome.fault] == []
     assert len(outcomes) == len(cases) * len(BLOWS)
     assert all(outcome.found >= 2 for outcome in outcomes if outcome.blow == "SIGTERM")
+
+
+def test_no_first_save_is_torn(tmp_path):
+    def run(seed, style):
+        blow, folder = BLOWS[seed % len(BLOWS)], "out" * (seed % 2)
+        options = {"seed": seed, "own_folder": folder, "in_first_save": True}
+        return interrupt(tmp_path / style, style, [blow], **options)[0]
+
+    with ThreadPoolExecutor(4) as pool:
+        outcomes = list(pool.map(run, range(len(STYLES)), STYLES))
+    assert [outcome for outcome in outcomes if outcome.fault] == []
+    assert any(outcome.is_in_first_save for outcome in outcomes)

@@ -9,15 +9,14 @@ import sys
 def _run_the_shadowed_one():  # type: () -> None
     import os
 
-    here, own, path = os.path.dirname(__file__), sys.modules.pop("sitecustomize"), sys.path[:]  # noqa: PTH120
-    sys.path[:] = [entry for entry in path if entry != here]
+    here, own = os.path.dirname(__file__), sys.modules.pop("sitecustomize")  # noqa: PTH120
+    sys.path[:] = [entry for entry in sys.path if entry != here]
     try:
         __import__("sitecustomize")
     except ImportError as error:
         if "sitecustomize" not in str(error):
             raise
     finally:
-        sys.path.append(here)  # last, so that it slows no other import
         sys.modules.setdefault("sitecustomize", own)
 
 

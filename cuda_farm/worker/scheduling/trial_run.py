@@ -208,7 +208,7 @@ class TrialRun:
         if record or not self._context.is_on_farm:
             self._keeper.share(self._delivered)
         if record is None and self._keeper.has_checkpoint and self._writer.has_stored:
-            say(f"{self.label}The checkpoint is stored: {described(self._keeper.note)}.")
+            say(f"{self.label}The checkpoint is stored. It is {described(self._keeper.note)}.")
         self._folders.delete()
 
     def _warn_of_a_late_save(self) -> None:

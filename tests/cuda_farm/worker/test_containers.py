@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from cuda_farm.core.conda_tools import conda_tool
 from cuda_farm.core.image_names import PASSWORD, USERNAME
 from cuda_farm.core.registry import CRANE
 from tests.cuda_farm.worker.jobs import Job
+from tests.hooks.trainings import SCRIPTS, finish, interrupt
 from tests.projects import OFFLINE
 from tests.rehearsal.processes import wait_for
 from tests.rehearsal.registry import LOGIN, Registry
@@ -73,7 +75,7 @@ def test_a_killed_pull_is_not_reused_and_a_whole_one_is(in_image, registry, home
     script = """
     tell(uid=os.getuid(), is_inside=Path("/etc/in-the-image").exists(), argv=sys.argv[1:],
          data=Path(os.environ["DATA_DIR"], "a.txt").read_text(),
-         env=[os.environ.get(name) for name in ("ORIGIN", "LR", "PYTHONPATH")])
+         env=[os.environ["ORIGIN"], os.environ["LR"], "/host" in os.environ["PYTHONPATH"]])
     Path("model.pt").write_text("weights"); metrics(loss=0.5)
     """
     (home / "data").mkdir()
@@ -93,7 +95,7 @@ def test_a_killed_pull_is_not_reused_and_a_whole_one_is(in_image, registry, home
     assert "Pulled it" in job.resumed(Resume=job.output).run().log, job.log
     facts = job.facts()
     assert facts.pop("uid") != 0
-    env = ["image", '$(date) "x', None]
+    env = ["image", '$(date) "x', False]
     assert facts == {"is_inside": True, "argv": ["$HOME", "`id`"], "data": "a scan", "env": env}
     assert job.file("model.pt").read_text() == "weights"
     assert job.summary["metrics"] == {"loss": 0.5}
@@ -103,6 +105,15 @@ def test_a_killed_pull_is_not_reused_and_a_whole_one_is(in_image, registry, home
     job = in_image("raise ValueError('no column')").run()
     assert job.summary["reason"] == "The run failed: it exited with code 1: ValueError: no column"
     assert not [target for target in registry.requests if "/blobs/" in target]
+
+
+def test_a_hooked_training_continues_and_the_image_keeps_its_python_path(in_image, registry):
+    registry.vary("team/trainer:1", "team/trainer:path", "--env=PYTHONPATH=/of-the-image")
+    job = in_image("import toy; toy.fit(60); tell(path=sys.path)", image="team/trainer:path")
+    shutil.copy(SCRIPTS / "toy.py", job.code)
+    first = interrupt(job, "SIGTERM", after_steps=5)
+    assert first.steps() + finish(job).steps() == [*range(1, 61)]
+    assert "/of-the-image" in job.facts()["path"]
 
 
 def test_it_is_interrupted_once_and_resumes(in_image):

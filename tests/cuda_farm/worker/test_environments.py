@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.cuda_farm.worker.jobs import PRELUDE, Job
+from tests.hooks import trainings
 from tests.projects import OFFLINE, PYPROJECT, SCRIPTS, lock, write_files, write_wheel
 from tests.rehearsal.conda_tools import OTHER_PYTHON
 
@@ -264,3 +265,13 @@ def test_a_notebook_gets_its_parameters_and_comes_back_though_a_cell_fails(tmp_p
     assert texts == ["lr 0.0006 8\n", ""]
     assert done["metadata"]["kernelspec"]["name"] == "my-own-kernel"
     assert "lr 0.0006 8" in job.file("output.log").read_text()
+
+
+def test_a_hooked_training_in_a_notebook_continues_in_its_cell(tmp_path, offline):
+    cells = notebook("n = 1", "import toy\ntoy.fit(20)", "for _ in range(2): toy.fit(60)")
+    files = {"study.ipynb": cells, "toy.py": (trainings.SCRIPTS / "toy.py").read_text()}
+    job = project(tmp_path, offline, "pyproject.toml", files, Command="study.ipynb")
+    first, last = trainings.interrupt(job, "SIGTERM", after_steps=90), trainings.finish(job)
+    assert "Toy continues from step" in last.log
+    assert last.steps() == [*range(last.steps()[0], 61)]
+    assert last.steps()[0] > first.steps()[-1]

@@ -14,6 +14,7 @@ import pytest
 from cuda_farm.worker.execution.last_words import LastWords, is_consequence
 from tests.cuda_farm.worker.jobs import Job
 from tests.cuda_farm.worker.test_checkpoints import generations
+from tests.hooks.trainings import SCRIPTS, model_of
 from tests.namespaces import can_make_machines, two_machines
 from tests.rehearsal.processes import kill_marked, wait_for
 
@@ -138,6 +139,25 @@ def test_a_lost_node_changes_nothing_in_the_result(tmp_path, machines, bucket, l
     assert len(list(job.file("checkpoint").glob("step-*"))) <= 1
     assert {finding["worker"] for finding in job.summary["verdict"]} == {1, 2}
     assert not job.processes()
+
+
+def test_a_hooked_training_saves_every_ranks_state_and_continues(tmp_path, machines, bucket):
+    script = """
+import random, threading, torch.distributed as dist, toy
+dist.init_process_group("gloo"); random.seed(dist.get_rank())
+threading.Timer(0.5, (SHARED / "ready").touch).start()
+tell(model=toy.fit(200, device="cpu")); dist.destroy_process_group()
+"""
+    nodes = Nodes(tmp_path, machines, bucket, script, Launcher="torchrun")
+    for job in nodes.jobs:
+        shutil.copy(SCRIPTS / "toy.py", job.code)
+    nodes.start().first.await_file("ready")
+    nodes.processes[1].terminate()
+    job = nodes.wait(TRY_AGAIN, TRY_AGAIN).start().wait(0, 0).report()
+    for node in nodes.jobs:
+        assert re.findall(r"  step (\d+)\n", node.log) == [str(n) for n in range(1, 201)]
+    other = json.loads(job.file("nodes/2/facts.json").read_text())
+    assert [job.facts()["model"], other["model"]] == [model_of(0, 200), model_of(1, 200)]
 
 
 def test_a_signal_to_one_node_lets_every_rank_save(tmp_path, machines, bucket):

@@ -77,4 +77,4 @@ def test_a_resume_replaces_the_repeated_steps_and_is_marked(tmp_path):
     found = curves(job.resumed().run())
     assert found["loss"] == {"steps": [0, 1, 2, 3], "values": [9, 9, 1, 1], "resumed_at": [2]}
     assert found["acc"]["values"] == [0, 1, 2, 3]
-    assert "1 interruption" in (job.output / "report.html").read_text()
+    assert "1 restart" in (job.output / "report.html").read_text()

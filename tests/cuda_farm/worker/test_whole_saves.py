@@ -152,7 +152,7 @@ def test_the_log_rewinds_with_the_checkpoint(tmp_path, bucket):
     process = job.start()
     job.await_file("beyond")
     log = give_notice(job, process)
-    assert "The checkpoint is stored: checkpoint/step, saved at " in log
+    assert "The checkpoint is stored. It is checkpoint/step, saved at " in log
     assert "after the line `step 2`" in log
     on_another_worker(job).run()
     assert job.file("output.log").read_text() == "step 1\nstep 2\nstep 3\nstep 4\n"

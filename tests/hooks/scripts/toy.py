@@ -6,16 +6,19 @@ import time
 from cuda_farm_hooks.training import Training
 
 
-def fit(steps, *, rate=1.0, pause=0.02, name=""):
+def fit(steps, *, rate=1.0, pause=0.02, name="", device=None):
     """Returns the model, which is a number that depends on every step."""
     model, step = 0.0, 0
 
     def write(folder):
         (folder / "model").write_text(repr(model))
+        return model  # each rank has its own
 
     with Training("Toy") as training:
-        if save := training.begin(settings={"rate": rate}, limits={"step": steps}, size=100):
-            model, step = float((save.folder / "model").read_text()), save.position["step"]
+        about = {"settings": {"rate": rate}, "limits": {"step": steps}, "size": 100}
+        if save := training.begin(**about, device=device):
+            assert (save.folder / "model").read_text()
+            model, step = save.state, save.position["step"]
             save.restore_random_states()
             training.continued(save)
         while step < steps:
