@@ -17,7 +17,7 @@ def outcome_text(restart: Restart) -> str:
     elif restart.get("ignored_its_save"):
         text = f"It didn't use its save, and started over (see {IGNORED_CHECKPOINT}/)"
     else:
-        text = "It had no save, and started over"
+        text = "It had no save to continue from"
     if names := restart.get("lost_files"):
         text += f". There had been no time to store {', '.join(names)}"
     return text
@@ -30,7 +30,7 @@ def restarts_text(trials: Sequence[TrialSummary]) -> str:
         return ""
     lost = [seconds for each in restarts if (seconds := each["seconds_lost"]) is not None]
     over = sum(restart["continued"] is False for restart in restarts)
-    text = counted(len(restarts), "restart") + (f", {over:,} from the beginning" if over else "")
+    text = counted(len(restarts), "restart") + (f", {over:,} not from a save" if over else "")
     return text + (f", and {duration(sum(lost))} of work lost" if lost else "")
 
 

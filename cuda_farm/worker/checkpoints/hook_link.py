@@ -50,8 +50,12 @@ class HookLink:
         return {protocol.CONTINUED: True, protocol.STARTED_CLEAN: False}.get(fate or "")
 
     def was_terminated(self, tree: ProcessTree) -> bool:
-        """Whether the program, rather than a server that it started, handled a SIGTERM."""
-        return any(e["pid"] == tree.root.pid or not e["is_in_background"] for e in self._terminated)
+        """Whether the program, and not a server that it started, handled another's SIGTERM."""
+        return any(
+            event["pid"] == tree.root.pid or not event["is_in_background"]
+            for event in self._terminated
+            if event["at"] < tree.signalled_at
+        )
 
     def read_events(self) -> None:
         path = self._folders.hooks / protocol.EVENTS

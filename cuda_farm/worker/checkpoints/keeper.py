@@ -308,7 +308,7 @@ class SnapshotKeeper:
             files = {name: v for name, v in changes.files.items() if name not in good.save}
             # What a resume needs goes first, in case there is no time for the rest.
             late = {name for name in files if area_of(name) == DOUBTFUL_CHECKPOINT}
-            large = self._deferrable(files) - late
+            large = set() if result else self._deferrable(files) - late
             for deferred in (late | large, set()) if late or large else (late,):
                 earlier = {n: e for n in deferred & large if (e := good.stored_version(n))}
                 good.others = earlier | {n: take(n, files[n]) for n in files.keys() - deferred}

@@ -22,6 +22,14 @@ def write_hooks(folder: Path) -> Path:
     return folder
 
 
+def hook_environment(site_folder: Path, hooks: Path) -> None:
+    """For a Python that the task built, so that `PYTHONPATH=src python train.py` has hooks too."""
+    start = f"sys.path.append({str(hooks)!r}); import {PACKAGE}.start_up; sys.path.pop()"
+    is_wanted = f"{protocol.FOLDER_VARIABLE!r} in os.environ and sys.version_info >= (3, 8)"
+    line = f"import os, sys; {is_wanted} and exec({start!a})\n"
+    (site_folder / f"{PACKAGE}.pth").write_text(line)
+
+
 def prepare_hook_folder(folder: Path, settings: Mapping[str, object]) -> None:
     """Of an earlier start, only the saves stay."""
     folder.mkdir(parents=True, exist_ok=True)

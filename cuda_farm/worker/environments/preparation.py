@@ -18,7 +18,7 @@ from cuda_farm.worker.environments.building import build_environment, kinds_for
 from cuda_farm.worker.environments.command import runnable
 from cuda_farm.worker.environments.container import ContainerImage
 from cuda_farm.worker.environments.environment import BuildSite, Environment, Wrapper
-from cuda_farm.worker.environments.hook_files import write_hooks
+from cuda_farm.worker.environments.hook_files import hook_environment, write_hooks
 from cuda_farm.worker.environments.images import Agree
 from cuda_farm.worker.environments.notebook import NotebookRunner, notebook_runner
 from cuda_farm.worker.environments.work_folders import WorkFolder, WorkFolders
@@ -143,6 +143,9 @@ class _Preparer:
 
     def _hooked_path(self, info: PythonInfo) -> str:
         folder = write_hooks(self._resources.environments / "hooks")
+        for site_folder in map(Path, info.site_folders):
+            if site_folder.is_relative_to(self._resources.environments):
+                hook_environment(site_folder, folder)
         return os.pathsep.join(filter(None, [str(folder), info.python_path]))
 
     def _image(self) -> ContainerImage:

@@ -22,6 +22,8 @@ class Pacing:
         self.size = size
         self._cost = ASSUMED_LEAST_SECONDS + size / ASSUMED_BYTES_A_SECOND
         self._least_interval = float(trial.settings()["seconds"])
+        # A sweep's trial may be forked from a process that is much older.
+        self._started_at = max(STARTED_AT, trial.settings()["started_at"])
         self._saved_at = time.time()
 
     @property
@@ -45,4 +47,4 @@ class Pacing:
         self._cost, self.size, self._saved_at = seconds, size or self.size, time.time()
 
     def _is_affordable(self, share: float) -> bool:
-        return Pacing._spent + self._cost <= share * (time.time() - STARTED_AT)
+        return Pacing._spent + self._cost <= share * (time.time() - self._started_at)

@@ -1,6 +1,7 @@
 """The command and the variables that start a trial's program on its share of this host."""
 
 import json
+import time
 
 from cuda_farm.core.layout import HOOKS, IGNORED_CHECKPOINT
 from cuda_farm.core.own_program import STOPS_EARLY_VARIABLE
@@ -90,6 +91,7 @@ class Invocation:
         settings = {
             "is_on": spec.auto_resume,
             "seconds": spec.checkpoint_seconds,
+            "started_at": time.time(),
             "run": self._context.run_id,
             "work_key": spec.work_key(),
             "command": program,

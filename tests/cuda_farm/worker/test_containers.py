@@ -116,6 +116,12 @@ def test_a_hooked_training_continues_and_the_image_keeps_its_python_path(in_imag
     assert "/of-the-image" in job.facts()["path"]
 
 
+def test_on_a_worker_its_home_is_collected_and_its_cache_is_shared(in_image, bucket, home):
+    script = "for name in ('model.pt', '.cache/shared'): (Path.home() / name).write_text('mine')"
+    job = in_image(script, env=bucket.job()).run()
+    assert job.file("home/model.pt").read_text() == (home / ".cache/shared").read_text() == "mine"
+
+
 def test_it_is_interrupted_once_and_resumes(in_image):
     script = """
     if (CKPT / "step").exists():

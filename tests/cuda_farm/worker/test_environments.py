@@ -275,3 +275,10 @@ def test_a_hooked_training_in_a_notebook_continues_in_its_cell(tmp_path, offline
     assert "Toy continues from step" in last.log
     assert last.steps() == [*range(last.steps()[0], 61)]
     assert last.steps()[0] > first.steps()[-1]
+
+
+def test_a_command_that_replaces_the_python_path_keeps_its_hooks(tmp_path, offline):
+    files = {"lib/toy.py": (trainings.SCRIPTS / "toy.py").read_text()}
+    options = {"script": "import toy; toy.fit(2)", "Command": "env PYTHONPATH=lib python train.py"}
+    job = project(tmp_path, offline, "pyproject.toml", files, **options)
+    assert "Toy will continue after an interruption." in trainings.finish(job).log

@@ -147,9 +147,9 @@ def test_the_lines_about_restarts():
     ]
     trials = [{"name": "a", "restarts": [noticed] * 11}, {"name": "b", "restarts": [lost]}, {}]
     lines = list(restart_lines([{"name": "c"} | trial for trial in trials]))
-    assert lines[0] == "12 restarts, 1 from the beginning, and 1 min 39 s of work lost."
+    assert lines[0] == "12 restarts, 1 not from a save, and 1 min 39 s of work lost."
     assert lines[-2:] == [
-        "  b, restart 1: its worker was lost. It had no save, and started over. "
+        "  b, restart 1: its worker was lost. It had no save to continue from. "
         "Lost 1 min 35 s of work.",
         "  summary.json has the other 2.",
     ]
