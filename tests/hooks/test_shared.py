@@ -126,6 +126,17 @@ def test_a_save_that_fails_to_load_is_set_aside_and_the_script_runs_again(tmp_pa
     assert [restart["continued"] for restart in job.trials["main"]["restarts"]] == [False, False]
 
 
+def test_a_failure_that_is_not_the_saves_fault_leaves_it_to_resume(tmp_path):
+    job = toy_job(tmp_path, Command="python train.py --steps 60")
+    first = interrupt(job, "SIGTERM", after_steps=5)
+    toy = job.code / "toy.py"
+    good = toy.read_text()
+    toy.write_text(good.replace("device=device):", "device=device) and typo or typo:"))
+    assert "That got no further" in job.run().log
+    toy.write_text(good)
+    assert first.steps() + finish(job.resumed()).steps() == [*range(1, 61)]
+
+
 def test_a_script_that_refuses_its_own_folder_continues_and_gets_its_files_back(tmp_path):
     script = """
     import toy

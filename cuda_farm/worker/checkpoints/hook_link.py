@@ -31,6 +31,7 @@ class HookLink:
             for about in folders.hook_saves.glob(f"*/{protocol.ABOUT}")
         }
         self._fates: dict[str, str] = {}  # the last event about each of those
+        self._kept, self._unloadable = folders.root / IGNORED_CHECKPOINT / HOOKS, list[str]()
         self._terminated: list[dict[str, Any]] = []
         self._stepped_aside = self._started_clean = False
         self.has_stopped_a_training = self.is_saving = False
@@ -48,6 +49,11 @@ class HookLink:
             return None
         fate = self._fates.get(max(self._restored, key=lambda n: self._restored[n]["saved_at"]))
         return {protocol.CONTINUED: True, protocol.STARTED_CLEAN: False}.get(fate or "")
+
+    @property
+    def has_failed_to_load(self) -> bool:
+        """Ask once the program has failed."""
+        return protocol.LOADING in self._fates.values()
 
     def was_terminated(self, tree: ProcessTree) -> bool:
         """Whether the program, and not a server that it started, handled another's SIGTERM."""
@@ -81,11 +87,18 @@ class HookLink:
                 return
             time.sleep(POLL_SECONDS)
 
-    def set_aside_unloadable(self) -> bool:
-        """After a failure. False unless that came while a training was loading its save."""
-        names = [name for name, kind in self._fates.items() if kind == protocol.LOADING]
-        self._set_aside(names)
-        return bool(names)
+    def set_aside_unloadable(self) -> None:
+        self._unloadable = [name for name, kind in self._fates.items() if kind == protocol.LOADING]
+        self._set_aside(self._unloadable)
+
+    def take_back_unloadable(self) -> bool:
+        """After a start without them has failed too. False if that start made saves of its own."""
+        saves = self._folders.hook_saves
+        if {path.name for path in saves.iterdir()} - self._restored.keys():
+            return False
+        for name in self._unloadable:
+            (self._kept / name).replace(saves / name)
+        return True
 
     def set_aside_unused(self) -> None:
         """After the program has finished: the saves that no training asked for."""
@@ -96,8 +109,8 @@ class HookLink:
     def _set_aside(self, names: list[str]) -> None:
         for name in names:
             with suppress(FileNotFoundError):
-                (kept := self._folders.root / IGNORED_CHECKPOINT / HOOKS).mkdir(0o755, True, True)
-                (self._folders.hook_saves / name).replace(kept / name)
+                self._kept.mkdir(parents=True, exist_ok=True)
+                (self._folders.hook_saves / name).replace(self._kept / name)
             self._fates[name] = protocol.STARTED_CLEAN
 
     def _note(self, event: dict[str, Any]) -> None:

@@ -108,6 +108,8 @@ class SnapshotKeeper:
         own, hooked, by_hook = self._own_saved_at, self._hooked_saved_at, self.hooks.has_continued
         if by_hook is not None:
             return by_hook, hooked
+        if self.hooks.has_failed_to_load and self._has_ended:
+            return False, hooked
         was_read = self._read_check.was_read() if self._read_check else self._was_read
         if own and was_read:
             return True, own

@@ -2,12 +2,12 @@
 
 import errno
 import hashlib
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -16,7 +16,6 @@ from cuda_farm.core.errors import ServiceError
 from cuda_farm.core.layout import (
     ASIDE,
     DOUBTFUL_CHECKPOINT,
-    FAILED_CHECKPOINT,
     TRIALS,
     curves_file,
     delivered_name,
@@ -30,7 +29,6 @@ from cuda_farm.store.objects import Damaged
 from cuda_farm.store.retry import with_retries
 from cuda_farm.store.run import Run
 from cuda_farm.store.trial_writer import TrialWriter
-from cuda_farm.worker.checkpoints.hook_link import KEPT
 from cuda_farm.worker.checkpoints.keeper import SnapshotKeeper
 from cuda_farm.worker.checkpoints.resumption import described
 from cuda_farm.worker.environments.trial_folders import TrialFolders
@@ -45,14 +43,8 @@ from cuda_farm.worker.scheduling.left_behind import first_few, what_stays_behind
 from cuda_farm.worker.scheduling.metric_watch import MetricWatch
 from cuda_farm.worker.scheduling.packer import Lease
 from cuda_farm.worker.scheduling.restarts import Restarts
+from cuda_farm.worker.scheduling.second_start import SecondStart
 from cuda_farm.worker.scheduling.spot_warning import warning_on_spot
-
-# A program that fails sooner than this, having saved nothing, may have failed on its checkpoint.
-AT_ONCE_SECONDS = 120
-USAGE_ERROR = 2
-WITHHOLDING = "It refuses the files that it had left, so it gets them back only once it trains."
-# How a program that can't continue refuses what an earlier start of it has left.
-_REFUSES_LEFTOVERS = re.compile("FileExistsError|File exists|already exists|not empty")
 
 
 class TrialRun:
@@ -112,21 +104,11 @@ class TrialRun:
         context.environment.in_folder(work)  # first, since an install may write there
         self._restore()
         self._gpus = [card.name for card in context.gpus.cards if card.uuid in lease.mib_by_card]
-        ending = self._run_program(lease, at_once)
-        if self._may_have_failed_on_its_save(ending) and self._keeper.hooks.set_aside_unloadable():
-            say(
-                f"{self.label}It failed while its framework loaded the save. {KEPT} Starting again."
-            )
-            self._restarts.end(ending.reason)
-            with_retries(self._keeper.put_back, what="restoring a checkpoint")
-            self._keeper.start_again()
-            ending = self._run_program(lease, at_once)
-        elif self._may_have_failed_on_its_save(ending) and ending.seconds < AT_ONCE_SECONDS:
-            refuses_leftovers = bool(_REFUSES_LEFTOVERS.search(ending.last_words))
-            if self._keeper.can_fall_back(to_the_beginning=refuses_leftovers):
-                ending = self._try_an_earlier_start(
-                    lease, at_once, to_the_beginning=refuses_leftovers
-                )
+        run_program = partial(self._run_program, lease, at_once)
+        ending = SecondStart(context, self._keeper, run_program, label=self.label).after(
+            run_program()
+        )
+        self._endings[-1] = replace(ending, seconds=self._endings[-1].seconds)
         self._put_back(ending)
         if ending.stopped_by not in INTERRUPTIONS:
             for line in what_stays_behind(folders, copied=ending.copied_for_links):
@@ -261,53 +243,6 @@ class TrialRun:
 
     def _saves(self) -> bool:
         return self._keeper.hooks.is_saving or self._keeper.has_checkpoint
-
-    def _may_have_failed_on_its_save(self, ending: Ending) -> bool:
-        has_other_cause = (
-            ending.stopped_by
-            or ending.host_fault
-            or ending.is_refusal
-            or ending.was_terminated
-            or ending.ran_out_of_gpu_memory
-            or ending.ran_out_of_ram
-            or self._context.halt.reason
-        )
-        is_failure = ending.exit_code not in (0, USAGE_ERROR)
-        return is_failure and not has_other_cause
-
-    def _try_an_earlier_start(
-        self, lease: Lease, at_once: int, *, to_the_beginning: bool
-    ) -> Ending:
-        keeper, first = self._keeper, self._endings[-1]
-        try:
-            with_retries(
-                lambda: keeper.fall_back(to_the_beginning=to_the_beginning),
-                what="restoring a checkpoint",
-            )
-        except Damaged as error:
-            say(f"{self.label}The checkpoint before this one can't be used: {error}.")
-        else:
-            start = described(keeper.note) if keeper.has_checkpoint else "the beginning"
-            cause = (
-                "the files that it had left, which are"
-                if to_the_beginning
-                else "its checkpoint, which is"
-            )
-            line = f"It failed at once on {cause} kept as {FAILED_CHECKPOINT}/."
-            line += f" Trying once from {start}."
-            say(self.label + (WITHHOLDING if to_the_beginning and keeper.has_checkpoint else line))
-            ending = self._run_program(lease, at_once)
-            if not ending.exit_code or keeper.has_saved_since_start:
-                return ending
-            say(
-                f"{self.label}That got no further, so the newer checkpoint stays the one to resume."
-            )
-            # The refusal is no reason any longer, since it got past that.
-            if ending.stopped_by or to_the_beginning:
-                first = ending
-        with_retries(keeper.undo_fall_back, what="restoring a checkpoint")
-        self._endings[-1] = replace(first, seconds=self._endings[-1].seconds)
-        return first
 
     def _put_back(self, ending: Ending) -> None:
         """The good versions of what was set aside, for the output folder or the next attempt."""

@@ -153,3 +153,16 @@ def test_the_lines_about_restarts():
         "Lost 1 min 35 s of work.",
         "  summary.json has the other 2.",
     ]
+
+
+def test_on_resume_is_taken_back_if_what_passed_for_a_checkpoint_was_prepared_data(tmp_path):
+    script = """
+    Path("out").mkdir(exist_ok=True)
+    if "--init_from=resume" in sys.argv: tell(found=Path("out/ckpt.pt").read_text()); sys.exit()
+    Path("train.bin").write_text("tokens")
+    if ARGS["--until"] != "prepared": Path("out/ckpt.pt").write_text("weights")
+    """
+    job = Job(tmp_path, script, Command="python train.py --until prepared")
+    job.run().resumed(Command="python train.py --until saved", OnResume="--init_from=resume").run()
+    assert job.file("out/ckpt.pt").read_text() == "weights"
+    assert job.resumed(Command="python train.py --until end").run().facts() == {"found": "weights"}
