@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from cuda_farm.core.layout import IGNORED_CHECKPOINT
+from cuda_farm.core.layout import FAILED_CHECKPOINT, IGNORED_CHECKPOINT
 from tests.cuda_farm.worker.jobs import Job
 from tests.hooks.trainings import (
     SCRIPTS,
@@ -149,6 +149,7 @@ def test_a_script_that_refuses_its_own_folder_continues_and_gets_its_files_back(
     first = interrupt(job, "SIGTERM", after_steps=5)
     assert first.steps() + finish(job).steps() == [*range(1, 81)]
     assert job.file("out/best.pt").read_text() == "early"
+    assert not job.file(FAILED_CHECKPOINT).exists()
 
 
 def test_the_files_that_were_there_at_a_save_are_there_when_it_continues(tmp_path):

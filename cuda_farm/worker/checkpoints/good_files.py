@@ -1,6 +1,7 @@
 """The last whole version of each of a trial's files: what the next snapshot will hold."""
 
 import itertools
+import json
 import time
 from collections.abc import Container, Iterable, Mapping, Set
 from pathlib import Path
@@ -33,6 +34,7 @@ from cuda_farm.worker.checkpoints.resumption import rewind_appended_logs
 from cuda_farm.worker.checkpoints.save_files import is_folder_for_a_save
 from cuda_farm.worker.environments.changes import Changes
 from cuda_farm.worker.environments.trial_folders import TrialFolders, structure_of
+from cuda_farm.worker.hooks.protocol import WITHHELD, WITHHELD_PLACES
 
 
 class GoodFiles:
@@ -151,6 +153,13 @@ class GoodFiles:
         """Those take the place of what was kept in that area."""
         self.drop(area)
         self.absent |= {aside_name(area, n): e for n, e in files.items() if is_deliverable(e)}
+
+    def hand_to_the_hooks(self, files: Manifest) -> None:
+        """For a script that refuses to start beside them. Its hook puts them back as it trains."""
+        names = [name for name, entry in files.items() if is_deliverable(entry)]
+        self._copies.put_back({f"{HOOKS}/{WITHHELD}/{name}": files[name] for name in names})
+        places = {name: self._folders.path_of(name) for name in names}
+        (self._folders.hooks / WITHHELD_PLACES).write_text(json.dumps(places))
 
     def keep_ignored_save(self) -> None:
         """An earlier one stays, since it may have got further."""

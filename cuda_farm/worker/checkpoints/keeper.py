@@ -1,6 +1,5 @@
 """Keeps a trial's last whole save, with all else that it has written, and brings them back."""
 
-import json
 import math
 import shutil
 import threading
@@ -33,7 +32,6 @@ from cuda_farm.store.snapshot import (
     SaveNote,
     Snapshot,
     StoredPattern,
-    is_deliverable,
 )
 from cuda_farm.store.trial_writer import TrialWriter
 from cuda_farm.worker.checkpoints import resumption
@@ -45,10 +43,10 @@ from cuda_farm.worker.checkpoints.half_written import (
     is_any_cut_short,
 )
 from cuda_farm.worker.checkpoints.hook_link import HookLink
+from cuda_farm.worker.checkpoints.starting_point import StartingPoint
 from cuda_farm.worker.checkpoints.watcher import SaveState, SaveWatcher
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.processes import ProcessTree
-from cuda_farm.worker.hooks.protocol import WITHHELD, WITHHELD_PLACES
 
 ROUNDS, ROUND_PAUSE_SECONDS = 20, 0.013
 # A line such as "saved step 200" comes this soon after the save that it belongs with.
@@ -68,17 +66,16 @@ class SnapshotKeeper:
         self.uploads = Committer(writer, self._copies, self._good, self._lock)
         self._uploading = self.uploads.uploading
         self._restored: list[Snapshot] = []  # the one that was restored, then the older
-        self._starting_state: dict[str, Version] = {}
-        self._read_check: resumption.ReadCheck | None = None
         self._last: SaveState | None = None  # a whole save that the program left, not yet read
-        self._has_ended = self._has_ended_well = False
         self._left_out_at = math.inf  # when the first new file of an unfinished save was written
-        self._own_saved_at: float | None = None  # of the checkpoint that it started with
-        self._hooked_saved_at: float | None = None  # likewise
-        self._was_read: bool | None = None  # that checkpoint, before the program replaced it
-        self.hooks = HookLink(folders, label=label)
+        self._start = StartingPoint(folders, {})
+        self._has_withheld_files = False
         self.watcher = SaveWatcher(folders, None, is_own_program=is_own_program)
         self.log_size_at: Callable[[float], int] = lambda _: 0
+
+    @property
+    def hooks(self) -> HookLink:
+        return self._start.hooks
 
     @property
     def note(self) -> SaveNote:
@@ -104,34 +101,18 @@ class SnapshotKeeper:
         return is_new or self._good.hooked.has_changed
 
     def continuation(self) -> tuple[bool | None, float | None]:
-        """Whether the program has gone on from a save, if that shows, and that save's time."""
-        own, hooked, by_hook = self._own_saved_at, self._hooked_saved_at, self.hooks.has_continued
-        if by_hook is not None:
-            return by_hook, hooked
-        if self.hooks.has_failed_to_load and self._has_ended:
-            return False, hooked
-        was_read = self._read_check.was_read() if self._read_check else self._was_read
-        if own and was_read:
-            return True, own
-        if partly := self.hooks.continued_from:  # it hasn't yet come to its last training
-            return True, partly
-        # A program that is stopped again as it starts up may not yet have looked.
-        has_gone_on = self._has_ended_well or (not hooked and self._was_read is False)
-        is_shown = has_gone_on and (not own or was_read is False)
-        return False if is_shown or not (own or hooked) else None, own or hooked
+        return self._start.continuation()
 
     @property
     def has_saved_since_start(self) -> bool:
-        check = self._read_check
-        return not check or check.is_outdated_by(self.watcher.on_disk())
+        return self._start.is_outdated_by(self.watcher.on_disk())
 
     def can_fall_back(self, *, to_the_beginning: bool) -> bool:
         """A checkpoint is given up for a clean start only if it is provisional, or wasn't read."""
-        check = self._read_check
-        if not (self._restored and check) or self.has_saved_since_start or self.hooks.is_saving:
+        if not self._restored or self.has_saved_since_start or self.hooks.is_saving:
             return False
         if to_the_beginning:
-            return not self._has_own_checkpoint or check.was_read() is False
+            return not self._has_own_checkpoint or self._start.was_read is False
         return self._has_own_checkpoint and (len(self._restored) > 1 or self._good.is_provisional)
 
     def restore(self) -> bool:
@@ -159,10 +140,10 @@ class SnapshotKeeper:
         newer, older = self._restored[0], [*self._restored, _NOTHING][-1 if to_the_beginning else 1]
         with self._uploading, self._lock:
             aside = {n: e for n, e in self._good.files.items() if area_of(n) in ASIDE}
-            if to_the_beginning and "hooked" in newer:
-                self._start_with_hooked_saves_alone(newer)
-                self._good.absent |= aside
-                return
+            self._has_withheld_files = to_the_beginning and "hooked" in newer
+            if self._has_withheld_files:
+                hooked = {n: e for n, e in newer["files"].items() if area_of(n) == HOOKS}
+                older = _NOTHING | {"files": hooked, "hooked": newer["hooked"]}
             self._switch_to(older, self.watcher.pattern())
             self._good.absent |= aside
             # From an earlier point, the program would replace its best model with a worse one.
@@ -173,12 +154,14 @@ class SnapshotKeeper:
                 and (name in newer["saved"] or older["files"].get(name) != entry)
             }
             self._good.keep_as(FAILED_CHECKPOINT, differing)
+            if self._has_withheld_files:
+                self._good.hand_to_the_hooks(differing)
             resumption.rewind_log(self._folders, self.note.get("log_bytes"))
 
     def undo_fall_back(self) -> None:
         with self._uploading, self._lock:
             self._switch_to(self._restored[0], self.watcher.pattern())
-            self._has_ended = True
+            self._start.has_ended = True
 
     def start_again(self) -> None:
         """For another attempt, from the files that the last one left."""
@@ -242,7 +225,7 @@ class SnapshotKeeper:
         """The program ended of its own accord, so all that it left is whole."""
         self._folders.changes()
         self._last = SaveState.of_finished_run(self.watcher.on_disk())
-        self._has_ended = self._has_ended_well = True
+        self._start.has_ended = self._start.has_ended_well = True
         self.hooks.set_aside_unused()
         with self._lock:
             self._before_new_save(self._last)
@@ -250,7 +233,7 @@ class SnapshotKeeper:
     def end_badly(self, exit: ProcessExit) -> list[str]:
         """Sets aside whatever may be half-written, and returns its names."""
         with self._lock:
-            folders, good, self._has_ended = self._folders, self._good, True
+            folders, good, self._start.has_ended = self._folders, self._good, True
             files = folders.changes().files
             state = self.watcher.last_look(exit)
             good.narrow_save(files.keys() - state.files.keys() - state.held)
@@ -279,7 +262,7 @@ class SnapshotKeeper:
     def end_cut_off(self) -> None:
         """A node has gone with its files, so only the last save that was taken is whole."""
         with self._lock:
-            good, self._last, self._has_ended = self._good, None, True
+            good, self._last, self._start.has_ended = self._good, None, True
             for name in self.watcher.on_disk():
                 self._folders.remove(name)
             on_disk = self._folders.changes().files
@@ -288,6 +271,8 @@ class SnapshotKeeper:
     def put_back(self, *, leaving_out: Collection[str] = ()) -> None:
         """Writes the files that the trial has only in a store into its folders."""
         good = self._good
+        if self._has_withheld_files and self.hooks.continued_from:  # so it has them back
+            good.drop(FAILED_CHECKPOINT)
         if wanted := {n: e for n, e in good.absent.items() if area_of(n) not in leaving_out}:
             with self._uploading, self._lock:
                 self._copies.put_back(wanted)
@@ -295,7 +280,7 @@ class SnapshotKeeper:
 
     def sync_ended(self, result: TrialRecord | None) -> None:
         """Commits the last snapshot, with the result of a trial that is over."""
-        if not self._has_ended:
+        if not self._start.has_ended:
             self.end_well()
         with self._uploading:
             self.uploads.meter.give_up.clear()
@@ -315,7 +300,9 @@ class SnapshotKeeper:
                 earlier = {n: e for n in deferred & large if (e := good.stored_version(n))}
                 good.others = earlier | {n: take(n, files[n]) for n in files.keys() - deferred}
                 is_current = not any(name in good.absent for name in good.save)
-                good.note_structure(changes, is_current=is_current, is_final=self._has_ended_well)
+                good.note_structure(
+                    changes, is_current=is_current, is_final=self._start.has_ended_well
+                )
                 self._commit(lacking=deferred & large, result=None if deferred else result)
 
     def share(self, delivered: Mapping[str, Path]) -> None:
@@ -366,20 +353,6 @@ class SnapshotKeeper:
         if (good := self._good).hooked.has_changed:
             good.hooked.take(take, beside=good.save, log_size_at=log_size_at)
 
-    def _start_with_hooked_saves_alone(self, snapshot: Snapshot) -> None:
-        """For a script that refuses its own files. Its hook puts them back once it trains."""
-        files = snapshot["files"]
-        hooked = {name: entry for name, entry in files.items() if area_of(name) == HOOKS}
-        self._switch_to(_NOTHING | {"files": hooked, "hooked": snapshot["hooked"]}, None)
-        withheld = [
-            name
-            for name, entry in files.items()
-            if is_deliverable(entry) and area_of(name) not in (*ASIDE, HOOKS, LOG, REWOUND_LOG)
-        ]
-        self._copies.put_back({f"{HOOKS}/{WITHHELD}/{n}": files[n] for n in withheld})
-        places = {name: self._folders.path_of(name) for name in withheld}
-        (self._folders.hooks / WITHHELD_PLACES).write_text(json.dumps(places))
-
     def _switch_to(
         self, snapshot: Snapshot, pattern: StoredPattern | None, *, with_log: bool = False
     ) -> list[str]:
@@ -390,22 +363,24 @@ class SnapshotKeeper:
 
     def _start_from(self, files: Manifest, note: SaveNote, pattern: StoredPattern | None) -> None:
         good, self._last = self._good, None
-        self._has_ended = self._has_ended_well = False
         self.watcher = SaveWatcher(
             self._folders, pattern, note, is_own_program=self._is_own_program
         )
-        self._starting_state, self._left_out_at = self.watcher.on_disk(), math.inf
-        good.versions = {name: v for name, v in self._starting_state.items() if name in files}
+        on_disk, self._left_out_at = self.watcher.on_disk(), math.inf
+        good.versions = {name: v for name, v in on_disk.items() if name in files}
         good.save, good.note = (
             {name: files[name] for name in good.versions},
             note | {"log_limits": {}},
         )
         good.others = {name: e for name, e in good.others.items() if name not in good.save}
         good.hooked.beside = good.save if good.hooked.files else {}
-        self._read_check = resumption.ReadCheck(self._folders, self._starting_state)
-        self._own_saved_at = note.get("saved_at", 1) if self._has_own_checkpoint else None
-        self._hooked_saved_at, self._was_read = good.hooked.note.get("saved_at"), None
-        self.hooks = HookLink(self._folders, label=self._label)
+        self._start = StartingPoint(
+            self._folders,
+            on_disk,
+            own_at=note.get("saved_at", time.time()) if self._has_own_checkpoint else None,
+            hooked_at=good.hooked.note.get("saved_at"),
+            label=self._label,
+        )
 
     def _is_checkpoint(self, newer: Mapping[str, Version]) -> bool:
         """Settings are written once. Whatever is written again may be a program's state."""
@@ -438,20 +413,15 @@ class SnapshotKeeper:
         self._last = None
 
     def _before_new_save(self, state: SaveState) -> None:
-        if not state.files or state.files in (self._good.versions, self._starting_state):
+        if not state.files or state.files in (self._good.versions, self._start.save):
             return
         # The work that a doubtful save held has now been done again.
         self._good.drop(DOUBTFUL_CHECKPOINT)
         shutil.rmtree(self._folders.root / DOUBTFUL_CHECKPOINT, ignore_errors=True)
-        check = self._read_check
-        if check and check.is_outdated_by(state.files):
-            self._was_read, self._read_check = check.was_read(), None
-            check.close()
-            self.hooks.read_events()
-            if self._was_read is False and not self.hooks.continued_from:
-                self._good.keep_ignored_save()
-                if not self._hooked_saved_at:  # or the hook has said why
-                    say(self._label + resumption.IGNORED)
+        if self._start.is_ignored_for(state.files):
+            self._good.keep_ignored_save()
+            if not self._start.hooked_at:  # or the hook has said why
+                say(self._label + resumption.IGNORED)
 
     def _adopt(self, state: SaveState, save: Manifest) -> None:
         good = self._good
@@ -482,9 +452,9 @@ class SnapshotKeeper:
 
     def _note_log_sizes(self) -> None:
         good = self._good
-        if not self._has_ended_well:
+        if not self._start.has_ended_well:
             # Until it has saved again, the logs go back to where they were restored.
-            if good.versions != self._starting_state:
+            if good.versions != self._start.save:
                 good.note = good.note | {"log_sizes": self.watcher.log_sizes_at(good.versions)}
             good.note = good.note | {"log_limits": self.watcher.log_sizes_before(self._left_out_at)}
 

@@ -1,4 +1,4 @@
-"""What a resumed program is told of its checkpoint, whether it reads it, and its rewound logs."""
+"""What a resumed program is told of its checkpoint, and its rewound logs."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cuda_farm.core.files import Version, empty
+from cuda_farm.core.files import Version
 from cuda_farm.core.layout import (
     BEFORE_EDITS,
     CHECKPOINT,
@@ -22,7 +22,6 @@ from cuda_farm.worker.environments.trial_folders import TrialFolders
 
 MAX_NAMED_FILES = 5
 MAX_QUOTED_BYTES = 120
-MAX_WATCHED_FILES = 1000
 _BESIDE_A_MODEL = re.compile(r"/(optim|sched|rng|replay)[^/]*$", re.IGNORECASE)
 IGNORED = (
     "The program saved without having read its checkpoint, so it seems to have started over. That "
@@ -109,47 +108,3 @@ def rewind_log(folders: TrialFolders, size: int | None) -> None:
             log.seek(size)
             shutil.copyfileobj(log, rest)
             log.truncate(size)
-
-
-class ReadCheck:
-    """Tells by their access times whether a program read its restored files.
-
-    Each gets a second name, since the program may replace it.
-    """
-
-    def __init__(self, folders: TrialFolders, save: Mapping[str, Version]) -> None:
-        self._folder, self._can_tell = folders.root / "restored", False
-        state = checkpoint_among(save)
-        self._least_bytes = max([1, *(version.size / 10 for version in state.values())])
-        large = self._large = self._large_in(state)
-        if not large:
-            return
-        with suppress(OSError):
-            empty(self._folder)
-            (probe := self._folder / "probe").write_bytes(b".")
-            os.utime(probe, ns=(0, 1))
-            probe.read_bytes()
-            keeps_times = probe.stat().st_atime_ns > 0
-            probe.unlink()
-            for number, name in enumerate(list(large)[:MAX_WATCHED_FILES]):
-                (self._folder / str(number)).hardlink_to(folders.locate(name))
-                os.utime(folders.locate(name), ns=(0, state[name].mtime_ns))
-            self._can_tell = keeps_times and len(large) <= MAX_WATCHED_FILES
-
-    def is_outdated_by(self, save: Mapping[str, Version]) -> bool:
-        """Settings that the program writes before it loads its checkpoint are no new save."""
-        return self._large_in(checkpoint_among(save)) != self._large
-
-    def was_read(self) -> bool | None:
-        """None where that doesn't show. Ask before reading those files yourself."""
-        if not self._can_tell:
-            return None
-        with suppress(FileNotFoundError):  # it has just been closed
-            return any(path.stat().st_atime_ns for path in self._folder.iterdir())
-        return None
-
-    def close(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
-
-    def _large_in(self, files: Mapping[str, Version]) -> dict[str, Version]:
-        return {name: v for name, v in files.items() if v.size >= self._least_bytes}
