@@ -64,7 +64,7 @@ class Training:
         self._framework, self._place = framework, place_of_call()
         self._signal = HeldSignal(signal.getsignal(signal.SIGTERM))
         self._ranks, self._key = Ranks(), ""
-        self._has_begun = self.is_saving = False
+        self._has_begun = self.is_saving = self.has_stopped = False
         self._steps = self._steps_to_agreement = 0
         self._agreed_at = time.monotonic()
 
@@ -75,6 +75,11 @@ class Training:
         self._end()
         if self._signal.has_come and kind is not SystemExit:
             self._signal.deliver()
+
+    def newest_save(self, *, ranks: int) -> Save | None:
+        """For what rank 0 must decide before `begin`, which may yet find that it doesn't fit."""
+        found = saves.saves_of(self._claim(ranks))
+        return Save(found[-1]) if found else None
 
     def begin(
         self,
@@ -102,9 +107,11 @@ class Training:
 
     def begin_without_saving(self, device: Any = None) -> None:
         """For a hook that has stepped aside, and still stops its ranks at one step."""
-        self._ranks, self._has_begun = Ranks(device), True
+        self._ranks = Ranks(device)
         self.hold_signal()
-        self._report(protocol.BEGAN)
+        if not self._has_begun:  # it has, if `begin` raised
+            self._report(protocol.BEGAN)
+        self._has_begun = True
 
     def hold_signal(self) -> None:
         """Call it again if the framework sets a SIGTERM handler after `begin`."""
@@ -145,9 +152,7 @@ class Training:
         self, settings: Mapping[str, Any], limits: Mapping[str, float], starts_at: int
     ) -> tuple[str, str]:
         """Its key, unless it won't save, and the name of the save that it goes on from."""
-        # Ranks that each train a model of their own must not take each other's saves.
-        alone = os.environ.get("CUDA_FARM_RANK", "") if self._ranks.count == 1 else ""
-        key = claim(self._place + alone)
+        key = self._claim(self._ranks.count)
         if not (found := saves.saves_of(key)):
             self._report(protocol.STARTED_CLEAN)
             return key, ""
@@ -163,6 +168,12 @@ class Training:
         trial.put_back_withheld_files()
         self._report(protocol.LOADING, save=save.folder.name)
         return key, save.folder.name
+
+    def _claim(self, ranks: int) -> str:
+        # Ranks that each train a model of their own must not take each other's saves.
+        alone = os.environ.get("CUDA_FARM_RANK", "") if ranks == 1 else ""
+        self._key = self._key or claim(self._place + alone)
+        return self._key
 
     def _steps_in_a_while(self) -> int:
         now, steps, self._steps = time.monotonic(), self._steps, 0
@@ -218,6 +229,7 @@ class Training:
         while not self._ranks.highest(self._signal.has_come or time.monotonic() > give_up_at)[0]:
             time.sleep(POLL_SECONDS)
         self._end()
+        self.has_stopped = True
         self._signal.deliver()
 
     def _end(self) -> None:
