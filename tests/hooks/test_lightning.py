@@ -25,7 +25,7 @@ def assert_same_outputs(job):
 
 
 def test_a_script_that_never_saves_continues_after_a_notice_and_a_kill(tmp_path):
-    job = job_of(tmp_path, "--augment")
+    job = job_of(tmp_path, "--augment", max_epochs=9)
     assert_exact(job, 10, KILL)
 
     assert_same_outputs(job)
@@ -129,3 +129,12 @@ def test_a_best_checkpoint_that_has_gone_is_replaced(tmp_path):
 
     assert "Lightning continues from" in last.log
     assert job.file(re.search(r"result \d+ \d+ (\S+)", last.log)[1]).is_file()
+
+
+@slow
+@pytest.mark.parametrize("versions", ["newest", "oldest"])
+def test_two_ranks_keep_their_best_checkpoint(tmp_path, versions):
+    job = job_of(tmp_path, "--best", versions=versions, min_epochs=8, **OWN_LAUNCH)
+    assert_exact(job, 6)
+
+    assert_same_outputs(job)
