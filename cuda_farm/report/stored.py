@@ -115,8 +115,8 @@ class StoredTrials:
             if not (curves or trial or draw):
                 return None
             record = _unfinished(trial, curves, how)
-            if starts := self._run.latest_starts(self._keys[name]):
-                record["restarts"] = starts["restarts"]
+            starts = self._run.latest_starts(self._keys[name])
+            record["restarts"] = starts["restarts"] if starts else []
             if draw:
                 record["drawn"] = draw["values"]
             if curves and not how and curves["run"] != plan["run"]:

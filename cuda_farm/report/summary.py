@@ -42,6 +42,7 @@ def build_summary(collected: Collected, details: dict[str, Details]) -> Summary:
         unrun = {"status": "stopped", "reason": f"the job {cut_short or 'ended'} before it started"}
     if plan.get("is_live"):
         unrun = {"status": "pending", "reason": ""}
+    unrun["restarts"] = []
     rows = [
         _row(trial, collected.records.get(trial["key"], unrun), details.get(trial["name"]), sweep)
         for trial in sweep["trials"]
@@ -95,7 +96,7 @@ def _row(
     own = {"name": trial["name"], "status": record["status"], "parameters": typed(values)}
     unneeded = {"drawn", *Stamp.__annotations__, *(() if sweep.get("uses_best") else ["ranges"])}
     rest = {name: value for name, value in record.items() if name not in unneeded}
-    row = cast(TrialSummary, own | {"metrics": {}, "restarts": []} | rest)
+    row = cast(TrialSummary, own | {"metrics": {}} | rest)
     parts = (
         {part: round(seconds, 2) for part, seconds in details.seconds.items()} if details else {}
     )

@@ -16,7 +16,7 @@ from cuda_farm.worker.environments.changes import ChangeTracker
 
 MAX_COMPARED_BYTES = 2**24
 LEVELS_ABOVE = 7  # the project's parent
-_UP = "up/"
+_UP = "_/"
 _PARENT = _UP * LEVELS_ABOVE
 _CODE = f"{_PARENT}{CODE}/"
 _IN_CWD = f"{WORK}/{CODE}/"

@@ -6,22 +6,20 @@ version. So its loops aren't told of a restart: the epoch starts as usual, and i
 
 from __future__ import annotations
 
-import copy
 import functools
 import importlib
-import io
 import os
 import pickle
 import re
 import signal
 import sys
 import threading
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from . import pytorch
+from .lightning_logs import Logs, Metrics, kinds_of, picked
 from .notice import TERMINATED
 from .saves import Save
 from .training import RESUMES_BY_ITSELF, Training, is_tested, step_aside
@@ -32,7 +30,6 @@ STRATEGIES = ("SingleDeviceStrategy", "DDPStrategy")
 FINDERS = {"LearningRateFinder", "BatchSizeFinder"}
 # These rebuild the model or the optimizer, before the hook knows whether its save fits.
 REBUILDERS = {"BaseFinetuning", "StochasticWeightAveraging", "ModelPruning", *FINDERS}
-REWRITTEN_LOGS = ("metrics.csv", "hparams.yaml")
 _LIMIT = re.compile(r"(max_|num_|n_)?(train_)?epochs|max_steps")
 _runs: list[_Run] = []
 
@@ -74,10 +71,6 @@ def _why_not(trainer: Any) -> str:
     return "" if device in ("cpu", "cuda") else f"it trains on {device}"
 
 
-def _kinds(*objects: Any) -> set[str]:
-    return {kind.__name__ for each in objects for kind in type(each).__mro__}
-
-
 def _moved(value: Any, moves: list[tuple[str, str]]) -> Any:
     """With each path changed to where its file now is."""
     if isinstance(value, dict):
@@ -106,7 +99,7 @@ def _without_lost(state: dict[str, Any]) -> dict[str, Any]:
 class _Run:
     def __init__(self, trainer: Any, training: Training, version: str, *, resumes: bool) -> None:
         self._trainer, self._training, self._version = trainer, training, version
-        self._resumes, self._loop, self._logs = resumes, trainer.fit_loop, _Logs(trainer)
+        self._resumes, self._loop, self._logs = resumes, trainer.fit_loop, Logs(trainer)
         self._save: Save | None = None  # until the loop has caught up with it
         self._epoch: Any = None
         self._attributes: Any = None
@@ -184,7 +177,7 @@ class _Run:
         self._end_if_stopped()
 
     def _why_not_save(self) -> str:
-        kinds = _kinds(*self._trainer.callbacks, self._loop._data_fetcher)
+        kinds = kinds_of(*self._trainer.callbacks, self._loop._data_fetcher)
         if self._resumes or "OnExceptionCheckpoint" in kinds:
             return RESUMES_BY_ITSELF
         if "_DataLoaderIterDataFetcher" in kinds:
@@ -240,7 +233,7 @@ class _Run:
             "_metric_attributes",
             "_param_requires_grad_state",
         ]
-        plain = [c for c in own if not _kinds(c) & {"ModelCheckpoint", "ProgressBar"}]
+        plain = [c for c in own if not kinds_of(c) & {"ModelCheckpoint", "ProgressBar"}]
         self._attributes = pytorch.Attributes([model, *plain], ignored)
 
     def _on_epoch_start(self, original: Any, fetcher: Any) -> None:
@@ -294,10 +287,10 @@ class _Run:
             "modes": pytorch.modes_of(model),
             "cwd": str(Path.cwd()),
             "last saved": {
-                each.state_key: _picked(each, "_last_global_step_saved", "_last_checkpoint_saved")
+                each.state_key: picked(each, "_last_global_step_saved", "_last_checkpoint_saved")
                 for each in trainer.checkpoint_callbacks
             },
-            "metrics": _Metrics(trainer).dumps(),
+            "metrics": Metrics(trainer).dumps(),
         }
 
     def _load(self, save: Save) -> None:
@@ -321,9 +314,9 @@ class _Run:
         loops = [self._loop]
         for loop in loops:
             flags = ("_restarting", "_loaded_from_state_dict", "_resuming_from_checkpoint")
-            vars(loop).update(dict.fromkeys(_picked(loop, *flags), False))
-            loops.extend(part for part in vars(loop).values() if "_Loop" in _kinds(part))
-        _Metrics(trainer).loads(save.state["metrics"])
+            vars(loop).update(dict.fromkeys(picked(loop, *flags), False))
+            loops.extend(part for part in vars(loop).values() if "_Loop" in kinds_of(part))
+        Metrics(trainer).loads(save.state["metrics"])
 
     def _restore_loose_state(self, save: Save) -> None:
         state, model = save.state, self._trainer.lightning_module
@@ -338,113 +331,3 @@ class _Run:
         pytorch.set_modes(model, state["modes"])
         pytorch.set_random_states_with(self._loaders, state["random"])
         self._training.continued(save)
-
-
-def _picked(owner: Any, *names: str) -> dict[str, Any]:
-    return {name: vars(owner)[name] for name in names if name in vars(owner)}
-
-
-class _Metrics:
-    """What `self.log` and TorchMetrics have gathered, which Lightning's checkpoints leave out."""
-
-    def __init__(self, trainer: Any) -> None:
-        modules = trainer.lightning_module.named_modules()
-        self._metrics = {name: each for name, each in modules if "Metric" in _kinds(each)}
-        self._live = {
-            "strategy": trainer.strategy,
-            **{f".{n}": m for n, m in self._metrics.items()},
-        }
-        self._connector = logged = trainer._logger_connector
-        self._tables = [
-            trainer.fit_loop.epoch_loop._results,
-            logged._callback_metrics,
-            logged._logged_metrics,
-            logged._progress_bar_metrics,
-        ]
-
-    def dumps(self) -> bytes:
-        names, file = {id(each): name for name, each in self._live.items()}, io.BytesIO()
-
-        class Pickler(pickle.Pickler):
-            def persistent_id(self, value: Any) -> str | None:
-                return names.get(id(value))
-
-        sums = {n: _picked(m, "_update_count", *m._defaults) for n, m in self._metrics.items()}
-        # Without these, the next batch passes for an epoch's first, and clears the sums.
-        place = _picked(self._connector, "_first_loop_iter", "_current_fx")
-        Pickler(file).dump(([dict(table) for table in self._tables], sums, place))
-        return file.getvalue()
-
-    def loads(self, data: bytes) -> None:
-        live = self._live
-
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, name: str) -> Any:
-                return live[name]
-
-        tables, sums, place = Unpickler(io.BytesIO(data)).load()
-        vars(self._connector).update(place)
-        for table, saved in zip(self._tables, tables):
-            table.update(saved)
-        for name, metric in self._metrics.items():
-            # Those of a MetricCollection share their sums, and would each add to them.
-            vars(metric).update(copy.deepcopy(sums.get(name, {})), _computed=None)
-
-
-class _Logs:
-    """Keeps a continued training in its version_N folder, where its best checkpoint is."""
-
-    def __init__(self, trainer: Any) -> None:
-        self._trainer = trainer
-        self._loggers = [
-            x for x in trainer.loggers if _kinds(x) & {"CSVLogger", "TensorBoardLogger"}
-        ]
-        self._saved: list[tuple[Any, Any]] = []
-        self._returned: list[Any] = []
-        self._following: list[Any] = []
-
-    def state(self) -> list[Any]:
-        states = []
-        for logger in self._loggers:
-            if "CSVLogger" in _kinds(logger):
-                logger.experiment.save()
-            paths = [Path(logger.log_dir, name) for name in REWRITTEN_LOGS]
-            files = {path.name: path.read_bytes() for path in paths if path.exists()}
-            keys = getattr(logger.experiment, "metrics_keys", [])
-            states.append((type(logger).__name__, logger.version, files, keys))
-        return states
-
-    def return_to(self, states: list[Any]) -> None:
-        """Before the loggers start, as they then make their folders."""
-        self._following = [
-            each
-            for each in self._trainer.checkpoint_callbacks
-            if getattr(each, "dirpath", 1) is None
-        ]
-        for logger, (kind, version, *rest) in zip(self._loggers, states):
-            if kind == type(logger).__name__ and logger._version in (None, version):
-                self._saved.append((logger, rest))
-                warnings.filterwarnings("ignore", "Experiment logs directory .* is not empty")
-                if logger._version is None:
-                    logger._version = version
-                    self._returned.append(logger)
-
-    def settle(self, *, is_continued: bool) -> None:
-        """Puts back what the loggers wiped. A training that starts anew gets a new folder."""
-        trainer = self._trainer
-        for logger, (files, keys) in self._saved if trainer.is_global_zero else ():
-            if is_continued or logger in self._returned:
-                for name, content in files.items():
-                    Path(logger.log_dir).mkdir(parents=True, exist_ok=True)
-                    Path(logger.log_dir, name).write_bytes(content)
-            if is_continued and keys:
-                logger.experiment.metrics_keys = list(keys)
-        if self._returned and not is_continued:
-            for logger in self._returned:
-                logger._version = logger._experiment = None
-                logger._version = trainer.strategy.broadcast(logger.version)
-                logger.log_hyperparams(trainer.lightning_module.hparams_initial)
-                logger.save()
-            for callback in self._following:
-                callback.dirpath = None
-                callback.setup(trainer, trainer.lightning_module, "fit")
