@@ -1,12 +1,15 @@
 """What a farm's job leaves when it is cancelled, runs out of retries or fails."""
 
 import json
+import re
+import shutil
 import textwrap
 
 import pytest
 
 from tests.cuda_farm.worker.jobs import PRELUDE
 from tests.farms import deploy, step, write_bundle
+from tests.hooks.trainings import FRAMEWORKS, SCRIPTS
 from tests.rehearsal.processes import wait_for
 from tests.rehearsal.workstation import read_until
 
@@ -177,3 +180,29 @@ def test_an_unchanged_pytorch_program_continues_and_its_run_outlives_its_job(clo
     assert "\nfound 7\n" in user.cuda_farm(
         "run", *data, "--", "sh", "-c", 'echo found $(cat "$DATA_DIR"/*)', cwd=user.home / "code"
     )
+
+
+def test_a_transformers_script_that_never_saves_survives_a_spot_notice(cloud, farm, user):
+    (code := user.home / "code").mkdir()
+    shutil.copy(SCRIPTS / "with_transformers.py", code)
+    (code / "job.sh").write_text(
+        "set -e; mkdir -p ~/results; ln -sfn ~/results latest; echo started >> ~/results/starts\n"
+        """python with_transformers.py --arguments '{"num_train_epochs": 10}'"""
+    )
+    [libraries] = FRAMEWORKS.glob("newest/lib/*/site-packages")
+    options = ("-p", "CondaPackages=python pytorch", "--env", f"PYTHONPATH={libraries}")
+    command = ("cuda-farm", "run", *options, "--output", user.project / "out", "--", "sh", "job.sh")
+    with user.running(*command, cwd=code) as process:
+        before = read_until(process, "Submitted")
+        (job := farm.latest_job()).wait_for_line("fold 0 step 3")
+        job.host.give_spot_notice()
+        output = before + process.communicate(timeout=200)[0]
+    assert process.returncode == 0, output
+    assert re.findall(r"fold 0 step (\d+)", output) == [str(step) for step in range(1, 81)]
+    assert len({session["workerId"] for session in job.sessions}) == 2
+    assert output.splitlines()[-2].startswith(
+        "Restart: its worker got a stop notice. It continued from its save. Lost "
+    )
+    assert cloud.client("deadline").get_job(**job.ids)["parameters"]["OnSpot"] == {"string": "true"}
+    for folder in ("home/results", "latest"):
+        assert (user.project / "out/trials/main" / folder / "starts").read_text() == "started\n" * 2

@@ -16,7 +16,8 @@ ASSUMED_BYTES_A_SECOND, ASSUMED_LEAST_SECONDS = 125 * 2**20, 0.01
 
 
 class Pacing:
-    _spent = 0.0  # by all of this process's trainings
+    # By all of this process's trainings.
+    _spent = _spent_on_final_saves = 0.0
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -39,11 +40,12 @@ class Pacing:
     @property
     def can_afford_a_final_save(self) -> bool:
         return self._is_affordable(FINAL_SHARE) or (
-            Pacing._spent + self._cost <= FINAL_ALLOWANCE_SECONDS
+            Pacing._spent_on_final_saves + self._cost <= FINAL_ALLOWANCE_SECONDS
         )
 
-    def note_save(self, seconds: float, size: int) -> None:
+    def note_save(self, seconds: float, size: int, *, is_final: bool) -> None:
         Pacing._spent += seconds
+        Pacing._spent_on_final_saves += seconds * is_final
         self._cost, self.size, self._saved_at = seconds, size or self.size, time.time()
 
     def _is_affordable(self, share: float) -> bool:

@@ -216,7 +216,7 @@ class Training:
         if problem := self._ranks.gather(problem)[0]:
             shutil.rmtree(draft, ignore_errors=True)
             self._give_up(problem)
-        self._pacing.note_save(time.monotonic() - started, size)
+        self._pacing.note_save(time.monotonic() - started, size, is_final=is_finished)
 
     def _give_up(self, why: str) -> None:
         self.is_saving = False
