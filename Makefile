@@ -108,8 +108,12 @@ $(BIN)/cdk: Makefile cuda_farm/project/cdk.py $(VIEWER) | $(BIN)/python
 $(FRAMEWORKS)/%/.installed: tests/hooks/requirements/%.txt | .venv/.installed
 	$(BIN)/python -m venv --without-pip $(@D)
 	@$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' > "$$(echo $(@D)/lib/*/site-packages)/tests.pth"
+	@for base in $(dir $(filter %/.installed,$^)); do $${base}bin/python -c 'import site; print(site.getsitepackages()[0])'; done > "$$(echo $(@D)/lib/*/site-packages)/base.pth"
 	$(@D)/bin/python -m pip install --quiet -r $<
 	@touch $@
+
+# A set is also laid over those that it depends on. These two share a PyTorch of 5 GB.
+$(FRAMEWORKS)/ultralytics-oldest/.installed: $(FRAMEWORKS)/ultralytics/.installed
 
 # What the benchmarks compare with, kept apart from the tests' libraries.
 .venv/peers/%/.installed: benchmarks/peers/%.txt | $(BIN)/python

@@ -24,6 +24,7 @@ HOOKS = {
     "lightning.pytorch.trainer.trainer": "for_lightning",
     "pytorch_lightning.trainer.trainer": "for_lightning",
     "keras": "for_keras",
+    "tf_keras": "for_keras",
     "stable_baselines3": "for_stable_baselines3",
     "ultralytics.engine.trainer": "for_ultralytics",
 }
