@@ -12,6 +12,8 @@ from tests.hooks.trainings import Start, finish, interrupt, training_job, weight
 
 slow = pytest.mark.slow
 KILL = "SIGKILL of everything"
+# On a busy machine, saves at intervals would use up the time that a finished fold may save for.
+SELDOM = {"CheckpointSeconds": 600}
 STEPS = 72
 
 
@@ -101,7 +103,7 @@ def test_a_kill_continues_from_a_save_made_at_an_interval(tmp_path):
     ("backend", "versions"), [("tensorflow", "keras-backends"), ("jax", "keras-backends")]
 )
 def test_a_fold_that_had_stopped_early_is_not_trained_again(tmp_path, backend, versions):
-    job = keras_job(tmp_path, "--folds 2 --patience 2 --epochs 20", backend, versions)
+    job = keras_job(tmp_path, "--folds 2 --patience 2 --epochs 20", backend, versions, **SELDOM)
     with Start(job) as first:
         first.until(lambda: len(first.steps("fold 1 ")) > 14, "the second fold")
         first.strike("SIGTERM")

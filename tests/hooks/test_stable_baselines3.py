@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.hooks.test_keras import KILL, plain_run
+from tests.hooks.test_keras import KILL, SELDOM, plain_run
 from tests.hooks.trainings import Start, finish, interrupt, training_job, weights
 
 slow = pytest.mark.slow
@@ -61,7 +61,8 @@ def test_a_notice_costs_no_rollout_and_changes_no_result(tmp_path):
     ],
 )
 def test_each_algorithm_continues_exactly(tmp_path, arguments, versions):
-    job, moments, steps = sb3_job(tmp_path, arguments, versions=versions), random.Random(1), []
+    job = sb3_job(tmp_path, arguments, versions=versions, **SELDOM)
+    moments, steps = random.Random(1), []
     for fold in range(len(arguments.partition("--")[0].split())):
         words, moment = f"fold {fold} ", moments.randint(21, 26)
         with Start(job) as start:
@@ -96,20 +97,20 @@ def test_where_results_differ_it_still_starts_as_it_ended(tmp_path, arguments, v
     job = sb3_job(tmp_path, f"{arguments} --steps 1280 --tensorboard", versions=versions)
     job.env["PAUSE"] = "0.3" if arguments == "ARS" else "0.03"
     first = interrupt(job, "SIGTERM", after_steps=3 if arguments == "ARS" else 20)
-    episodes = columns(job.file("0-0/1.monitor.csv"), "r", "l", "t")
+    episodes = columns(job.file("0-0/0.monitor.csv"), "r", "l", "t")
     last = finish(job)
 
     assert_starts_as_it_ended(first, last)
     assert last.steps()[0] == first.steps()[-1] + 1
     assert arguments == "ARS" or last.steps()[-1] == (160 if arguments == "HER" else 80)
-    assert columns(job.file("0-0/1.monitor.csv"), "r", "l", "t")[: len(episodes)] == episodes
-    assert episodes or columns(job.file("0-0/0.monitor.csv"), "r")
+    assert columns(job.file("0-0/0.monitor.csv"), "r", "l", "t")[: len(episodes)] == episodes
+    assert episodes
     assert [len(list(run.iterdir())) for run in job.file("0-0/board").iterdir()] == [2]
 
 
 @slow
 def test_a_fold_that_had_stopped_early_is_not_trained_again(tmp_path):
-    job = sb3_job(tmp_path, "PPO PPO --stop-at 400")
+    job = sb3_job(tmp_path, "PPO PPO --stop-at 400", **SELDOM)
     first = interrupt(job, "SIGTERM", after_steps=32)
     last = finish(job)
 

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import pytest
 
+from tests.hooks.test_keras import KILL, SELDOM
 from tests.hooks.trainings import Start, finish, interrupt, training_job, weights
 from tests.rehearsal import offline
 
@@ -124,25 +125,26 @@ def test_with_loader_processes_the_images_go_on_in_their_order(tmp_path, version
 
 
 def test_a_kill_continues_from_a_save_made_at_an_interval(tmp_path):
-    job = yolo_job(tmp_path, "epochs=12")
+    job = yolo_job(tmp_path, "epochs=8")
     job.env["PAUSE"] = "0.2"
-    interrupt(job, "SIGKILL of everything", after_steps=BATCHES + 2)
+    interrupt(job, KILL, after_steps=BATCHES + 2)
     job.env["PAUSE"] = "0"
     last = finish(job)
 
-    assert len(last.steps()) < 12 * BATCHES
+    assert len(last.steps()) < 8 * BATCHES
     assert_same_as_plain(job, last)
 
 
 @pytest.mark.parametrize("versions", ["ultralytics", "ultralytics-oldest"])
 def test_a_fold_that_had_stopped_early_is_not_trained_again(tmp_path, versions):
-    job = yolo_job(tmp_path, "folds=2 epochs=40 patience=2 conf=0.0", versions)
+    job = yolo_job(tmp_path, "folds=2 epochs=12 patience=1 conf=0.0", versions, **SELDOM)
+    job.env["PAUSE"] = "0.02"
     with Start(job) as first:
         first.until(lambda: len(first.steps("fold 1 ")) > BATCHES, "the second fold")
         first.strike("SIGTERM")
     last = finish(job.resumed())
 
-    assert len(first.steps("fold 0 ")) < 40 * BATCHES
+    assert len(first.steps("fold 0 ")) < 12 * BATCHES
     assert batches(first.log, last.log) == batches(assert_same_as_plain(job, last))
 
 
@@ -152,18 +154,18 @@ def test_an_uninterrupted_run_is_as_without_the_hook(tmp_path):
 
 
 def test_the_yolo_command_continues_in_its_folder(tmp_path):
-    options = "epochs=30 batch=4 imgsz=64 plots=False device=cpu"
+    options = "epochs=20 batch=4 imgsz=64 plots=False device=cpu"
     command = f"yolo train model={tmp_path}/tiny.yaml data={tmp_path}/data.yaml {options}"
     job = yolo_job(tmp_path, Command=command)
     with Start(job) as first:
-        first.until(lambda: " 3/30" in first.log, "the third epoch")
+        first.until(lambda: " 3/20" in first.log, "the third epoch")
         first.strike("SIGTERM")
     last = finish(job.resumed())
 
     assert "Ultralytics continues from epoch " in last.log
     (table,) = job.output.glob("trials/**/results.csv")
     assert [path.name for path in table.parents[1].iterdir()] == ["train"]
-    assert [int(row["epoch"]) for row in results(table)] == list(range(1, 31))
+    assert [int(row["epoch"]) for row in results(table)] == list(range(1, 21))
 
 
 def test_more_epochs_continue_and_another_rate_or_dataset_does_not(tmp_path):

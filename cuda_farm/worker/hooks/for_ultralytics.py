@@ -12,7 +12,6 @@ import sys
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from types import FrameType
 from typing import Any, Iterator
 from weakref import WeakKeyDictionary
 
@@ -94,7 +93,7 @@ class _Run:
             self._is_saving = self._training.is_saving
         self._position: dict[str, int] = {}
         self._order: tuple[int, Any] = (0, None)  # the epoch and state that the loader started at
-        self._is_resumed = False
+        self._is_resumed, self._batches, self._updated_at = False, 0, -1
 
     def earlier_folder(self, folder: Path) -> Path:
         """A script that names its run anew at each start expects the files under that name."""
@@ -125,7 +124,9 @@ class _Run:
         if event == "on_train_start":
             self._start()
         elif event == "on_train_batch_end":
-            self._after_batch(sys._getframe(1))
+            self._after_batch()
+        elif event == "on_train_epoch_start":
+            self._batches = 0
         self._run_callbacks(event)
         if event == "on_train_start" and self._save and self._save.is_finished:
             raise _HadFinished
@@ -146,16 +147,16 @@ class _Run:
             self._load(self._save)
             self._training.continued(self._save)
 
-    def _after_batch(self, loop: FrameType) -> None:
-        """The loop counts batches since an update in a local, which a resume can't set."""
-        trainer, batch, number = self._trainer, loop.f_locals["i"], loop.f_locals["ni"]
-        if not self._is_resumed:
-            self._updated_at = loop.f_locals["last_opt_step"]
-        elif not 0 < number - self._updated_at < trainer.accumulate:
-            self._update()
+    def _after_batch(self) -> None:
+        """The loop counts batches since an update in a local, so after a resume this updates."""
+        trainer, length = self._trainer, len(self._trainer.train_loader)
+        number, self._batches = trainer.epoch * length + self._batches, self._batches + 1
+        if not 0 < number - self._updated_at < trainer.accumulate:
             self._updated_at = number
-        self._position = {"epoch": trainer.epoch + 1, "batch": batch + 1}
-        self._before_validation = self._passing_state() if batch + 1 == loop.f_locals["nb"] else {}
+            if self._is_resumed:
+                self._update()
+        self._position = {"epoch": trainer.epoch + 1, "batch": self._batches}
+        self._before_validation = self._passing_state() if self._batches == length else {}
 
     def _on_validator_event(self, event: str) -> None:
         self._run_validator_callbacks(event)
@@ -256,7 +257,7 @@ class _Run:
     def _rest_of_epoch(self) -> Iterator[Any]:
         """The epoch's start has cleared the gradients and the losses, and has set the rates."""
         trainer, saved, done = self._trainer, self._saved, self._position["batch"]
-        loader, self._saved = trainer.train_loader, {}
+        loader, self._saved, self._batches = trainer.train_loader, {}, done
         trainer.start_epoch, trainer.tloss = 0, saved["attributes"]["tloss"]
         for parameter, gradient in zip(trainer.model.parameters(), saved["gradients"]):
             if gradient is not None:

@@ -1,6 +1,7 @@
 """An ordinary Stable-Baselines3 script, which prints enough to tell two runs apart."""
 
 import argparse
+import copy
 import hashlib
 import os
 import random
@@ -45,7 +46,8 @@ def digest(model, *more):
     if (buffer := getattr(model, "replay_buffer", None)) is not None:
         parts += [buffer.pos, buffer.actions, buffer.rewards]
     if normalizer := model.get_vec_normalize_env():
-        parts += [normalizer.obs_rms.mean, normalizer.obs_rms.count, normalizer.ret_rms.var]
+        parts += [normalizer.ret_rms.var]
+        parts += [normalizer.obs_rms.mean, normalizer.obs_rms.count] if normalizer.norm_obs else []
     return hashlib.sha256(b"".join(np.asarray(part).tobytes() for part in parts)).hexdigest()[:16]
 
 
@@ -76,14 +78,15 @@ if __name__ == "__main__":
     args, rank = parser.parse_args(), int(os.environ.get("CUDA_FARM_RANK", 0))
     progress = Progress()
     for fold, recipe in enumerate(args.recipes):
-        name, task, options = RECIPES[recipe]
+        name, task, options = copy.deepcopy(RECIPES[recipe])
         library = sb3 if hasattr(sb3, name) else __import__("sb3_contrib")
         options = (
             {"policy": "MlpPolicy"} | options | ({} if name == "ARS" else {"gamma": args.gamma})
         )
         out = Path(os.environ["OUTPUT_DIR"], f"{rank}-{fold}")
         kind = vec_env.SubprocVecEnv if args.processes else vec_env.DummyVecEnv
-        env = vec_env.VecNormalize(make_vec_env(task, 2, monitor_dir=str(out), vec_env_cls=kind))
+        env = make_vec_env(task, 2, monitor_dir=str(out), vec_env_cls=kind)
+        env = vec_env.VecNormalize(env, norm_obs=recipe != "HER")
         model = getattr(library, name)(
             env=env,
             seed=fold + 10 * rank,
@@ -96,7 +99,7 @@ if __name__ == "__main__":
         if not args.tensorboard:
             model.set_logger(logger.configure(str(out), ["csv"]))
         evaluation = callbacks.EvalCallback(
-            vec_env.VecNormalize(make_vec_env(task, seed=5), training=False),
+            vec_env.VecNormalize(make_vec_env(task, seed=5), training=False, norm_obs=env.norm_obs),
             eval_freq=70,
             n_eval_episodes=1,
             log_path=str(out),
