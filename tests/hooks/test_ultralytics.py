@@ -137,14 +137,13 @@ def test_a_kill_continues_from_a_save_made_at_an_interval(tmp_path):
 
 @pytest.mark.parametrize("versions", ["ultralytics", "ultralytics-oldest"])
 def test_a_fold_that_had_stopped_early_is_not_trained_again(tmp_path, versions):
-    job = yolo_job(tmp_path, "folds=2 epochs=12 patience=1 conf=0.0", versions, **SELDOM)
-    job.env["PAUSE"] = "0.02"
+    job = yolo_job(tmp_path, "folds=2 epochs=12 patience=2", versions, **SELDOM)
     with Start(job) as first:
-        first.until(lambda: len(first.steps("fold 1 ")) > BATCHES, "the second fold")
+        first.until(lambda: len(first.steps("fold 1 ")) > 2 * BATCHES, "the second fold")
         first.strike("SIGTERM")
     last = finish(job.resumed())
 
-    assert len(first.steps("fold 0 ")) < 12 * BATCHES
+    assert len(first.steps("fold 0 ")) == 4 * BATCHES
     assert batches(first.log, last.log) == batches(assert_same_as_plain(job, last))
 
 
@@ -157,6 +156,8 @@ def test_the_yolo_command_continues_in_its_folder(tmp_path):
     options = "epochs=20 batch=4 imgsz=64 plots=False device=cpu"
     command = f"yolo train model={tmp_path}/tiny.yaml data={tmp_path}/data.yaml {options}"
     job = yolo_job(tmp_path, Command=command)
+    # Installed inside a Git checkout, as here, it would write into that checkout.
+    subprocess.run([*OFFLINE, "yolo", "settings", "runs_dir=runs"], env=job.env, check=True)
     with Start(job) as first:
         first.until(lambda: " 3/20" in first.log, "the third epoch")
         first.strike("SIGTERM")

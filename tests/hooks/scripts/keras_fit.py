@@ -151,6 +151,7 @@ for fold in range(args.folds):
         best = keras.callbacks.ModelCheckpoint(name + "-{epoch}.keras", save_best_only=True)
         callbacks.append(best)
     if args.resumes == "backup":
+        model.build((None, 4))
         callbacks.append(keras.callbacks.BackupAndRestore(f"{name}-backup"))
     has_run = args.resumes == "initial_epoch" and os.path.exists(f"{name}.csv")  # noqa: PTH110
     history = model.fit(

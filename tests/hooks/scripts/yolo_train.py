@@ -32,6 +32,12 @@ def note_images(trainer):
     trainer.preprocess_batch = noting
 
 
+def own_fitness(trainer):
+    """So short a training finds no object. This makes its second epoch the best."""
+    stats = trainer.validator.get_stats
+    trainer.validator.get_stats = lambda: stats() | {"fitness": 1 / (1 + abs(trainer.epoch - 1))}
+
+
 def validating(validator):
     print("\nvalidating", flush=True)
     time.sleep(10 * float(os.environ.get("PAUSE", 0.05)))
@@ -48,6 +54,7 @@ for fold in range(folds):
     # Ultralytics gives a CPU no loader processes, and a GPU eight.
     model.add_callback("on_pretrain_routine_start", lambda t: setattr(t.args, "workers", workers))
     model.add_callback("on_pretrain_routine_end", note_images)
+    model.add_callback("on_pretrain_routine_end", own_fitness)
     model.add_callback("on_val_batch_start", validating)
     model.add_callback("on_fit_epoch_end", after_epoch)
     if options.get("resume") and (last := out / "train/weights/last.pt").exists():
