@@ -5,9 +5,16 @@ import sys
 
 import pytest
 
-from cuda_farm.worker.hooks import for_lightning, for_transformers
-from tests.hooks import test_lightning, test_transformers
+from cuda_farm.worker.hooks import for_keras, for_lightning, for_stable_baselines3, for_transformers
+from tests.hooks import (
+    test_keras,
+    test_lightning,
+    test_stable_baselines3,
+    test_transformers,
+    test_ultralytics,
+)
 from tests.hooks.plain_runs import assert_exact
+from tests.hooks.trainings import finish, interrupt
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +32,8 @@ def minor_versions(hook):
 def laid_over(job, package, version, *options):
     """Puts the last release of that version ahead of the job's own."""
     folder = job.folder / "version"
-    install = ["uv", "pip", "install", "--quiet", f"--target={folder}", f"{package}=={version}.*"]
+    wanted = version if version.count(".") == 2 else f"{version}.*"
+    install = ["uv", "pip", "install", "--quiet", f"--target={folder}", f"{package}=={wanted}"]
     subprocess.run([sys.executable, "-m", *install, *options], check=True)
     job.env["PYTHONPATH"] = str(folder)
     return job
@@ -33,9 +41,8 @@ def laid_over(job, package, version, *options):
 
 @pytest.mark.parametrize("version", minor_versions(for_transformers))
 def test_each_transformers(tmp_path, version):
-    beside = "middle" if version.startswith("4.") else "newest"  # for an Accelerate of its time
     job = test_transformers.job_of(
-        tmp_path, "--augment --samples 48 --best", versions=beside, num_train_epochs=3
+        tmp_path, "--augment --samples 48 --best", versions="middle", num_train_epochs=3
     )
     assert_exact(laid_over(job, "transformers", version), 10)
 
@@ -45,3 +52,30 @@ def test_each_lightning(tmp_path, version):
     beside = "oldest" if version < "2.4" else "newest"  # for a setuptools of its time
     job = test_lightning.job_of(tmp_path, "--augment", versions=beside, max_epochs=3)
     assert_exact(laid_over(job, "lightning", version, "--no-deps"), 10)
+
+
+def assert_continues_as_plain(tests, job, *, after_steps):
+    first, last = interrupt(job, "SIGTERM", after_steps=after_steps), finish(job)
+    assert last.steps()[0] == first.steps()[-1] + 1, last.log
+    tests.assert_same_as_plain(job, last)
+
+
+@pytest.mark.parametrize("version", minor_versions(for_keras))
+def test_each_keras(tmp_path, version):
+    job = laid_over(test_keras.keras_job(tmp_path), "keras", version, "--no-deps")
+    assert_continues_as_plain(test_keras, job, after_steps=28)
+
+
+@pytest.mark.parametrize("version", minor_versions(for_stable_baselines3))
+def test_each_stable_baselines3(tmp_path, version):
+    job = test_stable_baselines3.sb3_job(tmp_path, "PPO", versions="oldest")
+    laid_over(job, "stable-baselines3", version, "--no-deps")
+    assert_continues_as_plain(test_stable_baselines3, job, after_steps=15)
+
+
+# It has hundreds of releases in each minor version.
+@pytest.mark.parametrize("version", ["8.3.0", "8.3.120", "8.3.200", "8.3", "8.4.0", "8.4.90"])
+def test_some_ultralytics(tmp_path, version):
+    job = test_ultralytics.yolo_job(tmp_path, versions="ultralytics-oldest")
+    laid_over(job, "ultralytics", version, "--no-deps")
+    assert_continues_as_plain(test_ultralytics, job, after_steps=7)

@@ -5,21 +5,19 @@ It adds no callback: one that watches batches would make Keras wait for the GPU 
 
 from __future__ import annotations
 
-import copy
 import functools
-import hashlib
 import inspect
 import itertools
 import math
 import pickle
 import sys
 import time
-from collections import Counter
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from types import FrameType, SimpleNamespace
+from types import FrameType
 from typing import Any, Callable, Iterable, Iterator
 
+from .attributes import Changes, replaced
 from .randomness import random_states, set_random_states
 from .training import RESUMES_BY_ITSELF, Training, is_tested, step_aside
 
@@ -29,7 +27,6 @@ STATE = "state.pickle"
 MAX_REPLAY_SECONDS = 20
 # These describe files and profilers that one process has opened.
 NOT_CARRIED = ("append_header", "_is_tracing", "_profiler_started", "_prev_summary_state")
-PLAIN_MODULES = ("builtins", "collections", "numpy", "_cython")
 _fits: dict[int, _Fit] = {}  # by the model's id, so that nothing of ours is saved with a model
 
 
@@ -81,7 +78,7 @@ class _Fit:
                     settings=self._settings(), limits={"epoch": last}, size=size, starts_at=first
                 )
         except Exception as error:
-            self._training.__exit__(None)  # or it would hold a SIGTERM back to the end
+            self._training.end()  # or it would hold a SIGTERM back to the end
             why = f"its hook failed with {error!r}"
         if why:
             step_aside(NAME, why)
@@ -329,64 +326,3 @@ def _outline(layer: Any) -> list[Any]:
             outline += [v for k, v in config.items() if k != "seed" and type(v) in (int, float)]
             outline += [config.get("activation")]
     return outline
-
-
-@contextmanager
-def replaced(owner: Any, **attributes: Any) -> Iterator[None]:
-    """Goes round `__setattr__`, with which frameworks track what a model holds."""
-    own = vars(owner)
-    before = {name: own[name] for name in attributes if name in own}
-    own.update(attributes)
-    try:
-        yield
-    finally:
-        for name in attributes:
-            own.pop(name, None)
-        own.update(before)
-
-
-class Changes:
-    """The plain attributes that training has changed. The others stay as the script sets them."""
-
-    def __init__(self, owners: Iterable[Any], *, but: Iterable[str] = ()) -> None:
-        self._owners: dict[tuple[str, int], Any] = {}
-        self._but = set(but)
-        seen: Counter[str] = Counter()
-        for owner in owners:
-            kind = type(owner).__name__
-            seen[kind] += 1
-            self._owners[kind, seen[kind]] = owner
-        self._before = {key: digests(owner, self._but) for key, owner in self._owners.items()}
-
-    def since(self) -> dict[tuple[str, int], dict[str, Any]]:
-        return {
-            key: {
-                name: vars(owner)[name]
-                for name, digest in digests(owner, self._but).items()
-                if digest != self._before[key].get(name)
-            }
-            for key, owner in self._owners.items()
-        }
-
-    def apply(self, changes: dict[tuple[str, int], dict[str, Any]]) -> None:
-        for key in changes.keys() & self._owners.keys():
-            vars(self._owners[key]).update(copy.deepcopy(changes[key]))
-
-
-def digests(owner: Any, but: Iterable[str] = ()) -> dict[str, bytes]:
-    """Of each attribute that is plain data, and so means the same in another process."""
-    found = {}
-    for name in vars(owner).keys() - set(but):
-        digest = hashlib.sha256()
-        with suppress(Exception):
-            _PlainPickler(SimpleNamespace(write=digest.update), protocol=5).dump(vars(owner)[name])
-            found[name] = digest.digest()
-    return found
-
-
-class _PlainPickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        kind = value if isinstance(value, type) else type(value)
-        if not kind.__module__.startswith(PLAIN_MODULES):
-            raise TypeError(kind)
-        return NotImplemented

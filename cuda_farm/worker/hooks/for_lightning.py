@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from . import pytorch
+from .attributes import wrapped
 from .lightning_logs import Logs, Metrics, kinds_of, picked
 from .notice import TERMINATED
 from .saves import Save
@@ -105,7 +106,7 @@ class _Run:
         self._attributes: Any = None
 
     def fit(self, call: Any) -> Any:
-        trainer, wrapped = self._trainer, pytorch.wrapped
+        trainer = self._trainer
         ranks = wrapped(trainer.strategy, setup_environment=self._before_loggers_start)
         signals = wrapped(trainer._signal_connector, register_signal_handlers=self._keep_sigterm)
         epochs = wrapped(self._loop, run=self._run, on_run_start=self._on_train_start)

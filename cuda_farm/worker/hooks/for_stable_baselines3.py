@@ -18,7 +18,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
-from .for_keras import Changes, digests, replaced
+from .attributes import Changes, digests, replaced
 from .saves import Save
 from .training import Training, is_tested, step_aside
 
@@ -109,7 +109,7 @@ class _Learning:
                 )
                 why = ""
         except Exception as error:
-            self._training.__exit__(None)  # or it would hold a SIGTERM back to the end
+            self._training.end()  # or it would hold a SIGTERM back to the end
             why = f"its hook failed with {error!r}"
         if why:
             step_aside(NAME, why)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from . import pytorch
+from .attributes import wrapped
 from .saves import Save
 from .training import RESUMES_BY_ITSELF, Training, is_tested, step_aside
 
@@ -135,17 +136,19 @@ class _Run:
         self._epochs = self._steps_in_epoch = self._last_step = 0
         self._loss = self._unlogged_loss = self._output = None
         self._epoch: Any = None
+        self._loaders: list[Any] = []
         self._replayed: Iterator[Any] | None = None
 
     def train(self, loop: Any) -> Any:
         trainer, save = self._trainer, self._save
-        callbacks = pytorch.wrapped(
+        callbacks = wrapped(
             trainer.callback_handler,
             on_train_begin=self._on_train_begin,
             on_epoch_begin=self._on_epoch_begin,
         )
-        steps = pytorch.wrapped(
+        steps = wrapped(
             trainer,
+            get_train_dataloader=self._note_loader,
             get_batch_samples=self._get_batches,
             _maybe_log_save_evaluate=self._after_step,
             # eval_on_start has had its turn.
@@ -160,9 +163,11 @@ class _Run:
         self._training.finish(self._position(), self._write)
         return self._output
 
-    @property
-    def _loaders(self) -> list[Any]:
-        return [self._trainer.callback_handler.train_dataloader]
+    def _note_loader(self, original: Any) -> Any:
+        """The loop makes its own first. A callback may make others."""
+        loader = original()
+        self._loaders = self._loaders or [loader]
+        return loader
 
     def _position(self) -> dict[str, int]:
         return {"epoch": self._epochs, "step": self._trainer.state.global_step}
@@ -179,8 +184,8 @@ class _Run:
         self._training.hold_signal()
         if save:
             self._restore_loose_state(save)
-            self._training.continued(save)
             if save.is_finished:
+                self._training.continued(save)
                 raise _AlreadyFinished
         return control
 
@@ -203,6 +208,8 @@ class _Run:
             self._restore_loose_state(save)
         elif not (self._epoch.batches or _length(loader)):
             set_epoch()  # the Trainer counts a stream's epochs from 0 at each start
+        if save:
+            self._training.continued(save)
         return original(self._noted(self._replayed or batches), *args, **options)
 
     def _noted(self, batches: Iterator[Any]) -> Iterator[Any]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Iterator
 from weakref import WeakKeyDictionary
 
-from .for_keras import replaced
+from .attributes import replaced
 from .randomness import random_states, set_random_states
 from .saves import Save
 from .training import RESUMES_BY_ITSELF, Training, is_tested, step_aside

@@ -7,7 +7,6 @@ import itertools
 import numbers
 import sys
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Mapping
 
@@ -17,19 +16,6 @@ from .randomness import random_states, set_random_states
 BATCHES_LOADED_AGAIN = 2
 _LOADER_PARTS = ("base_dataloader", "batch_sampler", "sampler", "_sampler", "generator")
 _LOADER_NUMBERS = ("epoch", "iteration", "seed", "initial_seed")
-
-
-@contextmanager
-def wrapped(target: Any, **wrappers: Callable[..., Any]) -> Iterator[None]:
-    """Each wrapper gets the method that it replaces as its first argument."""
-    before = {name: vars(target)[name] for name in wrappers if name in vars(target)}
-    vars(target).update({n: partial(each, getattr(target, n)) for n, each in wrappers.items()})
-    try:
-        yield
-    finally:
-        for name in wrappers:
-            delattr(target, name)
-        vars(target).update(before)
 
 
 def store(state: Any, path: Path) -> None:

@@ -72,7 +72,7 @@ class Training:
         return self
 
     def __exit__(self, kind: Any, *_: Any) -> None:
-        self._end()
+        self.end()
         if self._signal.has_come and kind is not SystemExit:
             self._signal.deliver()
 
@@ -147,6 +147,13 @@ class Training:
             self._save(position, write, is_finished=True)
         if must_stop:
             self._stop()
+
+    def end(self) -> None:
+        """From here on it saves nothing, and no longer holds a SIGTERM back."""
+        if self._has_begun:
+            self._report(protocol.ENDED)
+        self._has_begun = self.is_saving = False
+        self._signal.release()
 
     def _choose_save(
         self, settings: Mapping[str, Any], limits: Mapping[str, float], starts_at: int
@@ -228,15 +235,9 @@ class Training:
         give_up_at = time.monotonic() + AWAIT_SIGNAL_SECONDS
         while not self._ranks.highest(self._signal.has_come or time.monotonic() > give_up_at)[0]:
             time.sleep(POLL_SECONDS)
-        self._end()
+        self.end()
         self.has_stopped = True
         self._signal.deliver()
-
-    def _end(self) -> None:
-        if self._has_begun:
-            self._report(protocol.ENDED)
-        self._has_begun = self.is_saving = False
-        self._signal.release()
 
     def _report(self, kind: str, text: str = "", **facts: Any) -> None:
         if not self._ranks.rank:
