@@ -60,13 +60,14 @@ generate: setup
 	$(BIN)/python -m tests.manual.reference
 	$(BIN)/cuda-farm export --config /dev/null -o console/cuda-farm.yaml
 
-benchmark: setup .venv/peers/sweeps/.installed .venv/peers/rl/.installed
+benchmark: setup $(FRAMEWORKS)/ultralytics/.installed .venv/peers/sweeps/.installed .venv/peers/rl/.installed
 	$(BIN)/python -m benchmarks.synthesis
 	$(BIN)/python -m benchmarks.startup
 	$(OFFLINE) $(BIN)/python -m benchmarks.follow_memory
 	$(OFFLINE) $(BIN)/python -m benchmarks.runtime
 	$(OFFLINE) $(BIN)/python -m benchmarks.stored_runs
 	$(BIN)/python -m benchmarks.interruptions
+	$(BIN)/python -m benchmarks.hooks
 	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.projects
 	$(OFFLINE) $(BIN)/python -m benchmarks.metrics

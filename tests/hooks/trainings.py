@@ -20,9 +20,9 @@ WAIT_SECONDS = 300
 
 
 def training_job(folder, script, arguments="", *, versions="newest", env=None, **parameters):
-    """`versions` names a file of requirements/."""
+    """`script` is a name in scripts/, or a path. `versions` names a file of requirements/."""
     env = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"} | (env or {})
-    defaults = {"Command": f"python {script} {arguments}", "CheckpointSeconds": 0.5}
+    defaults = {"Command": f"python {Path(script).name} {arguments}", "CheckpointSeconds": 0.5}
     job = Job(folder, "", env=env, **defaults | parameters)
     job.python = FRAMEWORKS / versions / "bin/python"
     job.env["PATH"] = f"{job.python.parent}:{job.env['PATH']}"
