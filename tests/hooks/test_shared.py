@@ -91,6 +91,41 @@ def test_a_script_with_folds_continues_in_the_right_one(tmp_path, script, comman
     assert [restart["continued"] for restart in job.trials["main"]["restarts"]] == [True]
 
 
+UNSEEDED = """
+    import random, numpy, toy
+    with (SHARED / "splits").open("a") as file:
+        print(os.environ["CUDA_FARM_TRIAL"], random.random(), numpy.random.rand(), file=file)
+    toy.fit(60)
+"""
+
+
+def splits_of(job):
+    return (job.shared / "splits").read_text().splitlines()
+
+
+def test_a_script_with_no_seed_draws_its_split_again_and_each_run_its_own(tmp_path):
+    script = UNSEEDED.replace("numpy, toy", "numpy, toy, torch").replace(
+        "rand(),", "rand(), torch.rand(1).item(),"
+    )
+    job = toy_job(tmp_path, script, Command="sh -c 'for n in 1 2 3; do python train.py; done'")
+    interrupt(job, "SIGTERM", after_steps=65)
+    finish(job)
+    first, second, *again, third = splits_of(job)
+    assert again == [first, second]
+    assert len({first, second, third}) == 3
+
+
+def test_so_do_trials_that_are_forked(tmp_path):
+    job = toy_job(tmp_path, UNSEEDED, sweep="grid: {n: [1, 2, 3, 4]}", CoresPerTrial=0.1)
+    (job.code / "train.py").write_text("import numpy\n" + (job.code / "train.py").read_text())
+    with Start(job) as first:
+        first.until(lambda: first.steps().count(3) == 4, "all trials")
+        first.strike("SIGTERM")
+    assert "Importing numpy once" in finish(job.resumed()).log
+    assert sorted(splits_of(job)[:4]) == sorted(splits_of(job)[4:])
+    assert len({line.split()[2] for line in splits_of(job)}) == 4
+
+
 def test_more_steps_continue_and_another_rate_starts_clean(tmp_path):
     job = toy_job(tmp_path)
     first = interrupt(job, "SIGTERM", after_steps=5)

@@ -40,6 +40,8 @@ def main() -> None:
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, str(folder))
     _reseed()
+    if hooks := sys.modules.get("cuda_farm_hooks.start_up"):
+        hooks.FIRST.begin()
     _run(str(Path(script).absolute()))
 
 

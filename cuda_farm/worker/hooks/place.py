@@ -17,8 +17,9 @@ import os
 import re
 import sys
 from contextlib import suppress
+from pathlib import Path
 from types import FrameType
-from typing import Any, Iterator
+from typing import Any, Iterator, Mapping, Sequence
 
 from . import protocol, trial
 
@@ -38,8 +39,14 @@ def place_of_call() -> str:
             values = [_loop_value(frame.f_locals.get(name)) for name in _loop_names(file, line)]
             calls.append([linecache.getline(file, line).strip(), values])
         frame = frame.f_back
-    variables = sorted(item for item in os.environ.items() if _FOLD_VARIABLE.fullmatch(item[0]))
-    return _digest([calls, _own_arguments(), variables])
+    return _digest([calls, _own_arguments(sys.argv), _fold_variables(os.environ)])
+
+
+def name_of_process(arguments: Sequence[str], variables: Mapping[str, str]) -> str:
+    """From what it was started with."""
+    ranks = [variables.get(name) for name in ("RANK", "LOCAL_RANK", "CUDA_FARM_RANK")]
+    program = [Path(word).name for word in arguments[:1]]
+    return _digest([program, _own_arguments(arguments), _fold_variables(variables), ranks])
 
 
 def claim(place: str) -> str:
@@ -52,9 +59,13 @@ def claim(place: str) -> str:
     return key
 
 
-def _own_arguments() -> list[str]:
+def _fold_variables(variables: Mapping[str, str]) -> list[tuple[str, str]]:
+    return sorted(item for item in variables.items() if _FOLD_VARIABLE.fullmatch(item[0]))
+
+
+def _own_arguments(words: Sequence[str]) -> list[str]:
     """Those of the run's own command are left out, as a resume may change them."""
-    arguments, command = sys.argv[1:], list(trial.settings().get("command", []))
+    arguments, command = list(words[1:]), list(trial.settings().get("command", []))
     while arguments and command and arguments[-1] == command.pop():
         arguments.pop()
     return [_without_place_or_time(word) for word in arguments]

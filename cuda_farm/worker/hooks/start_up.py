@@ -28,15 +28,48 @@ HOOKS = {
     "stable_baselines3": "for_stable_baselines3",
     "ultralytics.engine.trainer": "for_ultralytics",
 }
+# The methods that get and set each library's global random state.
+GENERATORS = {
+    "random": ("getstate", "setstate"),
+    "numpy.random": ("get_state", "set_state"),
+    "torch": ("get_rng_state", "set_rng_state"),
+}
 STARTED_AT = time.time()
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
 # A shell starts a background job with SIGINT ignored, and may well end that job with SIGTERM.
 _IS_IN_BACKGROUND = _get_handler(_signal.SIGINT) == _signal.SIG_IGN
 
 
+class FirstDraws:
+    """The random states that a process began with, which first_draws.py carries over a restart."""
+
+    def begin(self) -> None:
+        self.arguments, self.variables = list(sys.argv), dict(os.environ)
+        self.states: dict[str, Any] = {}
+        for library in GENERATORS.keys() & sys.modules.keys():
+            self.note(library)
+
+    def note(self, library: str) -> None:
+        get, put = (getattr(sys.modules[library], name, None) for name in GENERATORS[library])
+        saves = f"{self.variables.get(protocol.FOLDER_VARIABLE)}/{protocol.SAVES}"
+        try:
+            if put and os.access(saves, os.F_OK):
+                from .first_draws import earlier_state
+
+                if (state := earlier_state(library)) is not None:
+                    put(state)
+            if get:
+                self.states[library] = get()
+        except Exception:  # an import must never fail for this
+            pass
+
+
+FIRST = FirstDraws()
+
+
 class ImportWatcher:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in HOOKS:
+        if name not in HOOKS and name not in GENERATORS:
             return None
         finders = [f for f in sys.meta_path if f is not self and hasattr(f, "find_spec")]
         spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
@@ -47,7 +80,10 @@ class ImportWatcher:
 
             def execute_and_hook(module: ModuleType) -> None:
                 execute(module)
-                _install(HOOKS[name], module)
+                if name in HOOKS:
+                    _install(HOOKS[name], module)
+                else:
+                    FIRST.note(name)
 
             loader.exec_module = execute_and_hook
         return spec
@@ -98,3 +134,4 @@ if __package__ == "cuda_farm_hooks":
     os.environ.setdefault(protocol.MAIN_VARIABLE, str(os.getpid()))
     _signal.signal, _signal.getsignal = _set_noting_handler, _get_own_handler
     sys.meta_path.insert(0, ImportWatcher())
+    FIRST.begin()

@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Mapping
 
-from . import protocol, saves, trial
+from . import first_draws, protocol, saves, trial
 from .notice import HeldSignal
 from .pacing import Pacing
 from .place import claim, place_of_call
@@ -63,6 +63,7 @@ class Training:
     def __init__(self, framework: str) -> None:
         self._framework, self._place = framework, place_of_call()
         self._signal = HeldSignal(signal.getsignal(signal.SIGTERM))
+        first_draws.own_key()  # processes are counted as they come to train, saving or not
         self._ranks, self._key = Ranks(), ""
         self._has_begun = self.is_saving = self.has_stopped = False
         self._steps = self._steps_to_agreement = 0
@@ -211,12 +212,14 @@ class Training:
                 )
         except Exception as error:
             outcome = f"a save failed with {error!r}"
-        outcomes = self._ranks.gather(outcome)
+        outcomes, draws = self._ranks.gather(outcome), self._ranks.gather(first_draws.to_save())
         problem = next((each for each in outcomes if isinstance(each, str)), "")
         if is_first and not problem:
             about = {**self._about, "position": dict(position), "is_finished": is_finished}
             about["title"] = f"{self._framework} at {_in_words(position)}"
             try:
+                every = {key: states for of_rank in draws for key, states in of_rank.items()}
+                (draft / first_draws.FILE).write_bytes(pickle.dumps(every))
                 size = saves.commit(draft, about, outcomes)
             except OSError as error:
                 problem = f"a save failed with {error!r}"
