@@ -12,7 +12,7 @@ from tests.hooks.trainings import Start, finish, interrupt, training_job, weight
 
 slow = pytest.mark.slow
 KILL = "SIGKILL of everything"
-# On a busy machine, saves at intervals would use up the time that a finished fold may save for.
+# So that the only saves are those at a notice and at the end of a fold.
 SELDOM = {"CheckpointSeconds": 600}
 STEPS = 72
 
@@ -26,7 +26,7 @@ def plain_run(job, **env):
     """Its log and its folder, without the runtime and the hooks."""
     (folder := job.folder / "plain").mkdir(exist_ok=True)
     done = subprocess.run(
-        job.parameters["Command"].split(),
+        [*job.prefix, *job.parameters["Command"].split()],
         env=job.env | {"OUTPUT_DIR": str(folder), "PAUSE": "0"} | env,
         cwd=job.code,
         capture_output=True,

@@ -288,3 +288,21 @@ def test_no_auto_resume_leaves_a_framework_untouched(tmp_path, is_on, is_hooked)
     job = Job(tmp_path, "import keras; tell(loaded=list(sys.modules))", AutoResume=is_on)
     (job.code / "keras.py").write_text("")
     assert ("cuda_farm_hooks.for_keras" in job.run().facts()["loaded"]) == is_hooked
+
+
+def test_another_watcher_of_imports_neither_loops_nor_hooks_twice(tmp_path):
+    script = """
+    import cuda_farm_hooks.for_keras as hook
+    installs = []
+    hook.install = installs.append
+    class Asker:
+        def find_spec(self, name, path=None, target=None):
+            others = [finder for finder in sys.meta_path if finder is not self]
+            return next(filter(None, (f.find_spec(name, path) for f in others)), None)
+    sys.meta_path.insert(1, Asker())
+    import keras
+    tell(installs=len(installs), loader=type(keras.__loader__).__name__)
+    """
+    job = Job(tmp_path, script)
+    (job.code / "keras.py").write_text("")
+    assert job.run().facts() == {"installs": 1, "loader": "SourceFileLoader"}

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.hooks.test_keras import KILL, SELDOM
+from tests.hooks.test_keras import KILL, SELDOM, plain_run
 from tests.hooks.trainings import Start, finish, interrupt, training_job, weights
 from tests.rehearsal import offline
 
@@ -58,20 +58,6 @@ def yolo_job(folder, arguments="", versions="ultralytics", **parameters):
     job.env.pop("PYTEST_CURRENT_TEST")  # with it, Ultralytics writes among its own files
     job.prefix = OFFLINE
     return job
-
-
-def plain_run(job):
-    (folder := job.folder / "plain").mkdir()
-    done = subprocess.run(
-        [*OFFLINE, *job.parameters["Command"].split()],
-        env=job.env | {"OUTPUT_DIR": str(folder), "PAUSE": "0"},
-        cwd=job.code,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout, folder
 
 
 def batches(*logs):

@@ -68,25 +68,39 @@ FIRST = FirstDraws()
 
 
 class ImportWatcher:
+    def __init__(self) -> None:
+        self._finding: set[str] = set()  # another watcher, such as W&B's, asks every finder again
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in HOOKS and name not in GENERATORS:
+        if (name not in HOOKS and name not in GENERATORS) or name in self._finding:
             return None
-        finders = [f for f in sys.meta_path if f is not self and hasattr(f, "find_spec")]
-        spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
-        # Only a loader that serves this one module may be changed.
-        if spec and getattr(spec.loader, "name", None) == name:
-            loader: Any = spec.loader
-            execute = loader.exec_module
-
-            def execute_and_hook(module: ModuleType) -> None:
-                execute(module)
-                if name in HOOKS:
-                    _install(HOOKS[name], module)
-                else:
-                    FIRST.note(name)
-
-            loader.exec_module = execute_and_hook
+        self._finding.add(name)
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        finally:
+            self._finding.discard(name)
+        if spec and hasattr(spec.loader, "exec_module"):
+            spec.loader = _WatchedLoader(spec.loader)  # type: ignore[assignment]
         return spec
+
+
+class _WatchedLoader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        name = module.__name__
+        if module.__spec__.loader is self:  # libraries find their files through their loader
+            module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        if name in HOOKS:
+            _install(HOOKS[name], module)
+        else:
+            FIRST.note(name)
 
 
 def _install(hook: str, module: ModuleType) -> None:
