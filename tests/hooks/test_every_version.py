@@ -39,7 +39,7 @@ def laid_over(job, package, version, *options):
     return job
 
 
-@pytest.mark.parametrize("version", minor_versions(for_transformers))
+@pytest.mark.parametrize("version", list(minor_versions(for_transformers)))
 def test_each_transformers(tmp_path, version):
     job = test_transformers.job_of(
         tmp_path, "--augment --samples 48 --best", versions="middle", num_train_epochs=3
@@ -47,7 +47,7 @@ def test_each_transformers(tmp_path, version):
     assert_exact(laid_over(job, "transformers", version), 10)
 
 
-@pytest.mark.parametrize("version", minor_versions(for_lightning))
+@pytest.mark.parametrize("version", list(minor_versions(for_lightning)))
 def test_each_lightning(tmp_path, version):
     beside = "oldest" if version < "2.4" else "newest"  # for a setuptools of its time
     job = test_lightning.job_of(tmp_path, "--augment", versions=beside, max_epochs=3)
@@ -60,13 +60,13 @@ def assert_continues_as_plain(tests, job, *, after_steps):
     tests.assert_same_as_plain(job, last)
 
 
-@pytest.mark.parametrize("version", minor_versions(for_keras))
+@pytest.mark.parametrize("version", list(minor_versions(for_keras)))
 def test_each_keras(tmp_path, version):
     job = laid_over(test_keras.keras_job(tmp_path), "keras", version, "--no-deps")
     assert_continues_as_plain(test_keras, job, after_steps=28)
 
 
-@pytest.mark.parametrize("version", minor_versions(for_stable_baselines3))
+@pytest.mark.parametrize("version", list(minor_versions(for_stable_baselines3)))
 def test_each_stable_baselines3(tmp_path, version):
     job = test_stable_baselines3.sb3_job(tmp_path, "PPO", versions="oldest")
     laid_over(job, "stable-baselines3", version, "--no-deps")
@@ -78,4 +78,6 @@ def test_each_stable_baselines3(tmp_path, version):
 def test_some_ultralytics(tmp_path, version):
     job = test_ultralytics.yolo_job(tmp_path, versions="ultralytics-oldest")
     laid_over(job, "ultralytics", version, "--no-deps")
-    assert_continues_as_plain(test_ultralytics, job, after_steps=7)
+    first, last = interrupt(job, "SIGTERM", after_steps=7), finish(job)
+    plain = test_ultralytics.assert_same_as_plain(job, last)
+    assert test_ultralytics.batches(first.log, last.log) == test_ultralytics.batches(plain)
