@@ -21,7 +21,7 @@ HOME_CACHES = (
 # What libraries and launchers keep in the temporary folder.
 _LIBRARY_SCRATCH = re.compile(
     r"(pymp|pip|uv|torchelastic|torchinductor|torch[-_]shm|ipykernel|ompi|prte|hydra|matplotlib"
-    r"|joblib|wandb|apptainer|__autograph)[-_.]|ray$|.*cache",
+    r"|joblib|wandb|apptainer|__autograph)[-_.]|ray$|.*cache(s|_dir)?$",
     re.IGNORECASE,
 )
 _SECRET_NAME = re.compile(r"(?<![a-z])(token|secrets?|passwords?|credentials?|api_?key)(\.\w+)?$")
@@ -77,7 +77,7 @@ class Home(SideFolder):
             (self.path / name).symlink_to(self._shared / name)
 
     def _is_left_out(self, relative: str, is_folder: bool) -> bool:
-        is_cache = is_folder and "cache" in relative.lower()
+        is_cache = is_folder and relative.lower().endswith(("cache", "caches", "cache_dir"))
         return relative in self._linked or is_cache or super()._is_left_out(relative, is_folder)
 
 

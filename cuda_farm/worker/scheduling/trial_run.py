@@ -105,9 +105,8 @@ class TrialRun:
         self._restore()
         self._gpus = [card.name for card in context.gpus.cards if card.uuid in lease.mib_by_card]
         run_program = partial(self._run_program, lease, at_once)
-        ending = SecondStart(context, self._keeper, run_program, label=self.label).after(
-            run_program()
-        )
+        second_start = SecondStart(context, self._keeper, run_program, label=self.label)
+        ending = second_start.after(run_program())
         self._endings[-1] = replace(ending, seconds=self._endings[-1].seconds)
         self._put_back(ending)
         if ending.stopped_by not in INTERRUPTIONS:
@@ -286,9 +285,8 @@ def _folders_for(trial: Trial, context: TaskContext) -> TrialFolders:
     if spec.is_own_program:
         return TrialFolders(root)
     # A short name, since programs put sockets there.
-    temporary = Path(
-        tempfile.gettempdir(), hashlib.sha256(trial.key.encode()).hexdigest()[:8]
-    ).resolve()
+    name = hashlib.sha256(trial.key.encode()).hexdigest()[:8]
+    temporary = Path(tempfile.gettempdir(), name).resolve()
     has_home = context.is_on_farm and "HOME" not in spec.variables
     return TrialFolders(
         root,
