@@ -43,7 +43,8 @@ def restart_lines(trials: Sequence[TrialSummary]) -> Iterator[str]:
     for name, number, restart in sorted(costly, key=lambda row: row[:2]):
         which = (f"{name}, restart" if trials[1:] else "Restart") + f" {number}" * bool(rows[1:])
         lost, waited = restart["seconds_lost"], restart.get("seconds_waited")
-        cost = "" if lost is None else f" Lost {duration(lost)} of work"
+        at_least = "at least " * (restart["continued"] is None)
+        cost = "" if lost is None else f" Lost {at_least}{duration(lost)} of work"
         cost += f", and waited {duration(waited)}." if waited else "." * bool(cost)
         cause = restart["cause"].rstrip(".")
         yield f"{'  ' * bool(rows[1:])}{which}: {cause}. {outcome_text(restart)}.{cost}"

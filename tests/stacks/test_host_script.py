@@ -1,6 +1,7 @@
 """The fleets' host script. It runs here with a PATH whose sysctl is a shim."""
 
 import base64
+import os
 import random
 import re
 import shutil
@@ -72,7 +73,7 @@ def test_the_setting_cannot_fail_the_host(tmp_path, own, sysctl_status):
         ("echo é\nexit 3\n", "é"),
         ("#!/usr/bin/env bash\necho é\nexit 3", "é"),
         ("#!/bin/bash -e\necho é\n(exit 3)\necho on\n", "é"),
-        (f"#!{sys.executable}\nprint('python')\nraise SystemExit(3)\n", "python"),
+        (f"#!{os.path.realpath(sys.executable)}\nprint('python')\nraise SystemExit(3)\n", "python"),
         ("echo '{{.Id}}' ${A:-${B:-é}}\nexit 3\n", "{{.Id}} é"),
         ("echo é\nexit 3\n".ljust(MAX_CHARACTERS, "#"), "é"),
     ],

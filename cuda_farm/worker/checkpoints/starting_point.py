@@ -47,10 +47,10 @@ class StartingPoint:
             return True, own
         if partly := self.hooks.continued_from:  # it hasn't yet come to its last training
             return True, partly
-        # A program that is stopped again as it starts up may not yet have looked.
-        has_gone_on = self.has_ended_well or not (hooked or self._check)
-        is_ignored = has_gone_on and (not own or was_read is False)
-        return False if is_ignored else None, own or hooked
+        # It may not yet have looked, or may only ask which files exist, until it saves anew.
+        has_replaced_own = not self._check and was_read is False
+        is_ignored = has_replaced_own if own else self.has_ended_well
+        return False if is_ignored and (self.has_ended_well or not hooked) else None, own or hooked
 
     def is_outdated_by(self, save: Mapping[str, Version]) -> bool:
         return not self._check or self._check.is_outdated_by(save)

@@ -148,7 +148,7 @@ class TrialRun:
             "reason": problem or reason,
             "exit_code": ending.exit_code,
             "attempts": len(self._endings),
-            "resumed": self._was_restored and bool(self._restarts.all[-1]["continued"]),
+            "resumed": self._was_restored and self._has_gone_on,
             "restarts": self._restarts.all,
             "has_checkpoint": self._keeper.has_checkpoint,
             "seconds": round(sum(each.seconds for each in self._endings), 2),
@@ -191,6 +191,12 @@ class TrialRun:
         if record is None and self._keeper.has_checkpoint and self._writer.has_stored:
             say(f"{self.label}The checkpoint is stored. It is {described(self._keeper.note)}.")
         self._folders.delete()
+
+    @property
+    def _has_gone_on(self) -> bool:
+        """A program that had started over would have made its save again."""
+        continued = self._restarts.all[-1]["continued"]
+        return not self._keeper.has_saved_since_start if continued is None else continued
 
     def _warn_of_a_late_save(self) -> None:
         left = self._context.halt.seconds_left

@@ -42,14 +42,18 @@ def test_a_program_that_continues_loses_the_time_since_its_save(tmp_path):
     assert "It continued from its save" in (job.output / "report.html").read_text()
 
 
-@pytest.mark.parametrize("again", ["state.write_text('anew')", "pass"])
-def test_a_program_that_ignores_its_save_is_never_called_resumed(tmp_path, again):
-    job = Job(tmp_path, SAVES + again)
+def test_a_program_that_neither_reads_nor_replaces_its_save_is_not_judged(tmp_path):
+    job = Job(tmp_path, SAVES + "assert state.exists()")
+    assert restart_after_a_notice(job)["continued"] is None
+    assert "nothing shows whether it used it" in (job.output / "report.html").read_text()
+
+
+def test_a_program_that_ignores_its_save_is_never_called_resumed(tmp_path):
+    job = Job(tmp_path, SAVES + "state.write_text('anew')")
     restart = restart_after_a_notice(job)
     assert (restart["continued"], job.trials["main"]["resumed"]) == (False, False)
     assert restart["seconds_lost"] >= 5
-    kept = f"{IGNORED_CHECKPOINT}/project/" * (again != "pass")
-    assert job.file(f"{kept}out/ckpt.pt").read_text() == "first"
+    assert job.file(f"{IGNORED_CHECKPOINT}/project/out/ckpt.pt").read_text() == "first"
     assert "resumed" not in (job.output / "report.html").read_text().partition("</style>")[2]
 
 
