@@ -4,6 +4,7 @@ import random
 import re
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ JOBS: dict[str, Callable[[Path], Any]] = {
     ),
     "Lightning": lambda folder: test_lightning.job_of(folder, max_epochs=20),
     "Lightning, two ranks": lambda folder: test_lightning.job_of(
-        folder, parameters={"Ranks": 2}, max_epochs=40
+        folder, parameters={"Ranks": 2}, devices=2, strategy="ddp", max_epochs=20
     ),
     "Keras": test_keras.keras_job,
     "Stable-Baselines3": lambda folder: test_stable_baselines3.sb3_job(folder, "PPO"),
@@ -66,9 +67,10 @@ def steps_lost(name: str, folder: Path) -> None:
     job, chance = JOBS[name](folder), random.Random(name)
     notices = 2 if name == "Ultralytics" else NOTICES  # whose training is short
     starts = [interrupt(job, "SIGTERM", after_steps=chance.randint(2, 5)) for _ in range(notices)]
-    steps = [step for start in (*starts, finish(job)) for step in start.steps()]
-    whole = finish(JOBS[name](folder / "uninterrupted")).steps()
-    print(f"{name}: {len(steps) - len(whole)} steps done again after {notices} notices")
+    log = "".join(start.log for start in (*starts, finish(job)))
+    steps = Counter(re.findall(r"(?:images \S+ )?fold \d step \d+", log))
+    again = [step for step, count in steps.items() if count > 1]
+    print(f"{name}: of {len(steps)} steps, {notices} notices repeated {again or 'none'}")
 
 
 def share_of_saving(folder: Path) -> None:

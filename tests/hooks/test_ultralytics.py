@@ -55,7 +55,7 @@ def yolo_job(folder, arguments="", versions="ultralytics", **parameters):
     env |= {"YOLO_CONFIG_DIR": str(folder / "settings"), "MPLCONFIGDIR": str(folder / "plots")}
     env |= {"MODEL": str(folder / "tiny.yaml"), "DATA": str(folder / "data.yaml")}
     job = training_job(folder, "yolo_train.py", arguments, versions=versions, env=env, **parameters)
-    job.env.pop("PYTEST_CURRENT_TEST")  # with it, Ultralytics writes among its own files
+    job.env.pop("PYTEST_CURRENT_TEST", None)  # with it, Ultralytics writes among its own files
     job.prefix = OFFLINE
     return job
 
