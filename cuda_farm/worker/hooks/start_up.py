@@ -56,7 +56,7 @@ class FirstDraws:
             if put and os.access(saves, os.F_OK):
                 from .first_draws import earlier_state
 
-                if (state := earlier_state(library)) is not None:
+                if (state := earlier_state(self, library)) is not None:
                     put(state)
             if get:
                 self.states[library] = get()

@@ -26,6 +26,7 @@ from .place import claim, place_of_call
 from .randomness import random_states, random_states_kept
 from .ranks import Ranks
 from .saves import Save
+from .start_up import FIRST
 
 # Every rank calls it, and rank 0 writes into the folder. It returns what only its own rank knows.
 Write = Callable[[Path], Any]
@@ -63,7 +64,7 @@ class Training:
     def __init__(self, framework: str) -> None:
         self._framework, self._place = framework, place_of_call()
         self._signal = HeldSignal(signal.getsignal(signal.SIGTERM))
-        first_draws.own_key()  # processes are counted as they come to train, saving or not
+        first_draws.own_key(FIRST)  # processes are counted as they come to train, saving or not
         self._ranks, self._key = Ranks(), ""
         self._has_begun = self.is_saving = self.has_stopped = False
         self._steps = self._steps_to_agreement = 0
@@ -212,7 +213,8 @@ class Training:
                 )
         except Exception as error:
             outcome = f"a save failed with {error!r}"
-        outcomes, draws = self._ranks.gather(outcome), self._ranks.gather(first_draws.to_save())
+        outcomes = self._ranks.gather(outcome)
+        draws = self._ranks.gather(first_draws.to_save(FIRST))
         problem = next((each for each in outcomes if isinstance(each, str)), "")
         if is_first and not problem:
             about = {**self._about, "position": dict(position), "is_finished": is_finished}
