@@ -30,9 +30,9 @@ def set_random_states(states: dict[str, Any]) -> None:
 
 
 @contextmanager
-def random_states_kept() -> Iterator[None]:
+def random_states_kept() -> Iterator[dict[str, Any]]:
     states = random_states()
     try:
-        yield
+        yield states
     finally:
         set_random_states(states)

@@ -79,7 +79,7 @@ def comparable(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {n: _comparable(v) for n, v in settings.items() if not _INCIDENTAL_NAME.search(n)}
 
 
-def saves_of(key: str = "*") -> list[Path]:
+def saves_of(key: str) -> list[Path]:
     """The oldest first."""
     return sorted((trial.folder() / protocol.SAVES).glob(f"{key}-*"))
 

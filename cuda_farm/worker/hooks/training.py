@@ -23,7 +23,7 @@ from . import first_draws, protocol, saves, trial
 from .notice import HeldSignal
 from .pacing import Pacing
 from .place import claim, place_of_call
-from .randomness import random_states, random_states_kept
+from .randomness import random_states_kept
 from .ranks import Ranks
 from .saves import Save
 from .start_up import FIRST
@@ -206,11 +206,9 @@ class Training:
         draft = trial.folder() / protocol.DRAFTS / self._key
         outcome: bytes | str
         try:
-            random = random_states()
-            with random_states_kept():
-                outcome = pickle.dumps(
-                    {"state": write(saves.new_draft(self._key)), "random": random}
-                )
+            with random_states_kept() as random:
+                state = write(saves.new_draft(self._key))
+                outcome = pickle.dumps({"state": state, "random": random})
         except Exception as error:
             outcome = f"a save failed with {error!r}"
         outcomes = self._ranks.gather(outcome)
