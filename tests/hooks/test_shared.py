@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from cuda_farm.core.layout import FAILED_CHECKPOINT, IGNORED_CHECKPOINT
+from cuda_farm.worker.hooks.saves import comparable
 from tests.cuda_farm.worker.jobs import Job
 from tests.hooks.trainings import (
     SCRIPTS,
@@ -139,6 +140,11 @@ def test_more_steps_continue_and_another_rate_starts_clean(tmp_path):
     trial = job.trials["main"]
     assert [restart["continued"] for restart in trial["restarts"]] == [True, False]
     assert (trial["resumed"], trial["restarts"][1]["ignored_its_save"]) == (False, True)
+
+
+def test_the_name_of_a_model_or_a_dataset_is_compared_and_that_of_a_run_is_not():
+    settings = dict.fromkeys(("model_name", "dataset_name", "env_id", "run_name", "run_id"), "a")
+    assert list(comparable(settings)) == ["model_name", "dataset_name", "env_id"]
 
 
 def test_a_save_that_no_training_asks_for_is_kept_and_not_called_resumed(tmp_path):

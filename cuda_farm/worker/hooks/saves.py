@@ -23,6 +23,11 @@ _INCIDENTAL_NAME = re.compile(
     r"|rank|token|key|verbose|output|out|tags?|project|notes)$|(^|\.)(log|logging|wandb)(_|$)",
     re.IGNORECASE,
 )
+# These end as those do, and say what is learnt, or from what.
+_CHOICE_NAME = re.compile(
+    r"(model|backbone|encoder|arch|data|dataset|task|env|loss|optimizer)_(name|id)$|lora_rank$",
+    re.IGNORECASE,
+)
 _ADDRESS = re.compile(r"\b0x[0-9a-f]{6,}")
 _TIME = re.compile(r"20\d{6}|\b1\d{9}|\d\d[-:_]\d\d[-:_]\d\d")
 _TEXT = "text "
@@ -76,7 +81,11 @@ class Save:
 
 def comparable(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Numbers stay as they are. Anything else is hashed, as it may be long or a secret."""
-    return {n: _comparable(v) for n, v in settings.items() if not _INCIDENTAL_NAME.search(n)}
+    return {
+        name: _comparable(value)
+        for name, value in settings.items()
+        if _CHOICE_NAME.search(name) or not _INCIDENTAL_NAME.search(name)
+    }
 
 
 def saves_of(key: str) -> list[Path]:
