@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 
 from tests.simulated_cuda.graphs import Graph
-from tests.simulated_cuda.tensors import Card, Functions, Operators
+from tests.simulated_cuda.tensors import CUDA, Card, Functions, Operators
 
 
 @contextmanager
@@ -31,6 +31,9 @@ def simulated_cuda(*, free_bytes=2**34):
         return {(each[0][0][0].device, dtype): each for (_, dtype), each in groups.items()}
 
     group, stream = torch._C._group_tensors_by_device_and_dtype, mock.Mock()
+    stream.is_capturing = lambda: card.recording is not None
+    # An optimizer asks these whether it is being captured, and refuses unless it is capturable.
+    accelerator = {"current_accelerator": lambda **_: CUDA, "current_stream": lambda: stream}
     cuda = {
         "is_available": lambda: True,
         "get_device_name": lambda: "Simulated GPU",
@@ -48,6 +51,7 @@ def simulated_cuda(*, free_bytes=2**34):
     with ExitStack() as stack:
         for context in (
             mock.patch.multiple(torch.cuda, **cuda),
+            mock.patch.multiple(torch.accelerator, **accelerator),
             mock.patch.multiple(torch, load=loaded, set_rng_state=set_rng_state),
             mock.patch.object(torch._C, "_group_tensors_by_device_and_dtype", by_device),
             mock.patch.object(torch.version, "cuda", "simulated"),

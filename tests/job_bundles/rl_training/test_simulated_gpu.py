@@ -10,7 +10,7 @@ import torch
 from farm_rl import tuning
 from farm_rl.checkpoint import Checkpoint
 from farm_rl.environments import Environments
-from farm_rl.graphs import base, check, off_policy
+from farm_rl.graphs import base, batches, check, off_policy
 from farm_rl.models import STOCK, build_model
 from farm_rl.registry import find_env
 from farm_rl.request import read_request
@@ -87,6 +87,28 @@ def test_a_resume_adds_no_wait_and_graphs_wait_once_a_step(card, tmp_path, case,
     assert fresh > 3 if why_no_graphs else fresh == (1.5 if case == "ppo" else 1)
 
 
+@pytest.mark.parametrize("case", ["ppo", "a2c", "dqn"])
+def test_graphs_log_what_stock_logs(card, monkeypatch, case):
+    def logged(request):
+        model = trained(request, environments, 32)
+        monkeypatch.setattr(model.logger, "dump", lambda **_: None)
+        model.dump_logs()
+        values = model.logger.name_to_value
+        return {n: v for n, v in values.items() if "train/" in n and n != "train/n_updates"}
+
+    request, environments = asked(case, **{"n_epochs": 2} if case == "ppo" else {})
+    stock = logged(replace(request, why_no_graphs="off"))
+    assert any("loss" in name for name in stock)
+    assert logged(request) == pytest.approx(stock, rel=1e-3, abs=1e-6)
+
+
+def test_a_loss_of_nan_ends_the_training(card):
+    model = trained(*asked("dqn"), 32)
+    model._losses["loss",].fill_(float("nan"))
+    with pytest.raises(FloatingPointError, match="became NaN"):
+        model.dump_logs()
+
+
 @pytest.fixture
 def stock_is_slow(monkeypatch):
     """The simulation's own times say nothing."""
@@ -123,6 +145,24 @@ def test_the_check_steps_aside_from_a_planted_fault(card, stock_is_slow, monkeyp
     monkeypatch.setattr(off_policy.GraphDQN, "_step", FAULTS[reason])
     monkeypatch.setattr(check, "TOLERANCE", 0.5)
     assert check.check_graphs(*asked("dqn")).why_no_graphs.startswith(reason)
+
+
+def test_the_check_covers_a_buffer_that_is_too_large_for_the_card(card, stock_is_slow, monkeypatch):
+    def wrong_in_ram(self, *inputs, batch=batches.Batches.batch):
+        right = batch(self, *inputs)
+        return right if self._on_card else right._replace(rewards=-right.rewards)
+
+    monkeypatch.setattr(batches.Batches, "batch", wrong_in_ram)
+    assert "differed from stock" in check.check_graphs(*asked("dqn")).why_no_graphs
+
+
+def test_an_optimizer_that_is_not_capturable_is_refused(card, stock_is_slow, monkeypatch):
+    def without(self, take_over=base.InGraphs._take_over):
+        take_over(self)
+        self.policy.optimizer.param_groups[0]["capturable"] = False
+
+    monkeypatch.setattr(base.InGraphs, "_take_over", without)
+    assert "capturable is False" in check.check_graphs(*asked("dqn")).why_no_graphs
 
 
 def test_the_check_notices_a_captured_learning_rate(card, stock_is_slow, monkeypatch):

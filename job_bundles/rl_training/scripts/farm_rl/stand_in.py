@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 # How often a callback's on_step is called. A user's callback therefore gets stock.
 CALLBACK_STEPS = 64
+NAN_LOSS = "The loss became NaN. Check the rewards and learning_rate."
 
 
 class StandIn(BaseAlgorithm):

@@ -10,7 +10,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from farm_rl.fast.network import ACTIVATIONS
 from farm_rl.fast.optimizer import is_plain
-from farm_rl.stand_in import StandIn, optimizers_of
+from farm_rl.stand_in import NAN_LOSS, StandIn, optimizers_of
 
 
 class InNumpy(StandIn):
@@ -41,7 +41,7 @@ class InNumpy(StandIn):
         finally:
             torch.set_flush_denormal(False)
         if not math.isfinite(statistics["loss" if "loss" in statistics else "critic_loss"]):
-            raise FloatingPointError("The loss became NaN. Check the rewards and learning_rate.")
+            raise FloatingPointError(NAN_LOSS)
         self._statistics.update(statistics, learning_rate=rate)
 
     def dump_logs(self, *arguments: Any) -> None:

@@ -1,5 +1,6 @@
 """What the GPU's fast path covers, and its optimizers and logs, which never wait for the GPU."""
 
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor, NatureCNN
 from torch import Tensor
 
 from farm_rl.graphs.captured import Captured
-from farm_rl.stand_in import StandIn, optimizers_of
+from farm_rl.stand_in import NAN_LOSS, StandIn, optimizers_of
 
 # Of the memory that the trial has, the most that its samples may take.
 BUFFER_SHARE = 0.4
@@ -53,6 +54,8 @@ class InGraphs(StandIn):
     def dump_logs(self, *arguments: Any) -> None:
         for names, values in self._losses.items():
             for name, value in zip(names, values.tolist(), strict=True):
+                if not math.isfinite(value) and name.endswith("loss"):
+                    raise FloatingPointError(NAN_LOSS)
                 self.logger.record(f"train/{name}", value)
         super().dump_logs(*arguments)
 

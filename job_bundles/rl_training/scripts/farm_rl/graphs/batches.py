@@ -26,13 +26,13 @@ class Batches:
     """
 
     def __init__(
-        self, model: OffPolicyAlgorithm, sample: Callable[[int], Any], *, has_plain_rows: bool
+        self, model: OffPolicyAlgorithm, sample: Callable[[int], Any], *, may_copy: bool
     ) -> None:
         assert model.replay_buffer
         self._model, self._buffer, self._sample = model, model.replay_buffer, sample
         self._on_card: list[Tensor] = []
         self._copied_steps = 0
-        if has_plain_rows and fits_on_the_card(self._stored()):
+        if may_copy and fits_on_the_card(self._stored()):
             self._on_card = list(map(zeros_like, [*self._stored(), self._buffer.dones]))
 
     def draw(self, size: int) -> list[Any]:

@@ -61,12 +61,21 @@ def _report(request: Request, environments: Environments, writer: Connection) ->
 
 def _objection(request: Request, environments: Environments) -> str:
     with closing(_Recorded(environments.for_training())) as env:
-        graphs = _Run(request, environments.normalized(env))
-        if why := getattr(graphs.model, "why_stock", "takes no callback"):
+        graphs = [_Run(request, environments.normalized(env))]
+        if why := getattr(graphs[0].model, "why_stock", "takes no callback"):
             return str(why)
-        graphs.measure()
+        graphs[0].measure()
+        # The real buffer is far larger than the throwaway's, and may have to stay in RAM.
+        if getattr(graphs[0].model, "may_copy_buffer", False):
+            graphs.append(_Run(request, environments.normalized(env)))
+            graphs[1].model.may_copy_buffer = False
+            graphs[1].measure()
         stock = _Run(replace(request, why_no_graphs="is compared"), environments.normalized(env))
         stock.measure()
+    return next(filter(None, (_difference(each, stock) for each in graphs)), "")
+
+
+def _difference(graphs: "_Run", stock: "_Run") -> str:
     if np.isclose(graphs.actions, stock.actions, atol=0.02).mean() < 1 - TOLERANCE:
         return "chose other actions than stock in its check"
     for name, change in stock.changes.items():

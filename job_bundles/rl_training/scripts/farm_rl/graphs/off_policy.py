@@ -17,13 +17,14 @@ class OffPolicy(InGraphs, OffPolicySteps):
     @cached_property
     def _batches(self) -> Batches:
         """Made for the first update, when a checkpoint's buffer has been loaded."""
-        return Batches(self, self._sample, has_plain_rows=self._has_plain_rows)
+        return Batches(self, self._sample, may_copy=self.may_copy_buffer)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_batches"]
 
     def _take_over(self) -> None:
         super()._take_over()
+        self.may_copy_buffer = self._has_plain_rows
         self._acting = self._captured(torch.no_grad()(self.policy._predict))
         self._learn = self._captured(lambda *inputs: self._step(self._batches.batch(*inputs)))
 

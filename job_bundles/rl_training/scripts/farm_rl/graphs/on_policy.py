@@ -18,7 +18,8 @@ from farm_rl.graphs.captured import upload, zeros_like
 from farm_rl.stand_in import plain_actions
 
 ARRAYS = ("observations", "actions", "values", "log_probs", "advantages", "returns")
-LOSSES = ("loss", "policy_loss", "value_loss", "entropy_loss")
+A2C_LOSSES = ("policy_loss", "value_loss", "entropy_loss")
+PPO_MEANS = ("policy_gradient_loss", "value_loss", "entropy_loss", "approx_kl", "clip_fraction")
 
 
 class OnPolicy(InGraphs, OnPolicyAlgorithm):
@@ -67,6 +68,11 @@ class OnPolicy(InGraphs, OnPolicyAlgorithm):
         callback.on_rollout_end()
         return True
 
+    def dump_logs(self, *arguments: Any) -> None:
+        if self._losses and hasattr(self.policy, "log_std"):
+            self.logger.record("train/std", self.policy.log_std.exp().mean().item())
+        super().dump_logs(*arguments)
+
     def _arrays(self) -> list[Any]:
         arrays = (getattr(self.rollout_buffer, name) for name in ARRAYS)
         return [array.reshape(-1, *array.shape[2:]) for array in arrays]
@@ -103,7 +109,12 @@ class OnPolicy(InGraphs, OnPolicyAlgorithm):
         entropy_loss = -entropy.mean()
         loss = policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss
         descend(self.policy.optimizer, loss, self.max_grad_norm)
-        return torch.stack([loss, policy_loss, value_loss, entropy_loss]).detach()
+        parts = [policy_loss, value_loss, entropy_loss]
+        with torch.no_grad():
+            return self._statistics(loss, parts, log_probs - old_log_probs)
+
+    def _statistics(self, loss: Tensor, parts: list[Tensor], log_ratio: Tensor) -> Tensor:
+        return torch.stack(parts)
 
     def _objective(self, advantages: Tensor, log_probs: Tensor, old: Tensor) -> Tensor:
         return advantages * log_probs
@@ -115,7 +126,7 @@ class OnPolicy(InGraphs, OnPolicyAlgorithm):
 class GraphA2C(OnPolicy, A2C):
     def train(self) -> None:
         self._start_update()
-        self._losses[LOSSES] = self._learn(np.arange(self.n_steps * self.n_envs))
+        self._losses[A2C_LOSSES] = self._learn(np.arange(self.n_steps * self.n_envs))
         self._n_updates += 1
 
 
@@ -126,20 +137,33 @@ class GraphPPO(OnPolicy, PPO):
     def _take_over(self) -> None:
         super()._take_over()
         self._clip, self._value_clip = (torch.zeros((), device=self.device) for _ in range(2))
+        self._sums = torch.zeros(len(PPO_MEANS), device=self.device)
 
     def train(self) -> None:
         self._start_update()
         schedules: Any = self
-        self._clip.fill_(schedules.clip_range(self._current_progress_remaining))
+        self._clip.fill_(clip := schedules.clip_range(self._current_progress_remaining))
+        self.logger.record("train/clip_range", clip)
         if self.clip_range_vf is not None:
-            self._value_clip.fill_(schedules.clip_range_vf(self._current_progress_remaining))
+            clip = schedules.clip_range_vf(self._current_progress_remaining)
+            self._value_clip.fill_(clip)
+            self.logger.record("train/clip_range_vf", clip)
+        self._sums.zero_()
+        starts = range(0, self.n_steps * self.n_envs, self.batch_size)
         for _ in range(self.n_epochs):
             # Stock numbers the samples by environment, and then by step.
             envs, steps = np.divmod(np.random.permutation(self.n_steps * self.n_envs), self.n_steps)
             rows = steps * self.n_envs + envs
-            for start in range(0, len(rows), self.batch_size):
-                self._losses[LOSSES] = self._learn(rows[start : start + self.batch_size])
+            for start in starts:
+                self._losses["loss",] = self._learn(rows[start : start + self.batch_size])
             self._n_updates += 1
+        self._losses[PPO_MEANS] = self._sums / (self.n_epochs * len(starts))
+
+    def _statistics(self, loss: Tensor, parts: list[Tensor], log_ratio: Tensor) -> Tensor:
+        change = log_ratio.expm1()
+        clipped = (change.abs() > self._clip).float().mean()
+        self._sums += torch.stack([*parts, (change - log_ratio).mean(), clipped])
+        return loss.detach()[None]
 
     def _objective(self, advantages: Tensor, log_probs: Tensor, old: Tensor) -> Tensor:
         ratio = (log_probs - old).exp()
