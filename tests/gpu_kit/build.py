@@ -16,7 +16,7 @@ from tests.gpu_kit.project import REPOSITORY, find_cases, gather, write_scene
 from tests.gpu_kit.runner.main import MANIFEST
 from tests.gpu_kit.runner.unpack import LIBRARIES, PROJECT
 
-MOST_BYTES = 60_000_000
+MOST_BYTES = 62_000_000
 CACHE = REPOSITORY / "dist/gpu-kit-cache"
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 # PyTorch and what it requires, such as Jinja, are the machine's. So is OpenCV, a 58 MB wheel.
 NEEDED_BY = {
     "pytest": "pytest iniconfig packaging pluggy pygments",
-    "the worker": "boto3 botocore jmespath nvidia-ml-py psutil python-dateutil pyyaml s3transfer "
-    "tzdata urllib3",
+    "the worker": "boto3 botocore jmespath nvidia-ml-py psutil python-dateutil pyyaml regex "
+    "s3transfer tzdata urllib3 xxhash",
     "its ranks": "mpi4py mpich",
     "its rendering": "glfw mujoco mujoco-core pyopengl",
     "rl_training": "absl-py ale-py cloudpickle farama-notifications gymnasium numpy pillow "

@@ -48,7 +48,8 @@ def digest(model, *more):
     if normalizer := model.get_vec_normalize_env():
         parts += [normalizer.ret_rms.var]
         parts += [normalizer.obs_rms.mean, normalizer.obs_rms.count] if normalizer.norm_obs else []
-    return hashlib.sha256(b"".join(np.asarray(part).tobytes() for part in parts)).hexdigest()[:16]
+    arrays = (np.asarray(part.cpu() if torch.is_tensor(part) else part) for part in parts)
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
 
 
 class Progress(callbacks.BaseCallback):
@@ -94,6 +95,7 @@ if __name__ == "__main__":
             tensorboard_log=str(out / "board") if args.tensorboard else None,
             **options,
         )
+        print("trains on", model.device.type, flush=True)
         if args.resumes and (own := sorted(out.glob("rl_model_*.zip"))):
             model = type(model).load(own[-1], env)
         if not args.tensorboard:

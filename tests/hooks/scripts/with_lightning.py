@@ -122,7 +122,8 @@ def train(fold, generator):
         ckpt_path="last" if options.resume else None,
     )
 
-    digest = hashlib.sha256(b"".join(p.detach().numpy().tobytes() for p in model.parameters()))
+    arrays = (each.detach().cpu().numpy() for each in model.parameters())
+    digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays))
     metrics = sorted((name, float(value)) for name, value in trainer.callback_metrics.items())
     best = options.best and os.path.relpath(callbacks[0].best_model_path)
     if trainer.is_global_zero:

@@ -118,7 +118,8 @@ def train(fold):
     last = options.resume and transformers.trainer_utils.get_last_checkpoint(f"fold-{fold}")
     output = trainer.train(resume_from_checkpoint=last)
 
-    digest = hashlib.sha256(b"".join(p.detach().numpy().tobytes() for p in model.parameters()))
+    arrays = (each.detach().cpu().numpy() for each in model.parameters())
+    digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays))
     history = [
         {name: round(value, 3) for name, value in entry.items() if "loss" in name or name == "step"}
         for entry in trainer.state.log_history
