@@ -52,8 +52,8 @@ def run(
     Your own code runs in a copy of its project. WHAT is one of:
 
     \b
-      train.py, go.sh   a script, which runs in its own folder
-      -m pkg.train      a module, which runs in this folder
+      train.py, go.sh   a script, which runs in this folder
+      -m pkg.train      a module, likewise
       -- COMMAND...     any command, likewise
       study.ipynb       a notebook, with ARGS as its parameters
       job.yaml          a file that holds these options

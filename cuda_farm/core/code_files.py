@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, holds_run
@@ -29,6 +30,15 @@ def copy_code(source: Path, destination: Path, *, is_chosen: bool = False) -> No
     )
     for folder, _, _ in os.walk(destination):  # a copy of a read-only folder is read-only too
         Path(folder).chmod(0o755)
+
+
+def files_to_copy(source: Path) -> Iterator[str]:
+    """Those that `copy_code` takes of a folder that no client has chosen from."""
+    for parent, folders, files in os.walk(source):
+        unwanted = _left_out(parent, [*folders, *files])
+        folders[:] = [name for name in folders if name not in unwanted]
+        paths = (Path(parent, name) for name in files if name not in unwanted)
+        yield from (path.relative_to(source).as_posix() for path in paths if path.is_file())
 
 
 def _left_out(parent: str, names: list[str]) -> list[str]:

@@ -33,6 +33,8 @@ OF_OTHER_NODES = (f"{OUTPUT}/{NODES}/", f"{WORK}/{CODE}/{NODES}/")
 FURTHER_UP = "cuda-farm-further-up"
 # With a number, starts the name of a file that is so many folders above the project's parent.
 ABOVE = "cuda-farm-above-"
+# Holds the named paths that lie outside the project, each under a hash of its parent's path.
+OUTSIDE = "cuda-farm-outside"
 # A bundle's own program has this file in CHECKPOINT_DIR while it saves.
 SAVING = "saving"
 # Each task's record of its work. It isn't hidden, as the worker agent uploads no hidden file.
@@ -69,7 +71,8 @@ def delivered_name(name: str) -> str:
     """Where a running trial's file goes in its output folder."""
     area, _, rest = name.partition("/")
     if area == WORK and rest.startswith(ABOVE):
-        return rest.partition("/")[2]
+        above = rest.partition("/")[2]
+        return above.split("/", 2)[-1] if above.startswith(f"{OUTSIDE}/") else above
     in_work = rest.removeprefix(f"{FURTHER_UP}/").removeprefix(f"{CODE}/")
     return {OUTPUT: rest, WORK: in_work}.get(area, name)
 

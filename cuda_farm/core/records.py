@@ -23,7 +23,15 @@ class Stamp(TypedDict):
 
     run: str
     command: str  # a hash of the command, its variables and its ranks
-    inputs: NotRequired[str]  # a hash of its input folders
+    work: NotRequired[str]  # its `work_key`. Earlier releases have `inputs` instead.
+    inputs: NotRequired[str]
+
+
+class Work(TypedDict):
+    """`agreed/work` in the store: a hash of each part of a run's work, by the part's name."""
+
+    given: dict[str, str]  # by the client
+    found: dict[str, str]  # by the first task
 
 
 class MetricFacts(TypedDict, total=False):
@@ -65,6 +73,9 @@ class TrialOutcome(MetricFacts):
     resumed: NotRequired[bool]  # its last start continued from an earlier task's save
     restarts: NotRequired[list[Restart]]
     has_checkpoint: NotRequired[bool]
+    commit: NotRequired[str]  # of the code that ran it, with -dirty if a tracked file differed
+    # It went on from a save of other work, which had this commit or else is "".
+    began_at: NotRequired[str]
     seconds: NotRequired[float]
     gpus: NotRequired[list[str]]
     peak_gpu_mib: NotRequired[int]

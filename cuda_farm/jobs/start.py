@@ -1,11 +1,13 @@
 """Takes a spec to a started job, the same way for the farm and for this machine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+from cuda_farm.core.console import size_text
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.events import Emit
@@ -13,6 +15,7 @@ from cuda_farm.jobs.history import receipts
 from cuda_farm.jobs.history.resume import is_running_here
 from cuda_farm.jobs.job import Job
 from cuda_farm.jobs.planning.code_folder import ASK_ABOVE_BYTES, CodeFolder, Upload
+from cuda_farm.jobs.planning.named_routes import Route, unasked_bytes
 from cuda_farm.jobs.planning.outputs import prepare_outputs
 from cuda_farm.jobs.planning.plan import Plan, Site, make_plan
 from cuda_farm.spec.run_spec import RunSpec
@@ -53,14 +56,14 @@ def start_job(
         resumed = user_path(spec.resume).resolve() if _is_folder(spec.resume) else None
         if resumed:
             locks.enter_context(receipts.holding(resumed))
-        plan = make_plan(spec, destination, emit, upload=upload)
+        plan = make_plan(spec, destination, emit, upload=upload, agrees=partial(_agrees, confirm))
         # Jobs of other bundles may share a folder, as when each renders some of the frames.
         if plan.output and plan.bundle.uses_runtime:
             if plan.output.resolve() != resumed:
                 locks.enter_context(receipts.holding(plan.output))
             _refuse_folder_in_use(plan.output, destination)
         if plan.upload:
-            confirm_size(plan.upload.code, confirm)
+            confirm_size(plan.upload.code, confirm, plan.inputs.routes)
         prepare_outputs(plan.bundle, plan.values, continuing=plan.continues_in)
         plan = replace(plan, advice_on_success=advice_on_success)
         return destination.start(plan, emit=emit, confirm=confirm)
@@ -79,9 +82,22 @@ def _refuse_folder_in_use(folder: Path, destination: Destination) -> None:
         )
 
 
-def confirm_size(code: CodeFolder, confirm: Confirm) -> None:
-    if code.size > ASK_ABOVE_BYTES:
-        confirm(f"Most of it is {code.largest()}. --exclude can leave that out. Go on?")
+def _agrees(confirm: Confirm, question: str) -> bool:
+    """For a question whose "no" doesn't stop the job."""
+    try:
+        confirm(question)
+    except FarmError:
+        return False
+    return True
+
+
+def confirm_size(code: CodeFolder, confirm: Confirm, routes: Sequence[Route] = ()) -> None:
+    named = unasked_bytes(routes, code)
+    if code.size + sum(named.values()) > ASK_ABOVE_BYTES:
+        most, largest = code.largest(), max(named, key=named.__getitem__, default=None)
+        if largest and sum(named.values()) > code.size:
+            most = f"{largest} ({size_text(named[largest])})"
+        confirm(f"Most of it is {most}. --exclude can leave that out. Go on?")
 
 
 def confirmation(yes: Yes) -> Confirm:

@@ -13,18 +13,23 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Annotated, Any, Self
 
+from cuda_farm.core.contents import combined
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.image_names import image_reference
 from cuda_farm.spec import kinds
 from cuda_farm.spec.fields import Field, OneOf, Option, Parameter, Trait
 
 MAX_WORKERS = 1000
-# Names a JSON file with what no parameter can hold: long values, and the two below.
+# Names a JSON file with what no parameter can hold: long values, and those below.
 MORE_PARAMETERS = "MoreParameters"
 # Where the bucket has the files of DataFrom, as JSON.
 DATA_FILES = "DataFiles"
 # The spec to store with the run, as JSON.
 STORED_SPEC = "StoredSpec"
+# A spec's `contents`, as JSON.
+CONTENTS = "Contents"
+# The files and folders that the job names, as JSON.
+NAMED_PATHS = "NamedPaths"
 _NEVER_BLANK = (kinds.Count, kinds.Amount, kinds.Choice)
 _NONE: Mapping[str, Any] = MappingProxyType({})
 
@@ -134,6 +139,8 @@ class RunSpec:
         Trait.CHANGES_RESULT,
         Trait.DROPPED_BY_REPLACE_ARGS,
     ] = _NONE
+    # Those of `variables` that weren't typed. The code reads them, and the shell had them.
+    from_shell: Annotated[Sequence[str], kinds.Items(), Trait.DROPPED_BY_REPLACE_ARGS] = ()
     secrets: Annotated[
         Mapping[str, str],
         kinds.Variables(),
@@ -165,6 +172,7 @@ class RunSpec:
             "Packages: Conda packages",
             default="python=3.12 pip numpy pytorch[build=cuda*] mpi4py mpich",
         ),
+        Trait.CHANGES_RESULT,
     ] = ""
     requirements: Annotated[
         Path | None,
@@ -186,6 +194,7 @@ class RunSpec:
             "The project's optional dependencies to install, separated by spaces.",
             "Packages: Extras",
         ),
+        Trait.CHANGES_RESULT,
         Trait.SHOWN,
     ] = ()
     image: Annotated[
@@ -444,6 +453,8 @@ class RunSpec:
         ),
         Trait.NOT_RESUMED,
     ] = ""
+    # A hash of each file of the code, and of the data, the packages and the image.
+    contents: Annotated[Mapping[str, str], kinds.Assignments(), Trait.NOT_RESUMED] = _NONE
     # Set by the template of a bundle that runs a program of its own.
     is_own_program: Annotated[bool, kinds.Switch(), Trait.NOT_RESUMED] = False
     own_requirements: Annotated[Path | None, kinds.File(), Trait.NOT_RESUMED] = None
@@ -525,18 +536,23 @@ class RunSpec:
         }
         return shared | {name: str(value) for name, value in self.parameters.items()}
 
-    def work_key(self) -> str:
-        """Finished work is reused only under an equal key, so stored runs depend on its form."""
-        work: list[object] = [self.command, dict(self.variables), self.ranks]
-        # Any other field counts only where it isn't at its default, so adding one changes no key.
-        work += [
-            [field.name, field.kind.to_text(value)]
+    def command_key(self) -> str:
+        """Stored runs and hooks' saves depend on its form."""
+        command = [self.command, dict(self.variables), self.ranks]
+        return hashlib.sha256(json.dumps(command).encode()).hexdigest()[:16]
+
+    def work_settings(self) -> dict[str, str]:
+        """A hash of each, unless it is at its default, so that a new field changes no key."""
+        return {
+            field.parameter.name: combined({"": json.dumps(value, sort_keys=True, default=dict)})
             for field in fields_with(Trait.CHANGES_RESULT)
-            if field.name not in ("command", "variables", "ranks")
-            and (value := getattr(self, field.name)) != field.default
-            and (value or field.default)
-        ]
-        return hashlib.sha256(json.dumps(work).encode()).hexdigest()[:16]
+            if field.parameter and (value := getattr(self, field.name)) != field.default
+            if value or field.default
+        }
+
+    def work_key(self) -> str:
+        """Of all that can change a result. Finished work is reused only under an equal key."""
+        return combined({**self.contents, **self.work_settings()})
 
     @property
     def names_program(self) -> bool:

@@ -25,6 +25,7 @@ from cuda_farm.core.records import (
     Summary,
     TaskRecord,
     TrialRecord,
+    Work,
 )
 from cuda_farm.store import format_1
 from cuda_farm.store.objects import Objects, for_each
@@ -214,14 +215,15 @@ class Run:
         record, stamp = state.get("result"), self.stamp
         if not (record and stamp) or record["run"] == stamp["run"]:
             return record
-        inputs = stamp.get("inputs", "")
-        is_same = record["command"] == stamp["command"] and record.get("inputs", inputs) == inputs
+        is_same = record.get("work") == stamp.get("work") and record["command"] == stamp["command"]
+        if "work" not in stamp:  # both are of an earlier release
+            is_same &= record.get("inputs", stamp.get("inputs")) == stamp.get("inputs")
         return record if is_same and record["status"] in ("succeeded", "pruned") else None
 
     def name_of_work(self, metric: str) -> str:
         """The same for runs whose values of that metric can be compared."""
         assert self.stamp
-        work = json.dumps([self.stamp["command"], self.stamp.get("inputs", ""), metric])
+        work = json.dumps([self.stamp["command"], self.stamp.get("work", ""), metric])
         return hashlib.sha256(work.encode()).hexdigest()[:16]
 
     def curves(self, key: str) -> StoredCurves | None:
@@ -274,6 +276,13 @@ class Run:
     def agree_on(self, name: str, find: Callable[[], str]) -> str:
         """The value that the first of the run's tasks found."""
         return self.read(f"agreed/{name}") or self.write_once(f"agreed/{name}", find())
+
+    def work(self) -> Work | None:
+        """Earlier releases stored none."""
+        return cast(Work | None, self._read_json("agreed/work"))
+
+    def agree_on_work(self, find: Callable[[], Work]) -> Work:
+        return cast(Work, json.loads(self.agree_on("work", lambda: json.dumps(find()))))
 
     def is_first_to(self, deed: str) -> bool:
         return bool(self.store.replace(f"once/{deed}", b"", None))

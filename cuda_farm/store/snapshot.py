@@ -2,7 +2,6 @@
 
 import itertools
 import posixpath
-import re
 from collections.abc import Iterable
 from typing import NotRequired, TypedDict
 
@@ -66,6 +65,7 @@ class StoredPattern(TypedDict):
 class MadeBy(Stamp):
     attempt: int
     commit: NotRequired[str]
+    began_at: NotRequired[str]  # as a trial's record has it
 
 
 class Snapshot(TypedDict):
@@ -109,15 +109,12 @@ def delivered_files(state: TrialState, plan: TaskRecord, *, has_ended: bool) -> 
     }
     # A bundle's own program delivers what it chooses to, and its checkpoint isn't among that.
     with_checkpoint = not (has_ended and plan.get("has_details"))
-    paths = delivered_paths(files, unhide=bool(plan["job_id"]), with_checkpoint=with_checkpoint)
+    paths = delivered_paths(files, with_checkpoint=with_checkpoint)
     return {path: files[name] for name, path in paths.items()}
 
 
-def delivered_paths(names: Iterable[str], *, unhide: bool, with_checkpoint: bool) -> dict[str, str]:
-    """Each file's path in its trial's output folder. A name that is taken gets a number.
-
-    `unhide` is for the farm, whose worker agent uploads nothing whose name starts with a dot.
-    """
+def delivered_paths(names: Iterable[str], *, with_checkpoint: bool) -> dict[str, str]:
+    """Each file's path in its trial's output folder. A name that is taken gets a number."""
 
     def rank(name: str) -> tuple[int, str]:
         area = layout.area_of(name)
@@ -131,9 +128,7 @@ def delivered_paths(names: Iterable[str], *, unhide: bool, with_checkpoint: bool
     is_folder: dict[str, bool] = {}
     for name in sorted(names, key=rank):
         if layout.area_of(name) not in left_out:
-            wanted = layout.delivered_name(name)
-            parts = (re.sub(r"(^|/)\.", r"\1_", wanted) if unhide else wanted).split("/")
-            path = ""
+            parts, path = layout.delivered_name(name).split("/"), ""
             for depth, part in enumerate(parts, 1):
                 path = _free_path(path, part, is_folder, for_folder=depth < len(parts))
             paths[name] = path

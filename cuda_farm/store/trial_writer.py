@@ -55,6 +55,7 @@ class TrialWriter:
         self._places: dict[str, tuple[Objects, Place]] = {}  # by the content's hash
         self.pattern: StoredPattern | None = None
         self.earlier_result: TrialRecord | None = None  # of the state that it took over
+        self.began_at: str | None = None  # as a trial's record has it
         self.meter = UploadMeter()
 
     @property
@@ -79,8 +80,28 @@ class TrialWriter:
             self.pattern = self.pattern or (state.get("pattern") if state else None)
             if len(found) >= KEPT_SNAPSHOTS:
                 break
+        if found and self._is_outdated_result(found[0]):
+            found, self.pattern = [], None
         self._last = found[0] if found else None
+        self.began_at = self._other_work_in(found[0]) if found else None
         return found[:KEPT_SNAPSHOTS]
+
+    def _is_outdated_result(self, snapshot: Snapshot) -> bool:
+        """With no checkpoint, its files could only pass for the results of the new code or data."""
+        result, stamp = self.earlier_result, self._run.stamp
+        if not (result and stamp and result["status"] in ("succeeded", "pruned")):
+            return False
+        is_same_command = result["command"] == stamp["command"]
+        return is_same_command and not _has_checkpoint(snapshot)
+
+    def _other_work_in(self, snapshot: Snapshot) -> str | None:
+        made_by = snapshot.get("made_by")
+        if made_by and "began_at" in made_by:
+            return made_by["began_at"]
+        is_same = made_by and self._run.stamp and made_by.get("work") == self._run.stamp.get("work")
+        if is_same or not _has_checkpoint(snapshot):
+            return None
+        return made_by.get("commit", "") if made_by else ""
 
     def fetch(self, manifest: Manifest, locate: Locate) -> list[str]:
         """As `Objects.fetch` does, from whichever run has each file."""
@@ -240,6 +261,8 @@ class TrialWriter:
     def _with_places(self, snapshot: Snapshot) -> Snapshot:
         assert self._run.stamp
         made_by = cast(MadeBy, {**self._run.stamp, "attempt": self._state["attempt"]})
+        if self.began_at is not None:
+            made_by["began_at"] = self.began_at
         return snapshot | {
             "files": {name: self._placed(entry) for name, entry in snapshot["files"].items()},
             "id": uuid.uuid4().hex[:16],
@@ -250,6 +273,10 @@ class TrialWriter:
 
 def _objects_at(digest: str, place: Place) -> list[str]:
     return objects_of(cast(FileEntry, {"sha256": digest, **place}))
+
+
+def _has_checkpoint(snapshot: Snapshot) -> bool:
+    return snapshot["save"].get("is_checkpoint", False) or "hooked" in snapshot
 
 
 def _has_another_save(snapshot: Snapshot, other: Snapshot) -> bool:

@@ -1,67 +1,118 @@
 """Sums up a run's work, so that a later run can tell whether a finished trial still stands."""
 
-import hashlib
+import json
 import os
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from cuda_farm.core.files import scan
+from cuda_farm.core.code_files import files_to_copy
+from cuda_farm.core.console import say
+from cuda_farm.core.contents import (
+    DATA,
+    Contents,
+    Hasher,
+    about_changes,
+    can_change_a_result,
+    combined,
+    differences,
+    hash_of_listing,
+    listing_of,
+)
+from cuda_farm.core.records import DataFile, Stamp, Work
 from cuda_farm.spec.run_spec import RunSpec
-
-SMALL_FILE_BYTES = 2**20
-# Of larger inputs, each file's name and size count, and the two ends of this many files.
-SAMPLED_FILES, SAMPLE_BYTES = 2000, 2**15
-
-
-def of_work(spec: RunSpec) -> str:
-    if spec.is_own_program:
-        spec = spec.updated(command=list(map(_portable, spec.command)))
-    return spec.work_key()
+from cuda_farm.spec.sweep import Sweep
+from cuda_farm.store.run import Run
+from cuda_farm.worker.environments.named_places import NamedPlaces
 
 
-def of_inputs(spec: RunSpec, output_dir: Path) -> str:
-    """Empty if it has no input folder, and no input file that is too large for `of_work`."""
-    named = [Path(word.partition("=")[2]) for word in spec.command if spec.is_own_program]
-    paths = [
-        path
-        for path in [*named, *filter(None, [spec.data_dir])]
-        if path.is_absolute() and path.exists() and not _is_small_file(path)
+def stamp_of(spec: RunSpec, run_id: str) -> Stamp:
+    """Without its `work`, which needs the run's store."""
+    return Stamp(run=run_id, command=_portable(spec).command_key())
+
+
+def key_of_work(
+    spec: RunSpec,
+    sweep: Sweep,
+    run: Run,
+    *,
+    named: NamedPlaces,
+    earlier_files: Mapping[str, DataFile],
+    output_dir: Path,
+) -> str:
+    """The run's first task works it out for all, and says what differs from the run before."""
+
+    def find() -> Work:
+        found = _portable(spec).work_settings() | dict(_passing(sweep))
+        found |= _data(spec, earlier_files, output_dir)
+        found |= _inputs_of_bundle(spec, output_dir)
+        found |= {name: hash_of_listing(listing_of(path)) for name, path in named.inputs_of_host}
+        if spec.requirements:
+            found["the environment file"] = Hasher().of_path(spec.requirements)
+        if not spec.contents:  # another client submitted it
+            found |= _code(spec)
+        work = Work(given=dict(spec.contents), found=found)
+        if run.chain[1:]:
+            _say_changes(run.chain[1].work(), work)
+        return work
+
+    work = run.agree_on_work(find)
+    return _portable(spec).updated(contents=work["given"] | work["found"]).work_key()
+
+
+def _say_changes(before: Work | None, now: Work) -> None:
+    if not before:
+        say("The resumed run didn't record its code, so trials that had finished run again.")
+        return
+    was_said = before["given"] and now["given"]
+    old, new = (each["found"] | ({} if was_said else each["given"]) for each in (before, now))
+    if changes := differences(old, new):
+        say(about_changes(changes))
+
+
+def _passing(sweep: Sweep) -> Iterator[tuple[str, str]]:
+    if wandb := sweep.passing.wandb:
+        text = json.dumps([wandb.arguments, sorted(wandb.variables.items())])
+        yield "the sweep file's command", combined({"": text})
+
+
+def _code(spec: RunSpec) -> Contents:
+    if not (spec.code_dir and spec.code_dir.exists()):
+        return {}
+    sweep = Hasher().of_path(spec.sweep_file) if spec.sweep_file else None
+    names = filter(can_change_a_result, files_to_copy(spec.code_dir))
+    hashes = Hasher().of_files(spec.code_dir, names)
+    return {name: each for name, each in hashes.items() if combined({"": each}) != sweep}
+
+
+def _data(spec: RunSpec, earlier_files: Mapping[str, DataFile], output_dir: Path) -> Contents:
+    if spec.data_uri:
+        from cuda_farm.worker.environments.data import versions_at  # boto3 is slow to import
+
+        return {DATA: combined(versions_at(spec.data_uri))}
+    if spec.data_from:
+        return {DATA: combined({name: file["ETag"] for name, file in earlier_files.items()})}
+    if spec.data_dir and DATA not in spec.contents:
+        return {DATA: Hasher().of_path(spec.data_dir, without=output_dir)}
+    return {}
+
+
+def _inputs_of_bundle(spec: RunSpec, output_dir: Path) -> Contents:
+    """Its program's scripts, and the files and folders among its parameters."""
+    contents = Contents()
+    for word in spec.command[1:] if spec.is_own_program else ():
+        name, equals, value = word.partition("=")
+        path = Path(value) if equals else Path(word).parent
         # What an earlier step of the job made differs from run to run.
-        if not path.resolve().is_relative_to(output_dir)
-    ]
-    digest = hashlib.sha256(spec.data_from.encode())
-    for path in paths:
-        names = [""]
-        if path.is_dir():
-            names = _files_in(path, output_dir)
-        for number, name in enumerate(names):
-            digest.update(os.fsencode(f"{name}\0{(path / name).stat().st_size}\0"))
-            if number % (len(names) // SAMPLED_FILES + 1) == 0:
-                digest.update(_ends_of(path / name))
-    return digest.hexdigest()[:16] if paths or spec.data_from else ""
+        is_there = path.is_absolute() and os.path.exists(path)  # noqa: PTH110
+        if is_there and not path.resolve().is_relative_to(output_dir):
+            label = name if equals else "the bundle's program"
+            contents[label] = Hasher().of_path(path, without=output_dir)
+    return contents
 
 
-def _files_in(folder: Path, output_dir: Path) -> list[str]:
-    found = scan(folder, skip=lambda name: (folder / name).resolve() == output_dir)
-    return [name for name in sorted(found) if (folder / name).is_file()]
-
-
-def _ends_of(path: Path) -> bytes:
-    with suppress(PermissionError), path.open("rb") as file:
-        start = file.read(SAMPLE_BYTES)
-        file.seek(max(len(start), path.stat().st_size - SAMPLE_BYTES))
-        return start + file.read()
-    return b""
-
-
-def _is_small_file(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size < SMALL_FILE_BYTES
-
-
-def _portable(argument: str) -> str:
-    """A path differs from worker to worker. What matters is what a parameter's file holds."""
-    name, equals, value = argument.partition("=")
-    if not Path(value or name).is_absolute():
-        return argument
-    is_small_file = equals and _is_small_file(Path(value))
-    return hashlib.sha256(Path(value).read_bytes()).hexdigest() if is_small_file else ""
+def _portable(spec: RunSpec) -> RunSpec:
+    """The paths in a bundle's own command differ from worker to worker."""
+    if not spec.is_own_program:
+        return spec
+    words = (w for w in spec.command if not Path(w.partition("=")[2] or w).is_absolute())
+    return spec.updated(command=list(words))

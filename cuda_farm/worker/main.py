@@ -28,9 +28,11 @@ def main(arguments: list[str]) -> int:
 
                 return run_task(rest)
             case "report", [output_dir]:
+                from cuda_farm.core.hidden_names import under_real_names
                 from cuda_farm.report.closing import report
 
-                return report(Path(output_dir))
+                with under_real_names(Path(output_dir)):
+                    return report(Path(output_dir))
             case "check", [output_dir]:
                 from cuda_farm.report.check import check
 

@@ -19,12 +19,20 @@ from typing import Any, NamedTuple
 from cuda_farm.core import layout
 from cuda_farm.core.console import say, size_text
 from cuda_farm.core.errors import FarmError, ServiceError, Unreachable
+from cuda_farm.core.hidden_names import under_real_names
 from cuda_farm.core.limits import Limits
 from cuda_farm.core.own_program import parameters_in
 from cuda_farm.core.records import Stamp, TaskRecord
 from cuda_farm.report.origin import origin_of
 from cuda_farm.spec.notebooks import check_notebook_job
-from cuda_farm.spec.run_spec import DATA_FILES, MORE_PARAMETERS, STORED_SPEC, RunSpec
+from cuda_farm.spec.run_spec import (
+    CONTENTS,
+    DATA_FILES,
+    MORE_PARAMETERS,
+    NAMED_PATHS,
+    STORED_SPEC,
+    RunSpec,
+)
 from cuda_farm.spec.stored import stored_spec_of_task
 from cuda_farm.spec.sweep import Sweep, Trial, read_sweep
 from cuda_farm.spec.sweep_checks import check_sweep
@@ -32,6 +40,7 @@ from cuda_farm.store.retry import with_retries
 from cuda_farm.store.run import Run, home_of_this_task
 from cuda_farm.store.trial_writer import Superseded
 from cuda_farm.worker import fingerprint, scratch_folders
+from cuda_farm.worker.environments.named_places import NamedPlaces
 from cuda_farm.worker.environments.preparation import PreparedEnvironment, TaskResources, prepare
 from cuda_farm.worker.execution.gpus import Gpus
 from cuda_farm.worker.execution.halt import INTERRUPTIONS, Halt, Reason
@@ -108,7 +117,7 @@ class Task:
         else:
             scratch_folders.stop_with_the_runner()
             owning = scratch_folders.local_scratch(self._output_dir)
-        with owning as scratch:
+        with owning as scratch, under_real_names(self._output_dir):
             return self._run_in(scratch.path, scratch.locks)
 
     def _run_in(self, scratch: Path, locks: tuple[int, ...]) -> int:
@@ -145,10 +154,12 @@ class Task:
         check_sweep(spec, sweep)
         if spec.code_dir:
             check_notebook_job(spec, sweep, spec.code_dir / spec.work_dir)
-        stamp = Stamp(run=self._run_id, command=fingerprint.of_work(spec))
-        if inputs := fingerprint.of_inputs(spec, self._output_dir):
-            stamp["inputs"] = inputs
+        named = json.loads(self._parameters.get(NAMED_PATHS, "[]"))
+        self._named = NamedPlaces(named, is_on_farm=bool(self._job_id))
+        self._earlier_files = json.loads(self._parameters.get(DATA_FILES, "{}"))
+        stamp = fingerprint.stamp_of(spec, self._run_id)
         run = with_retries(lambda: self._create_run(spec, stamp), what="the start")
+        stamp["work"] = with_retries(lambda: self._key_of_work(spec, sweep, run), what="the start")
         self._record |= {
             "command": "" if spec.is_own_program else shlex.join(spec.command),
             "has_details": spec.is_own_program,
@@ -157,9 +168,6 @@ class Task:
             "stamp": stamp,
         }
         with_retries(lambda: run.write_plan(self._record), what="the start")
-        before = with_retries(lambda: run.chain[1:] and run.chain[1].stamp, what="the start")
-        if before and before.get("inputs", "") != inputs:
-            say("The inputs have changed, so finished trials run again, from their checkpoints.")
         trials = with_retries(lambda: self._open_trials(run, sweep.trials, spec), what="the start")
         handover = None
         if self._job_id and spec.workers > spec.nodes:
@@ -169,6 +177,16 @@ class Task:
             return 0
         work = Work(spec, sweep, trials, run, scratch)
         return self._as_a_node(work) if spec.nodes > 1 else self._run_trials(work, handover)
+
+    def _key_of_work(self, spec: RunSpec, sweep: Sweep, run: Run) -> str:
+        return fingerprint.key_of_work(
+            spec.updated(contents=json.loads(self._parameters.get(CONTENTS, "{}"))),
+            sweep,
+            run,
+            named=self._named,
+            earlier_files=self._earlier_files,
+            output_dir=self._output_dir,
+        )
 
     def _run_trials(self, work: Work, handover: Handover | None) -> int:
         context, packer, need = self._set_up(work)
@@ -234,6 +252,7 @@ class Task:
         context = TaskContext(
             spec=spec,
             environment=environment,
+            named=self._named,
             limits=limits,
             gpus=gpus,
             sampler=Sampler(limits, gpus),
@@ -282,7 +301,7 @@ class Task:
                 copies=self._copies,
                 gpus=gpus,
                 agree=run.agree_on,
-                earlier_files=json.loads(self._parameters.get(DATA_FILES, "{}")),
+                earlier_files=self._earlier_files,
             ),
         )
         self._record["origin"]["packages"] = dict(environment.packages)

@@ -1,4 +1,4 @@
-"""The hooks with a model, its optimizer and its random state on a card. `make test-gpu` runs these."""
+"""The hooks, with the model and the random state on a card. `make test-gpu` runs these."""
 
 import importlib.util
 import sys

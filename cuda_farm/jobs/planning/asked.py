@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from cuda_farm.core.errors import FarmError
+from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.events import Emit
 from cuda_farm.jobs.history.resume import EarlierRun
 from cuda_farm.jobs.planning import earlier_spec
@@ -43,11 +44,13 @@ class Asked:
     added_parameters: list[Definition]
     definitions: dict[str, Definition]
     earlier: EarlierRun | None
+    job_file: Path | None
 
 
 def merge_sources(typed: RunSpec, site: HasRuns, emit: Emit) -> Asked:
     typed, file = running_a_sweep_file(typed), RunSpec()
-    if is_job_file(typed.what):
+    job_file = user_path(typed.what) if is_job_file(typed.what) else None
+    if job_file:
         typed, file = typed.without("what"), as_a_shell_reads_it(read_job_file(typed.what))
         file = file.without("data") if typed.data else file  # so that it needn't exist
     typed = as_a_shell_reads_it(typed)
@@ -90,6 +93,7 @@ def merge_sources(typed: RunSpec, site: HasRuns, emit: Emit) -> Asked:
         added_parameters=added,
         definitions=definitions,
         earlier=earlier,
+        job_file=job_file,
     )
 
 

@@ -1,28 +1,34 @@
 """Checks and gathers all that a job takes along: its code, packages, data and the runtime."""
 
 import json
-import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from cuda_farm.core.records import DataFile
-from cuda_farm.jobs.events import Emit, Notice
+from cuda_farm.jobs.events import Emit, Event
+from cuda_farm.jobs.history.delivery import from_store
+from cuda_farm.jobs.planning.asked import Asked
 from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER
-from cuda_farm.jobs.planning.code_folder import CodeFolder, Upload
-from cuda_farm.jobs.planning.packages import PACKAGES, check_packages, fitted_conda_packages
-from cuda_farm.jobs.planning.parameters import (
-    IN_A_FILE,
-    MAX_VALUE_CHARACTERS,
-    MAY_BE_LONG,
-    Definition,
+from cuda_farm.jobs.planning.code_folder import Upload
+from cuda_farm.jobs.planning.named_routes import Hosts, Route
+from cuda_farm.jobs.planning.packages import (
+    PACKAGES,
+    Packages,
+    check_packages,
+    fitted_conda_packages,
 )
+from cuda_farm.jobs.planning.parameters import IN_A_FILE, MAX_VALUE_CHARACTERS, MAY_BE_LONG
+from cuda_farm.jobs.planning.path_words import path_words
 from cuda_farm.jobs.planning.project_files import choose_upload
+from cuda_farm.jobs.planning.run_contents import contents_of
+from cuda_farm.jobs.planning.shell_variables import with_shell_variables
 from cuda_farm.project.locations import ARCHIVE
 from cuda_farm.project.worker_archive import build_archive
-from cuda_farm.spec.run_spec import DATA_FILES, MORE_PARAMETERS, RunSpec
+from cuda_farm.spec.run_spec import CONTENTS, DATA_FILES, MORE_PARAMETERS, NAMED_PATHS, RunSpec
+from cuda_farm.spec.sweep import Sweep
 
 
 class HasJobFiles(Protocol):
@@ -35,6 +41,7 @@ class HasJobFiles(Protocol):
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
     upload: Upload | None = None
+    routes: Sequence[Route] = ()
     long_values: Mapping[str, str] = field(default_factory=dict)
     data_file: Path | None = None  # DATA_DIR is a folder, so a single file is put in one
     has_runtime: bool = False
@@ -43,7 +50,10 @@ class Inputs:
         """Returns the parameters that name them."""
         values: dict[str, str] = {}
         if self.upload:
-            values |= self.upload.values_in(self.upload.code.copy_into(folder / "code"))
+            copy = self.upload.code.copy_into(folder / "code")
+            for route in self.routes:
+                route.copy_into(copy, self.upload.code.root)
+            values |= self.upload.values_in(copy)
         if self.long_values:
             (file := folder / "parameters.json").write_text(json.dumps(self.long_values))
             values[MORE_PARAMETERS] = str(file)
@@ -57,62 +67,77 @@ class Inputs:
         return values
 
 
-def gather_inputs(
-    spec: RunSpec,
-    values: dict[str, Any],
-    definitions: Mapping[str, Definition],
-    *,
-    home: Path | None,
-    site: HasJobFiles,
-    emit: Emit,
-) -> Inputs:
-    """Also completes `values` with what it has found. The project around `home` travels."""
+def fit_packages(
+    spec: RunSpec, values: dict[str, Any], asked: Asked, *, is_local: bool, emit: Emit
+) -> Packages:
+    """Also fits the conda packages in `values`."""
     # Only a bundle that runs the user's command takes a whole project and any kind of environment.
-    takes_project = "WorkDir" in definitions
-    packages = check_packages(spec, takes_any_kind=takes_project, is_local=site.is_local, emit=emit)
-    if not site.is_local:
-        default = definitions.get(PACKAGES, {}).get("default")
+    takes_project = "WorkDir" in asked.definitions
+    packages = check_packages(spec, takes_any_kind=takes_project, is_local=is_local, emit=emit)
+    if not is_local:
+        default = asked.definitions.get(PACKAGES, {}).get("default")
         has_gpu = spec.device != "cpu" and spec.gpus != 0
         values |= fitted_conda_packages(values, default, packages, has_gpu=has_gpu)
+    return packages
 
-    upload = choose_upload(
-        spec, home=home, needed=packages.needed, has_work_dir=takes_project, emit=emit
-    )
-    if upload:
-        code, work_dir = upload.code, upload.work_dir
-        for warning in _files_out_of_reach(spec.command, code, work_dir, is_local=site.is_local):
-            emit(Notice(warning, is_warning=True))
-        if takes_project:
-            values["WorkDir"] = work_dir.as_posix()
-            values["Commit"] = code.history.label if code.history else ""
 
-    # The service would refuse these, so each leaves a note in its place.
+def without_long(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """The service would refuse those, so each leaves a note in its place."""
     long = {n: values[n] for n in MAY_BE_LONG if len(values.get(n, "")) > MAX_VALUE_CHARACTERS}
-    values |= dict.fromkeys(long, IN_A_FILE)
+    return {**values, **dict.fromkeys(long, IN_A_FILE)}, long
+
+
+def gather_inputs(
+    spec: RunSpec,
+    sweep: Sweep,
+    asked: Asked,
+    *,
+    packages: Packages,
+    hosts: Hosts,
+    site: HasJobFiles,
+    emit: Emit,
+) -> tuple[RunSpec, Inputs]:
+    """The spec comes back with what has been found: its commit, and variables of the shell."""
+    takes_project, more = "WorkDir" in asked.definitions, {}
+
+    def choose(emit: Emit) -> tuple[Upload | None, list[Route]]:
+        return choose_upload(
+            spec,
+            home=asked.program.home if asked.program else None,
+            needed=packages.needed,
+            words=path_words(spec, sweep),
+            hosts=hosts,
+            has_work_dir=takes_project,
+            emit=emit,
+        )
+
+    said: list[Event] = []
+    upload, routes = choose(said.append)
+    if upload and takes_project:
+        spec = with_shell_variables(spec, upload.code, hosts, emit)
+        if spec.from_shell:  # which may name more files
+            said.clear()
+            upload, routes = choose(said.append)
+    for event in said:
+        emit(event)
+    if upload and takes_project:
+        commit = upload.code.history.label if upload.code.history else ""
+        spec = spec.updated(work_dir=upload.work_dir.as_posix(), commit=commit)
+        more[NAMED_PATHS] = json.dumps([route.for_worker(upload.code.root) for route in routes])
+    if MORE_PARAMETERS in asked.definitions:
+        run = asked.earlier and asked.earlier.run
+        work = from_store(run.work) if run else None
+        contents = contents_of(
+            spec,
+            upload,
+            routes,
+            settings_files=[path for path in (spec.sweep_file, asked.job_file) if path],
+            before=work["given"] if work else {},
+            is_local=site.is_local,
+            emit=emit,
+        )
+        more[CONTENTS] = json.dumps(contents)
     if spec.data_from:
-        values["DataFrom"], files = site.earlier_output(spec.data_from)
-        long[DATA_FILES] = json.dumps(files)
-    return Inputs(upload=upload, long_values=long, data_file=spec.data_file)
-
-
-def _files_out_of_reach(
-    command: Sequence[str], code: CodeFolder, work_dir: Path, *, is_local: bool
-) -> Iterator[str]:
-    """Warns of arguments that name a file here which the program won't find."""
-    cwd = code.root / work_dir
-    for word in command[1:]:
-        text = word.partition("=")[2] or word
-        path = Path(text)
-        try:
-            exists = len(text) > 1 and (path.exists() or (cwd / path).exists())
-        except (OSError, ValueError):  # too long or odd to be a path
-            continue
-        if path.is_absolute():
-            is_found, advice = is_local, "Give its path from there, or pass it as --data."
-        else:
-            is_found = exists and code.holds(Path(os.path.normpath(work_dir / path)))
-            advice = "Bring it with --include, or pass it as --data and write {data}."
-            if exists and not (cwd / path).exists():
-                advice = "To run in this folder instead, add `--workdir .`."
-        if exists and not is_found:
-            yield f"{text} isn't in the job's copy of {cwd}, where the program runs. {advice}"
+        source, files = site.earlier_output(spec.data_from)
+        spec, more[DATA_FILES] = spec.updated(data_from=source), json.dumps(files)
+    return spec, Inputs(upload=upload, routes=routes, long_values=more, data_file=spec.data_file)

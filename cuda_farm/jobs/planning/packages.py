@@ -50,27 +50,21 @@ def with_own_environment(spec: RunSpec, program: Program, *, is_local: bool, emi
     if spec.image or "requirements" in spec.stated:
         return spec
     assert spec.code_dir
-    try:
-        found = find_environment_file(program.home if program.file else spec.code_dir)
-    except FarmError:
-        if not program.is_script:
-            raise
-        found = None  # a script doesn't use it
+    # The working folder's own comes first, and then one that lies around the script.
+    scripts = [spec.code_dir / word for word in spec.command[:3] if word.endswith((".py", ".sh"))]
+    folders = [spec.code_dir, *(path.parent.resolve() for path in scripts if path.is_file())]
+    folders = [program.home, *folders] if program.file and not program.is_script else folders
+    found = next(filter(None, map(find_environment_file, folders)), None)
     if is_local:  # which has the user's own environment already, extras and all
         if found and found.suffix != ".txt" and not spec.conda_packages:
             name = _shown(found)
             emit(Notice(f"A local run uses this Python. To install {name}, {_how_to_use(found)}"))
         return spec.without("extras") if found else spec
-    used = found
-    if program.is_script:
-        folders = (program.home, spec.code_dir) if program.workdir else (spec.code_dir,)
-        used = next(filter(Path.is_file, (each / "requirements.txt" for each in folders)), None)
-    if found and found == used:
-        advice = "To choose another file or none, set -p Requirements."
-        emit(Notice(f"Packages: from {_shown(found)}. {advice}"))
-    elif found and not spec.conda_packages:
-        emit(Notice(f"{_shown(found)} isn't used. To install it, {_how_to_use(found)}"))
-    return spec.updated(requirements=used) if used else spec
+    if not found:
+        return spec
+    advice = "To choose another file or none, set -p Requirements."
+    emit(Notice(f"Packages: from {_shown(found)}. {advice}"))
+    return spec.updated(requirements=found)
 
 
 def _shown(path: Path) -> str:

@@ -3,7 +3,9 @@
 import json
 import re
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -23,7 +25,14 @@ from cuda_farm.jobs.planning import parameters, preflight
 from cuda_farm.jobs.planning.asked import Asked, HasRuns, merge_sources
 from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER, Bundle
 from cuda_farm.jobs.planning.code_folder import Upload
-from cuda_farm.jobs.planning.inputs import HasJobFiles, Inputs, gather_inputs
+from cuda_farm.jobs.planning.inputs import (
+    HasJobFiles,
+    Inputs,
+    fit_packages,
+    gather_inputs,
+    without_long,
+)
+from cuda_farm.jobs.planning.named_routes import Hosts
 from cuda_farm.jobs.planning.outputs import direct_outputs, main_output
 from cuda_farm.jobs.planning.packages import with_own_environment
 from cuda_farm.jobs.planning.placement import Placement
@@ -33,9 +42,12 @@ from cuda_farm.spec.kinds import assignments
 from cuda_farm.spec.notebooks import check_notebook_job
 from cuda_farm.spec.run_spec import MAX_WORKERS, MORE_PARAMETERS, STORED_SPEC, RunSpec
 from cuda_farm.spec.stored import StoredSpec, private_variables, stored_spec
+from cuda_farm.spec.sweep import Sweep
 
 RUNTIME_RETRIES = 20
 LANDMARKS = 12
+# The fields that gathering the inputs completes.
+_FOUND = ("variables", "work_dir", "commit", "data_from")
 
 
 class Site(HasRuns, HasJobFiles, Protocol):
@@ -101,35 +113,54 @@ class Plan:
             receipts.remember(self.output, earlier | {"job_id": job_id})
 
 
-def make_plan(typed: RunSpec, site: Site, emit: Emit, *, upload: Upload | None = None) -> Plan:
-    """`upload` is for a build, which chooses its own files."""
+def make_plan(
+    typed: RunSpec,
+    site: Site,
+    emit: Emit,
+    *,
+    upload: Upload | None = None,
+    agrees: Callable[[str], bool] = lambda _: False,
+) -> Plan:
+    """`upload` is for a build, which chooses its own files. `agrees` asks the user a question."""
     asked = merge_sources(typed, site, emit)
     bundle, spec = asked.bundle, _with_implied(asked, is_local=site.is_local, emit=emit)
     values = _values(asked, spec, is_local=site.is_local, emit=emit)
-    inputs, trials = Inputs(upload=upload), 1
     if bundle.uses_runtime:
         spec = spec.updated(**RunSpec.from_parameters(values).stated)
-        trials = _check_trials(asked, spec, values, emit)
-        home = asked.program.home if asked.program else None
-        inputs = gather_inputs(spec, values, asked.definitions, home=home, site=site, emit=emit)
+        sweep = _check_trials(asked, spec, values, emit)
+        packages = fit_packages(spec, values, asked, is_local=site.is_local, emit=emit)
     uses_this_python = site.is_local and not (spec.requirements or spec.image)
     if uses_this_python and (notice := notice_of_another_environment(typed)):
         emit(Notice(notice, is_warning=True))
-    if site.is_local and (packages := asked.spec.as_parameters().get("CondaPackages")):
-        emit(Notice(f"A local run uses this Python, and doesn't install {packages}."))
-    expanded, job_parameters = parameters.expand(bundle.template, values)
+    if site.is_local and (conda := asked.spec.as_parameters().get("CondaPackages")):
+        emit(Notice(f"A local run uses this Python, and doesn't install {conda}."))
+    short = without_long(values)[0] if bundle.uses_runtime else dict(values)
+    expanded, job_parameters = parameters.expand(bundle.template, short)
     placements = site.place(bundle, expanded.job, spec, emit)
-    for_fleets: dict[str, Any] = {}
-    if trials > 1 and "Workers" in values and "workers" not in asked.spec.stated:
-        for_fleets |= _all_own_workers(placements, trials, emit)
+    inputs = Inputs(upload=upload)
+    if bundle.uses_runtime:
+        fleets = [fleet for each in placements.values() for fleet in each.fleets]
+        hosts = Hosts(
+            is_local=site.is_local,
+            are_own=bool(fleets) and all(fleet.is_own for fleet in fleets),
+            has_image=bool(spec.image),
+            agrees=cache(agrees),
+        )
+        spec, inputs = gather_inputs(
+            spec, sweep, asked, packages=packages, hosts=hosts, site=site, emit=emit
+        )
+        found = RunSpec(**{name: getattr(spec, name) for name in _FOUND}).as_parameters()
+        values, long = without_long(values | {n: v for n, v in found.items() if n in values})
+        inputs = replace(inputs, long_values={**inputs.long_values, **long})
+        if sweep.trials[1:] and "Workers" in values and "workers" not in asked.spec.stated:
+            values |= _all_own_workers(placements, len(sweep.trials), emit)
     if "OnSpot" in values and _may_be_taken_back(placements):
-        for_fleets["OnSpot"] = "true"
-    if for_fleets:
-        values |= for_fleets
+        values["OnSpot"] = "true"
+    if values != short:
         expanded, job_parameters = parameters.expand(bundle.template, values)
     if upload:
         emit(Notice(upload.code.describe()))
-    project, stored = _to_store(asked, values, inputs.upload)
+    project, stored = _to_store(asked, spec, inputs.upload)
     if MORE_PARAMETERS in values:
         inputs = replace(
             inputs, long_values={**inputs.long_values, STORED_SPEC: json.dumps(stored)}
@@ -175,8 +206,8 @@ def _values(asked: Asked, spec: RunSpec, *, is_local: bool, emit: Emit) -> dict[
     return parameters.resolve(bundle, asked.definitions, given | outputs)
 
 
-def _check_trials(asked: Asked, spec: RunSpec, values: dict[str, Any], emit: Emit) -> int:
-    """Returns how many there are, and fits Workers in `values` to that."""
+def _check_trials(asked: Asked, spec: RunSpec, values: dict[str, Any], emit: Emit) -> Sweep:
+    """Also fits Workers in `values` to their number."""
     if asked.earlier and spec.command:
         emit(Notice(f"Resuming with: {_whole_command(spec)}"))
     sweep = checked_sweep(spec, emit=emit)
@@ -186,23 +217,19 @@ def _check_trials(asked: Asked, spec: RunSpec, values: dict[str, Any], emit: Emi
         check_notebook_job(spec, sweep, spec.code_dir)
         if spec.typed_command:
             refuse_lost_arguments(spec, sweep)
-    return len(sweep.trials)
+    return sweep
 
 
-def _to_store(
-    asked: Asked, values: dict[str, Any], upload: Upload | None
-) -> tuple[Path, StoredSpec]:
+def _to_store(asked: Asked, found: RunSpec, upload: Upload | None) -> tuple[Path, StoredSpec]:
     spec, project = asked.spec, asked.spec.folder
-    spec = spec.updated(commit=values["Commit"]) if values.get("Commit") else spec
-    spec = spec.updated(data_from=values["DataFrom"]) if spec.data_from else spec
+    kept = ("commit", "data_from", *(("variables", "from_shell") if found.from_shell else ()))
+    spec = spec.updated(**{name: value for name in kept if (value := getattr(found, name))})
     if not asked.program and Path(spec.what).exists():
         spec = spec.updated(what=str(asked.bundle.folder))
     # Another run's outputs go elsewhere.
     flows = {name: each.get("dataFlow", "") for name, each in asked.definitions.items()}
-    kept = {
-        n: v for n, v in spec.parameters.items() if flows[n] != "OUT" and n != RUNTIME_PARAMETER
-    }
-    spec = spec.updated(parameters=kept)
+    own = {n: v for n, v in spec.parameters.items() if flows[n] != "OUT" and n != RUNTIME_PARAMETER}
+    spec = spec.updated(parameters=own)
     landmarks: list[Path] = []
     if asked.program and upload:
         project, files = upload.code.root, sorted(upload.code.sizes)

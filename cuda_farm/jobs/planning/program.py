@@ -12,6 +12,7 @@ from cuda_farm.core.errors import FarmError, nearest
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.planning.arguments import merge_arguments, named_arguments
 from cuda_farm.jobs.planning.merging import Lost
+from cuda_farm.jobs.planning.project_files import is_in_project_of
 from cuda_farm.spec.notebooks import is_notebook
 from cuda_farm.spec.run_spec import RunSpec
 
@@ -79,7 +80,8 @@ def find_program(spec: RunSpec) -> Program | None:
     if spec.typed_command:
         return Program(home=spec.folder, start=spec.typed_command, **common)
     if file := _find_script(spec.what):
-        return Program(home=file.parent, file=file, **common)
+        is_here = not is_notebook(file.name) and is_in_project_of(file, spec.folder)
+        return Program(home=spec.folder if is_here else file.parent, file=file, **common)
     if spec.args:
         raise FarmError(
             f"{shlex.join(spec.args)}: only a .py or .sh script takes arguments, or a notebook. "

@@ -10,8 +10,12 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning import code_folder
 from cuda_farm.jobs.planning.code_folder import CodeFolder, Selection, TooLarge, Upload, listed
+from cuda_farm.jobs.planning.empty_folders import folders_left_out
 from cuda_farm.jobs.planning.git import repository_of
 from cuda_farm.jobs.planning.git_history import History
+from cuda_farm.jobs.planning.named_paths import find_named
+from cuda_farm.jobs.planning.named_routes import Hosts, Route, describe_routes, routes_for
+from cuda_farm.jobs.planning.path_words import PathWord
 from cuda_farm.jobs.planning.travel_rules import Patterns, names_itself
 from cuda_farm.spec.run_spec import RunSpec
 
@@ -35,6 +39,14 @@ def projects_around(folder: Path) -> list[Path]:
     return [repository] if repository else []
 
 
+def is_in_project_of(file: Path, folder: Path) -> bool:
+    """A folder that is in no project counts as one, unless the file has a project of its own."""
+    if projects := projects_around(folder):
+        return file.is_relative_to(projects[0])
+    is_below = file.is_relative_to(folder) and not _holds_home(folder)
+    return is_below and not projects_around(file.parent)
+
+
 def own_repository(folder: Path) -> Path | None:
     """A repository of dotfiles is no project."""
     repository = repository_of(folder)
@@ -50,9 +62,11 @@ def choose_upload(
     *,
     home: Path | None,
     needed: Mapping[Path, bool],
+    words: Sequence[PathWord],
+    hosts: Hosts,
     has_work_dir: bool,
     emit: Emit,
-) -> Upload | None:
+) -> tuple[Upload | None, list[Route]]:
     """`home` is the folder whose project travels. `needed` is as `Selection.of` takes it.
 
     A bundle that has no WorkDir takes only CodeDir.
@@ -60,33 +74,43 @@ def choose_upload(
     if not spec.code_dir:
         if spec.include or spec.exclude:
             raise FarmError("--include and --exclude choose among CodeDir's files. Give a CodeDir.")
-        return None
+        return None, []
     cwd = spec.code_dir.resolve()
     projects = projects_around(home) if home and has_work_dir else []
     own = {cwd: True} | ({home: True} if home and not home.is_relative_to(cwd) else {})
     widest = projects[0] if projects and not projects[0].is_relative_to(cwd) else cwd
     starts = list(dict.fromkeys([spec.folder, widest, cwd]))
     excluded = Patterns("--exclude", spec.exclude, starts)
+    included = Patterns("--include", spec.include, starts)
+    named = find_named(words if has_work_dir else (), cwd=cwd, project=widest)
+    routes = routes_for(named, hosts, cwd=cwd, excluded=excluded, included=included)
+    outside = {each.path for each in named if each.outside}
+    excluded.paths |= {r.named.path: "" for r in routes if r.in_place == "always"}
     parts = {**needed, **dict.fromkeys(_program_files(spec.command, cwd, widest), False)}
-    parts |= _included(Patterns("--include", spec.include, starts), widest, excluded)
+    parts |= {p: False for p in _included(included, widest, excluded) if p not in outside}
     requirements = spec.requirements and resolved(spec.requirements)
     if requirements and (parts.keys() & needed or requirements.is_relative_to(widest)):
         parts[requirements] = False
     if not has_work_dir:
         parts = {path: parts[path] for path in parts if path.is_relative_to(cwd)}
+    # A script imports what lies beside it.
+    script = Path(spec.what).parent
+    own |= {script: True} if script.is_absolute() and not script.is_relative_to(cwd) else {}
 
     is_git_wanted = has_work_dir and ".git" not in (text.strip("/") for text in spec.exclude)
     repository = own_repository(home or cwd) if is_git_wanted else None
     folders = [path if path.is_dir() else path.parent for path in (*own, *parts)]
+    folders += [each.path for each in named if not each.outside]
     root = Path(os.path.commonpath([*folders, *projects, *filter(None, [repository])]))
     wider = [project for project in projects if not project.is_relative_to(cwd)]
     code = _widest_that_fits(root, wider, own | parts, excluded, emit)
     code.history = History.of(repository) if repository else None
-    _report(code, excluded, emit)
+    code.empty_folders += folders_left_out(code) if has_work_dir else ()
+    _report(code, routes, excluded, hosts, emit)
     paths = {"CodeDir": Path()}
     if requirements in parts and requirements:  # so that what it names is beside it on the worker
         paths["Requirements"] = requirements.relative_to(root)
-    return Upload(code=code, paths=paths, work_dir=cwd.relative_to(root))
+    return Upload(code=code, paths=paths, work_dir=cwd.relative_to(root)), routes
 
 
 def resolved(file: Path) -> Path:
@@ -131,8 +155,15 @@ def _widest_that_fits(
     return Selection(root, excluded=excluded).of(parts)
 
 
-def _report(code: CodeFolder, excluded: Patterns, emit: Emit) -> None:
+def _report(
+    code: CodeFolder, routes: Sequence[Route], excluded: Patterns, hosts: Hosts, emit: Emit
+) -> None:
+    reached = {route.named.path for route in routes if route.files or route.in_place == "always"}
+    for paths in (code.left_out, code.credentials):
+        paths[:] = [path for path in paths if code.root / path not in reached]
     emit(Notice(code.describe()))
+    for line in describe_routes(routes, code, is_local=hosts.is_local):
+        emit(Notice(line))
     if code.credentials:
         names = listed(code.credentials, code_folder.CREDENTIALS_SHOWN)
         emit(

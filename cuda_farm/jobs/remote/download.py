@@ -9,6 +9,7 @@ from deadline.job_attachments.download import OutputDownloader
 from deadline.job_attachments.models import JobAttachmentS3Settings, ManifestPathGroup
 
 from cuda_farm.core.files import numbered
+from cuda_farm.core.hidden_names import real_name
 from cuda_farm.farm.queue import Queue, Record
 from cuda_farm.jobs.events import (
     Emit,
@@ -38,8 +39,8 @@ class Uploads:
         for (root, relative), destination in places.items():
             uploaded = self._downloader.paths_by_root.get(root, ManifestPathGroup())
             self.files[destination] = {
-                PurePosixPath(file.path).relative_to(relative).as_posix(): (file, algorithm)
-                for algorithm, files in uploaded.files_by_hash_alg.items()
+                real_name(PurePosixPath(file.path).relative_to(relative).as_posix()): (file, kind)
+                for kind, files in uploaded.files_by_hash_alg.items()
                 for file in files
                 if PurePosixPath(file.path).is_relative_to(relative)
             }

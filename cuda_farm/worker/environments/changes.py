@@ -80,7 +80,7 @@ class ChangeTracker:
         is_left_out: Callable[[str, bool], bool] | None = None,
     ) -> None:
         self._root, self._prefix_of, self._is_watched = root, prefix_of, is_watched
-        self._always, self._is_left_out, self._lock = always, is_left_out, threading.Lock()
+        self._always, self.is_left_out, self._lock = always, is_left_out, threading.Lock()
         # These are by the folder's path.
         self._original: dict[str, dict[str, Version]] = {}
         self._original_modes: dict[str, int] = {}
@@ -178,7 +178,7 @@ class ChangeTracker:
                 self._look_again(path, folder, {bare for at, bare in written if at == path})
 
     def _look_again(self, path: str, folder: _Folder, written: set[str]) -> None:
-        if is_left_out := self._is_left_out:
+        if is_left_out := self.is_left_out:
             written = {bare for bare in written if not is_left_out(path + bare, False)}
         wanted = folder.watched.keys() | written
         with suppress(OSError):
@@ -215,7 +215,7 @@ class ChangeTracker:
         try:
             folder = _Folder(Version.of(os.fstat(handle)), time.time_ns(), self._prefix_of(path))
             items = {item.name: item for item in os.scandir(handle)}
-            if is_left_out := self._is_left_out:
+            if is_left_out := self.is_left_out:
                 items = {n: e for n, e in items.items() if not is_left_out(path + n, e.is_dir())}
             original, wanted = self._original.get(path, {}), set(wanted)
             for bare, item in items.items():

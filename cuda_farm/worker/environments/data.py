@@ -27,6 +27,11 @@ def fetch_data(uri: str) -> Path:
         return _mirror(uri, split_address(uri)[0], list_data(client("s3"), uri))
 
 
+def versions_at(uri: str) -> dict[str, str]:
+    with translating_errors():
+        return {name: item["ETag"] for name, item in list_data(client("s3"), uri).items()}
+
+
 def fetch_earlier_output(source: str, files: Mapping[str, DataFile]) -> Path:
     """`files` are those that the client found for `source`, in the queue's own bucket."""
     if not (files and (bucket := os.environ.get("DEADLINE_JA_S3_BUCKET"))):

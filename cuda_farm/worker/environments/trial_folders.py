@@ -172,15 +172,12 @@ class TrialFolders:
         destination: Path,
         *,
         with_checkpoint: bool,
-        unhide: bool,
         make_room: Callable[[Path], None] = empty,
     ) -> dict[str, Path]:
         """OUTPUT_DIR and the working folder merge. Returns where each file went."""
         make_room(destination)
         files, placed = self.changes().files, {}
-        for name, path in delivered_paths(
-            files, unhide=unhide, with_checkpoint=with_checkpoint
-        ).items():
+        for name, path in delivered_paths(files, with_checkpoint=with_checkpoint).items():
             placed[name] = _beside_the_users(destination, Path(path))
             place(self.locate(name), files[name], placed[name])
         return placed

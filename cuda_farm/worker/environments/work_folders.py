@@ -4,14 +4,14 @@ import itertools
 import os
 import shutil
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from cuda_farm.core.code_files import CLUTTER, copy_code, copy_file
 from cuda_farm.core.file_kinds import is_watched
 from cuda_farm.core.files import Version, sha256_of
-from cuda_farm.core.layout import ABOVE, CODE, FURTHER_UP, WORK
+from cuda_farm.core.layout import ABOVE, CODE, FURTHER_UP, OUTSIDE, WORK
 from cuda_farm.worker.environments.changes import ChangeTracker
 
 MAX_COMPARED_BYTES = 2**24
@@ -37,6 +37,8 @@ class WorkFolder:
             folder.chmod(0o755)  # as `reset` leaves them
         if source and source.exists():  # an empty one doesn't reach a worker
             copy_code(source, self.code, is_chosen=bool(work_dir))
+        if (self.code / OUTSIDE).exists():
+            (self.code / OUTSIDE).rename(path / OUTSIDE)
         self._cwd = f"{self.cwd.relative_to(path)}/"
         self._above = self._cwd[: self._cwd.rfind("/", 0, -1) + 1]
         self._hashes: dict[Path, str] = {}
@@ -46,6 +48,28 @@ class WorkFolder:
     def accept_changes(self) -> None:
         self.tracker.accept()
         self._names: set[str] = set()
+
+    @staticmethod
+    def is_outside(place: str) -> bool:
+        return place.startswith(f"{OUTSIDE}/")
+
+    def place_of(self, place: str) -> Path:
+        """`place` is a path in the code as it was sent."""
+        return (self.path if self.is_outside(place) else self.code) / place
+
+    def place_for_copies(self, path: Path) -> Path:
+        """Of what was written in a folder that is used in place."""
+        return self.path / OUTSIDE / "in-place" / path.name
+
+    def link(self, targets: Mapping[str, str]) -> None:
+        """Puts links in the code, which are no change of a trial's."""
+        if targets:
+            links = {_CODE + place for place in targets}
+            self.tracker.is_left_out = lambda path, _: path in links
+        for place, target in targets.items():
+            if not os.path.lexists(self.code / place):
+                (self.code / place).parent.mkdir(parents=True, exist_ok=True)
+                (self.code / place).symlink_to(target)
 
     def copy_of(self, path: Path) -> Path:
         """The path itself, if it isn't part of the code."""

@@ -2,16 +2,15 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
 from cuda_farm.core.yaml_file import TRUTHS
 from cuda_farm.spec.sweep import typed
 from cuda_farm.spec.sweep_design import STYLES, Passing
+from cuda_farm.worker.execution.placeholders import Placeholders, names_in
 
-# `${name}` is Hydra's or a shell's, and `{{name}}` stands for the text `{name}`.
-_PLACEHOLDER = re.compile(r"\$\{+[^{}]*\}|\{(?P<escaped>\{[^{}]+\})\}|\{(?P<name>[^{}]+)\}")
 # Negative numbers that argparse takes for options.
 _LIKE_AN_OPTION = re.compile(r"-(\d+\.?\d*|\.\d+)[eE][-+]?\d{1,3}|-\d+\.")
 # Text that Hydra reads with no quotes, and a list or a mapping that the user wrote for it.
@@ -21,30 +20,40 @@ _UNWANTED_VALUE = re.compile(
 )
 
 
-def fill(
-    command: list[str],
-    folders: dict[str, str],
-    values: dict[str, Any],
-    passing: Passing | None = None,
-) -> list[str]:
-    """A value goes where `{name}` stands, or else at the end, as `passing` says."""
-    passing = passing or Passing()
-    known = {name: _text(value) for name, value in values.items()} | folders
-    named = {found["name"] for word in command for found in _PLACEHOLDER.finditer(word)}
-    placed = named - folders.keys()
+class TrialWords:
+    """Gives a trial its folders and its values. `paths` are as `Placeholders` takes them."""
 
-    def replacement(found: re.Match[str]) -> str:
-        if escaped := found["escaped"]:
-            return escaped if escaped[1:-1] in known else found[0]
-        text = known.get(found["name"], found[0])
-        return as_own_word(text) if found[0] == found.string else text
+    def __init__(
+        self, folders: Mapping[str, str], values: Mapping[str, Any], paths: Mapping[str, str]
+    ) -> None:
+        self._folders, self._in_values = folders, Placeholders(folders, paths)
+        self.values = {name: self._with_folders(value) for name, value in values.items()}
+        known = {name: _text(value) for name, value in self.values.items()} | dict(folders)
+        self._all = Placeholders(known, paths)
 
-    # One pass, so that a value which looks like a placeholder stays as it is.
-    words = [_PLACEHOLDER.sub(replacement, word) for word in command]
-    for name, value in values.items():
-        if not (name in placed or passing.wandb):  # whose file says where the values go
-            words += _option(name, value, passing)
-    return words
+    def in_text(self, text: str) -> str:
+        return self._all.in_text(text)
+
+    def in_command(self, words: Sequence[str]) -> list[str]:
+        pairs = zip(words, self._all.in_command(words), strict=True)
+        return [new if new == old else as_own_word(new) for old, new in pairs]
+
+    def with_options(
+        self, words: Sequence[str], passing: Passing, variables: Iterable[str] = ()
+    ) -> list[str]:
+        """A value goes where its `{name}` stands, in a word or a variable, or else at the end."""
+        placed = names_in([*words, *variables]) - self._folders.keys()
+        rest = {name: value for name, value in self.values.items() if name not in placed}
+        options = (word for name, value in rest.items() for word in _option(name, value, passing))
+        return [*self.in_command(words), *options]
+
+    def _with_folders(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self._with_folders, value))
+        if isinstance(value, dict):
+            return {name: self._with_folders(each) for name, each in value.items()}
+        filled = self._in_values.in_text(value) if isinstance(value, str) else value
+        return value if filled == value else filled
 
 
 def as_own_word(text: str) -> str:

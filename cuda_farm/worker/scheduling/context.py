@@ -10,6 +10,7 @@ from cuda_farm.core.layout import TALLY_MARK
 from cuda_farm.core.limits import Limits
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep_design import Passing
+from cuda_farm.worker.environments.named_places import NamedPlaces
 from cuda_farm.worker.environments.preparation import PreparedEnvironment
 from cuda_farm.worker.execution.gpus import Gpus
 from cuda_farm.worker.execution.halt import Halt
@@ -42,6 +43,7 @@ class Tally:
 class TaskContext:
     spec: RunSpec
     environment: PreparedEnvironment
+    named: NamedPlaces
     limits: Limits
     gpus: Gpus
     sampler: Sampler

@@ -2,6 +2,8 @@
 
 import json
 import time
+from collections.abc import Iterator
+from dataclasses import replace
 
 from cuda_farm.core.layout import HOOKS, IGNORED_CHECKPOINT
 from cuda_farm.core.own_program import STOPS_EARLY_VARIABLE
@@ -17,7 +19,7 @@ from cuda_farm.worker.execution.across_nodes import (
     RanksOnSeveralWorkers,
     folder_variable,
 )
-from cuda_farm.worker.execution.arguments import fill
+from cuda_farm.worker.execution.arguments import TrialWords
 from cuda_farm.worker.execution.gpus import showing_only
 from cuda_farm.worker.execution.launch import share_cpus
 from cuda_farm.worker.execution.tuning import gpu_variables, thread_variables
@@ -47,26 +49,40 @@ class Invocation:
         work = self._folders.work
         assert work
         environment = self._context.environment.in_folder(work)
-        program = self._program(environment)
+        self._paths = self._context.named.replacements(work)
+        words = TrialWords(self._places, self._trial.values, self._paths)
+        program = self._program(environment, words)
         command, for_launcher = self._launched(program, environment, place)
-        given = self._given_variables(work) | for_launcher | self._hooked(program, environment)
+        given = (
+            self._given_variables(work, words) | for_launcher | self._hooked(program, environment)
+        )
         network = place.network_variables | folder_variable(work.cwd) if place else {}
-        env = self._default_variables(environment.env) | network | environment.env | given
+        own = environment.env | {
+            name: words.in_text(value) for name, value in self._filled_variables(environment)
+        }
+        env = self._default_variables(own, words) | network | own | given
         if environment.container:
             return environment.container.wrap(command, env, cwd=work.cwd, overriding=list(given))
         return command, env
 
-    def _program(self, environment: PreparedEnvironment) -> list[str]:
-        command, passing = environment.command, self._context.passing
+    def _filled_variables(self, environment: PreparedEnvironment) -> Iterator[tuple[str, str]]:
+        """Only the user's own hold placeholders."""
+        for name, value in self._context.spec.variables.items():
+            if environment.env.get(name) == value:
+                yield name, value
+
+    def _program(self, environment: PreparedEnvironment, words: TrialWords) -> list[str]:
+        command, passing, spec = environment.command, self._context.passing, self._context.spec
         # A bundle's own program reads its values from the environment, with their types.
-        if not self._context.spec.is_own_program:
-            values, variables = self._trial.values, self._context.spec.variables
-            command = fill(command, self._places, values, passing)
-            if passing.wandb:
+        if not spec.is_own_program:
+            if run := passing.wandb:  # whose file says where the values go
+                run = replace(run, arguments=words.in_command(run.arguments))
+                variables = {name: words.in_text(value) for name, value in spec.variables.items()}
                 folder = self._folders.root
-                command += wandb_arguments(
-                    passing.wandb, values, variables=variables, folder=folder
-                )
+                added = wandb_arguments(run, words.values, variables=variables, folder=folder)
+                command = words.in_command(command) + added
+            else:
+                command = words.with_options(command, passing, spec.variables.values())
             command += self._on_resume()
         return environment.notebook.command(command) if environment.notebook else command
 
@@ -93,7 +109,7 @@ class Invocation:
             "seconds": spec.checkpoint_seconds,
             "started_at": time.time(),
             "run": self._context.run_id,
-            "work_key": spec.work_key(),
+            "work_key": spec.command_key(),
             "command": program,
             "ignored": str(folders.root / IGNORED_CHECKPOINT / HOOKS),
         }
@@ -106,25 +122,24 @@ class Invocation:
         if not (state := checkpoint_among(save)):
             return []
         latest = str(self._folders.locate(latest_in(state)))
-        return fill(list(words), self._places | {"latest": latest}, {})
+        places = self._places | {"latest": latest}
+        return TrialWords(places, self._trial.values, self._paths).in_command(words)
 
-    def _default_variables(self, own: dict[str, str]) -> dict[str, str]:
+    def _default_variables(self, own: dict[str, str], words: TrialWords) -> dict[str, str]:
         context, is_shared = self._context, self._lease.need.gpu_mib is not None
         threads = max(1, int(context.limits.cores / (self._at_once * context.spec.ranks)))
         defaults = thread_variables(threads, own)
         if wandb := context.passing.wandb:
-            defaults |= wandb_variables(
-                wandb, self._trial.values, own=own, folder=self._folders.root
-            )
+            defaults |= wandb_variables(wandb, words.values, own=own, folder=self._folders.root)
         return defaults | gpu_variables(self.cards, shared=is_shared, own=own)
 
-    def _given_variables(self, work: WorkFolder) -> dict[str, str]:
+    def _given_variables(self, work: WorkFolder, words: TrialWords) -> dict[str, str]:
         spec = self._context.spec
         given = {f"{name.upper()}_DIR": path for name, path in self._places.items()} | {
             "PWD": str(work.cwd),
             "CHECKPOINT_COMPLETE": str(self._folders.complete_mark),
             "CUDA_FARM_TRIAL": self._trial.name,
-            "CUDA_FARM_VALUES": json.dumps(typed(self._trial.values)),
+            "CUDA_FARM_VALUES": json.dumps(typed(words.values)),
             "CUDA_FARM_CHECKPOINT_SECONDS": str(spec.checkpoint_seconds),
         }
         given |= {side.variable: str(side.path) for side in self._folders.sides}

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -31,6 +32,7 @@ from cuda_farm.store.run import Run
 from cuda_farm.store.trial_writer import TrialWriter
 from cuda_farm.worker.checkpoints.keeper import SnapshotKeeper
 from cuda_farm.worker.checkpoints.resumption import described
+from cuda_farm.worker.environments.changes import CLOCK_TICK_NS
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.halt import INTERRUPTIONS, Reason
 from cuda_farm.worker.execution.host_faults import full_disk
@@ -102,15 +104,20 @@ class TrialRun:
         context, folders = self._context, self._folders
         work = folders.work = context.environment.work_folders.take()
         context.environment.in_folder(work)  # first, since an install may write there
+        context.named.lay_out(work)
         self._restore()
         self._gpus = [card.name for card in context.gpus.cards if card.uuid in lease.mib_by_card]
         run_program = partial(self._run_program, lease, at_once)
         second_start = SecondStart(context, self._keeper, run_program, label=self.label)
+        started_ns = time.time_ns() - CLOCK_TICK_NS
         ending = second_start.after(run_program())
         self._endings[-1] = replace(ending, seconds=self._endings[-1].seconds)
         self._put_back(ending)
         if ending.stopped_by not in INTERRUPTIONS:
-            for line in what_stays_behind(folders, copied=ending.copied_for_links):
+            for line in (
+                *context.named.collect(work, since_ns=started_ns),
+                *what_stays_behind(folders, copied=ending.copied_for_links),
+            ):
                 say(self.label + line)
         with suppress(OSError):  # then the folder stays this trial's, and the next gets a new one
             folders.leave_work_folder()
@@ -124,7 +131,6 @@ class TrialRun:
             self._delivered = self._folders.deliver(
                 self._destination,
                 with_checkpoint=not self._context.spec.is_own_program,
-                unhide=self._context.is_on_farm,
                 make_room=make_room,
             )
             write_curves(self._curves_file, curves)
@@ -156,6 +162,10 @@ class TrialRun:
             "peak_gpu_mib": self._footprint.gpu_mib,
             "peak_ram_mib": self._footprint.ram_bytes >> 20,
         }
+        if commit := self._context.spec.commit:
+            outcome["commit"] = commit
+        if self._writer.began_at is not None and outcome["resumed"]:
+            outcome["began_at"] = self._writer.began_at
         measured = {**facts_of(curves), "metrics": stated | curves["metrics"]}
         record = cast(TrialRecord, {**(self._run.stamp or {}), **outcome, **measured})
         if self._referee and self._referee.rungs:

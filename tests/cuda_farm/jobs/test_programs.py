@@ -10,10 +10,10 @@ from cuda_farm import api
 from cuda_farm.cli import main
 from cuda_farm.core.errors import FarmError
 from cuda_farm.spec.notebooks import notebook_parameters
-from cuda_farm.worker.execution.arguments import fill
 from tests.cuda_farm.worker.test_environments import notebook
 from tests.plans import plan
 from tests.projects import write_files
+from tests.trial_words import fill
 
 SHELL = "bash -e -o pipefail -c"
 

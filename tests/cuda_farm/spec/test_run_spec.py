@@ -94,8 +94,8 @@ def test_the_keywords_of_run_are_those_that_were_released():
 def test_the_key_of_a_released_run_is_unchanged():
     """The stamp is that of the sweep which d348f9a stored."""
     values = {"Command": "python train.py --epochs 3", "Variables": "NOTE=kept", "MaxHours": 2}
-    assert RunSpec.from_parameters(values).work_key() == "64d2db7c558640a4"
-    assert RunSpec.from_parameters(values | {"Ranks": 2}).work_key() != "64d2db7c558640a4"
+    assert RunSpec.from_parameters(values).command_key() == "64d2db7c558640a4"
+    assert RunSpec.from_parameters(values | {"Ranks": 2}).command_key() != "64d2db7c558640a4"
 
 
 def test_a_parameters_default_means_what_its_fields_does():

@@ -113,10 +113,10 @@ def test_a_name_that_leads_out_of_its_folder_is_refused(tmp_path):
 
 def test_files_that_would_share_a_name_are_numbered():
     names = ["work/code/a", "output/a", "work/code/b/c", "output/b", "work/code/.d", "checkpoint/e"]
-    assert delivered_paths(names, unhide=True, with_checkpoint=False) == {
+    assert delivered_paths(names, with_checkpoint=False) == {
         "output/a": "a",
         "output/b": "b",
-        "work/code/.d": "_d",
+        "work/code/.d": ".d",
         "work/code/a": "a (1)",
         "work/code/b/c": "b (1)/c",
     }

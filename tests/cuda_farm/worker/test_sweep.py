@@ -2,7 +2,7 @@ import pytest
 
 from cuda_farm.core.errors import FarmError
 from cuda_farm.spec.sweep import read_sweep, typed
-from cuda_farm.worker.execution.arguments import fill
+from tests.trial_words import fill
 
 RANDOM = """\
 random:

@@ -4,8 +4,8 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from cuda_farm.spec.sweep_design import Passing
-from cuda_farm.worker.execution.arguments import fill
 from tests.cuda_farm.worker.jobs import Job
+from tests.trial_words import fill
 
 PARSES = """
 import argparse
