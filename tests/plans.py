@@ -2,7 +2,10 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
 
+from cuda_farm.jobs.events import Notice
 from cuda_farm.jobs.history.resume import EarlierRun
 from cuda_farm.jobs.planning.plan import Plan, make_plan
 from cuda_farm.spec.run_spec import RunSpec
@@ -17,6 +20,11 @@ class Planned:
     def files(self):
         return sorted(path.as_posix() for path in self.plan.upload.code.sizes)
 
+    def sent_into(self, folder):
+        """The copy of the code that a worker gets."""
+        folder.mkdir()
+        return Path(self.plan.inputs.write_in(folder)["CodeDir"])
+
     def __getitem__(self, name):
         return self.plan.values[name]
 
@@ -25,6 +33,7 @@ class Planned:
 class _AnyFarm:
     earlier: Planned | dict | None
     is_local: bool = False
+    are_own: bool = False
 
     def added_parameters(self, bundle):
         return []
@@ -36,13 +45,21 @@ class _AnyFarm:
         return EarlierRun(typed=reference, id=reference, **known)
 
     def place(self, *arguments):
-        return {}
+        fleet = SimpleNamespace(is_own=True, market="own")
+        return {"Run": SimpleNamespace(fleets=[fleet])} if self.are_own else {}
 
 
-def plan(what="", *, after=None, is_local=False, folder=None, **keywords):
+def plan(
+    what="", *, after=None, is_local=False, are_own=False, folder=None, agrees=False, **keywords
+):
     """`after` is the plan of the run to resume, as on another computer, or what is known of it."""
     events = []
     spec = RunSpec.from_keywords({"what": what, "resume": "job-1" if after else None} | keywords)
     spec = spec.updated(folder=folder) if folder else spec
-    made = make_plan(spec, _AnyFarm(after, is_local), events.append)
+
+    def answer(question):
+        events.append(Notice(question))
+        return agrees
+
+    made = make_plan(spec, _AnyFarm(after, is_local, are_own), events.append, agrees=answer)
     return Planned(made, "\n".join(event.text for event in events))

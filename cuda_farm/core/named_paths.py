@@ -4,6 +4,8 @@ from typing import Literal, TypedDict
 
 # When a host uses its own file or folder of that path. With `always`, none has been sent.
 InPlace = Literal["always", "if there", "if same", "never"]
+# As its option's name suggests.
+Role = Literal["input", "output", "cache"]
 
 
 class NamedPath(TypedDict):
@@ -12,4 +14,4 @@ class NamedPath(TypedDict):
     place: str  # where each trial has it, from the top of the code. Empty for nowhere.
     in_place: InPlace
     listing: str  # for `if same`, the hash of its names, sizes and times
-    is_output: bool  # by its option's name
+    role: Role

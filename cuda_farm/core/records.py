@@ -25,6 +25,8 @@ class Stamp(TypedDict):
     command: str  # a hash of the command, its variables and its ranks
     work: NotRequired[str]  # its `work_key`. Earlier releases have `inputs` instead.
     inputs: NotRequired[str]
+    # It reuses the results of an earlier release, as nothing that those recorded has changed.
+    takes_older: NotRequired[bool]
 
 
 class Work(TypedDict):
@@ -74,7 +76,7 @@ class TrialOutcome(MetricFacts):
     restarts: NotRequired[list[Restart]]
     has_checkpoint: NotRequired[bool]
     commit: NotRequired[str]  # of the code that ran it, with -dirty if a tracked file differed
-    # It went on from a save of other work, which had this commit or else is "".
+    # It went on from a save of other work, or an earlier release made it: that commit, or "".
     began_at: NotRequired[str]
     seconds: NotRequired[float]
     gpus: NotRequired[list[str]]

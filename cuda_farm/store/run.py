@@ -215,16 +215,23 @@ class Run:
         record, stamp = state.get("result"), self.stamp
         if not (record and stamp) or record["run"] == stamp["run"]:
             return record
-        is_same = record.get("work") == stamp.get("work") and record["command"] == stamp["command"]
-        if "work" not in stamp:  # both are of an earlier release
-            is_same &= record.get("inputs", stamp.get("inputs")) == stamp.get("inputs")
-        return record if is_same and record["status"] in ("succeeded", "pruned") else None
+        if record["command"] != stamp["command"] or record["status"] not in ("succeeded", "pruned"):
+            return None
+        if "work" in record:
+            return record if record["work"] == stamp.get("work") else None
+        if "work" in stamp:
+            is_taken = stamp.get("takes_older") and "inputs" not in record
+            return {**record, "began_at": ""} if is_taken else None
+        return record if record.get("inputs", stamp.get("inputs")) == stamp.get("inputs") else None
 
     def name_of_work(self, metric: str) -> str:
         """The same for runs whose values of that metric can be compared."""
-        assert self.stamp
-        work = json.dumps([self.stamp["command"], self.stamp.get("work", ""), metric])
-        return hashlib.sha256(work.encode()).hexdigest()[:16]
+        stamp = self.stamp
+        assert stamp
+        work = "" if stamp.get("takes_older") else stamp.get("work", "")
+        return hashlib.sha256(json.dumps([stamp["command"], work, metric]).encode()).hexdigest()[
+            :16
+        ]
 
     def curves(self, key: str) -> StoredCurves | None:
         content = self.store.read(f"{CURVES}/{key}")

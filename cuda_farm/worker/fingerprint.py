@@ -18,11 +18,14 @@ from cuda_farm.core.contents import (
     hash_of_listing,
     listing_of,
 )
+from cuda_farm.core.files import sha256_of
 from cuda_farm.core.records import DataFile, Stamp, Work
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep
 from cuda_farm.store.run import Run
 from cuda_farm.worker.environments.named_places import NamedPlaces
+
+SMALL_FILE_BYTES = 2**20
 
 
 def stamp_of(spec: RunSpec, run_id: str) -> Stamp:
@@ -51,18 +54,33 @@ def key_of_work(
         if not spec.contents:  # another client submitted it
             found |= _code(spec)
         work = Work(given=dict(spec.contents), found=found)
-        if run.chain[1:]:
-            _say_changes(run.chain[1].work(), work)
+        if before := run.chain[1].work() if run.chain[1:] else None:
+            _say_changes(before, work)
         return work
 
     work = run.agree_on_work(find)
     return _portable(spec).updated(contents=work["given"] | work["found"]).work_key()
 
 
-def _say_changes(before: Work | None, now: Work) -> None:
-    if not before:
-        say("The resumed run didn't record its code, so trials that had finished run again.")
-        return
+def takes_older_results(spec: RunSpec, run: Run) -> bool:
+    """An earlier release recorded only a run's commit, and too little of its data to compare."""
+    if not (run.chain[1:] and run.stamp):
+        return False
+    plan = run.chain[1].plan()
+    stamp = plan.get("stamp") if plan else None
+    if stamp and "work" in stamp:
+        return stamp.get("takes_older", False) and stamp["work"] == run.stamp["work"]
+    origin = plan.get("origin", {}) if plan else {}
+    commit = origin.get("commit", "") + "-dirty" * origin.get("dirty", False)
+    has_data = spec.data_dir or spec.data_uri or spec.data_from
+    if is_taken := commit in ("", spec.commit) and not has_data:
+        say("An earlier release made the resumed run, so a change to its files can't be seen.")
+    else:
+        say(about_changes(["perhaps the data" if has_data else "the commit"]))
+    return is_taken
+
+
+def _say_changes(before: Work, now: Work) -> None:
     was_said = before["given"] and now["given"]
     old, new = (each["found"] | ({} if was_said else each["given"]) for each in (before, now))
     if changes := differences(old, new):
@@ -112,7 +130,12 @@ def _inputs_of_bundle(spec: RunSpec, output_dir: Path) -> Contents:
 
 def _portable(spec: RunSpec) -> RunSpec:
     """The paths in a bundle's own command differ from worker to worker."""
-    if not spec.is_own_program:
-        return spec
-    words = (w for w in spec.command if not Path(w.partition("=")[2] or w).is_absolute())
-    return spec.updated(command=list(words))
+    return spec.updated(command=list(map(_no_path, spec.command))) if spec.is_own_program else spec
+
+
+def _no_path(argument: str) -> str:
+    name, equals, value = argument.partition("=")
+    if not (path := Path(value or name)).is_absolute():
+        return argument
+    is_small_file = equals and path.is_file() and path.stat().st_size < SMALL_FILE_BYTES
+    return sha256_of(path) if is_small_file else ""

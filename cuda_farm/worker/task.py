@@ -160,6 +160,8 @@ class Task:
         stamp = fingerprint.stamp_of(spec, self._run_id)
         run = with_retries(lambda: self._create_run(spec, stamp), what="the start")
         stamp["work"] = with_retries(lambda: self._key_of_work(spec, sweep, run), what="the start")
+        if with_retries(lambda: fingerprint.takes_older_results(spec, run), what="the start"):
+            stamp["takes_older"] = True
         self._record |= {
             "command": "" if spec.is_own_program else shlex.join(spec.command),
             "has_details": spec.is_own_program,

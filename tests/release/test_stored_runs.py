@@ -44,7 +44,7 @@ def test_a_stopped_sweep_continues_with_the_settings_in_its_receipt(laptop, stor
     )
     assert "[trial-001] " not in output
     after = summary_of(stored / "sweep")["trials"]
-    assert after[0] == before[0]
+    assert after[0] == before[0] | {"began_at": ""}
     assert (after[1]["status"], after[1]["resumed"]) == ("succeeded", True)
     assert summary_of(stored / "sweep/earlier/1")["status"] == "stopped"
 
@@ -112,7 +112,8 @@ def test_a_search_keeps_its_draws_and_verdicts_and_gains_trials(laptop, second):
     file.write_text(file.read_text().replace("run_cap: 4", "run_cap: 5"))
     resume(laptop, second, "code/searched.py", "search")
     after = {trial["name"]: trial for trial in summary_of(second / "search")["trials"]}
-    assert (len(after), {name: after[name] for name in before}) == (5, before)
+    assert len(after) == 5
+    assert all(after[name] == before[name] | {"began_at": ""} for name in before)
 
 
 def test_a_cancelled_jobs_folder_is_still_known_as_that(second):

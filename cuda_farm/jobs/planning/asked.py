@@ -78,6 +78,8 @@ def merge_sources(typed: RunSpec, site: HasRuns, emit: Emit) -> Asked:
     before = fit(_declared_part(before, definitions), folder=here)
     before = earlier_spec.inherited(before, replace_args=typed.replace_args)
     spec = laid_over(before, new)
+    if spec.from_shell:
+        spec = spec.updated(from_shell=[n for n in spec.from_shell if n not in new.variables])
     if earlier:
         earlier_spec.refuse_lost(spec, earlier, only_program=True)
     if program := find_program(spec):

@@ -12,6 +12,7 @@ from pathlib import Path
 from cuda_farm.core.code_files import is_environment
 from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.layout import OUTSIDE
+from cuda_farm.core.named_paths import Role
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.planning.path_words import PathWord
 
@@ -34,7 +35,7 @@ class Named:
 
     path: Path
     texts: list[str] = field(default_factory=list)  # how it is written as an absolute path
-    is_output: bool = False
+    role: Role = "input"
     outside: Path | None = None  # the outermost named path that it is in, or is
 
     def place_in(self, root: Path) -> Path:
@@ -52,7 +53,7 @@ def find_named(words: Iterable[PathWord], *, cwd: Path, project: Path) -> list[N
         with suppress(OSError):  # too long to be a path, or not ours to look at
             for text, path in _paths_of(word, cwd, project):
                 named = found.setdefault(path, Named(path=path))
-                named.is_output |= word.is_output
+                named.role = word.role if named.role == "input" else named.role
                 named.texts += [text] if text and text not in named.texts else []
                 inside |= {path} if not text or path.is_relative_to(project) else set()
     for path in found.keys() - inside:
@@ -67,6 +68,9 @@ def _paths_of(word: PathWord, cwd: Path, project: Path) -> Iterator[tuple[str, P
     path = user_path(_HOME.sub("~", text))
     if path.is_absolute():
         path = _as_in_project(Path(os.path.normpath(path)), project)
+        # Variables are how a job names the places of its hosts.
+        if word.is_variable and word.role != "output" and not path.is_relative_to(project):
+            return
         if _may_be_meant(path, cwd, project) and (word.is_typed or not _is_private(path)):
             yield text.rstrip("/"), path
         return

@@ -44,7 +44,7 @@ class Route:
             place=named.place_in(root).as_posix() if self.has_place else "",
             in_place=self.in_place,
             listing=hash_of_listing(listing_of(named.path)) if self.in_place == "if same" else "",
-            is_output=named.is_output,
+            role=named.role,
         )
 
     def added_to(self, code: CodeFolder) -> dict[Path, int]:
@@ -84,6 +84,8 @@ def routes_for(
             routes.append(Route(named=named, has_place=False))  # the link to that folder serves it
         elif any(map(excluded.matches, (path, *path.parents))):
             routes += [Route(named=named, in_place="if there", has_place=False)] * bool(named.texts)
+        elif named.outside and named.role == "cache":
+            routes += [Route(named=named, has_place=False)] * (not hosts.is_local)
         elif cwd.is_relative_to(path):
             routes.append(Route(named=named))
         elif next(files_under(path), None) is None:
@@ -108,7 +110,9 @@ def describe_routes(routes: Sequence[Route], code: CodeFolder, *, is_local: bool
     if in_place := [route.named.path for route in routes if route.in_place == "always"]:
         yield f"Used in place{'' if is_local else ' on your machines'}: {_listed(in_place, code)}."
     moved = (r.named for r in routes if r.named.outside and r.has_place and r.in_place != "always")
-    if outputs := [named.path for named in moved if named.is_output or not named.path.exists()]:
+    if outputs := [
+        named.path for named in moved if named.role == "output" or not named.path.exists()
+    ]:
         yield f"What it writes in {_listed(outputs, code)} comes back in the run's folder instead."
 
 
@@ -123,7 +127,7 @@ def _for_new(named: Named, hosts: Hosts) -> Route:
         return Route(named=named)
     may_be_new = Path(*named.path.parts[:2]).exists() and not hosts.has_image
     in_place: InPlace = "never" if hosts.is_local else "if there"
-    return Route(named=named, in_place=in_place, has_place=named.is_output or may_be_new)
+    return Route(named=named, in_place=in_place, has_place=named.role == "output" or may_be_new)
 
 
 def _for_existing(named: Named, hosts: Hosts, excluded: Patterns, *, must_send: bool) -> Route:
@@ -134,7 +138,7 @@ def _for_existing(named: Named, hosts: Hosts, excluded: Patterns, *, must_send: 
     if hosts.is_local and not must_send:
         # In place, an input keeps its neighbours. Of an output, each trial needs its own copy.
         is_worth_a_link = named.outside or size > LOCAL_COPY_BYTES or count > LOCAL_COPY_FILES
-        if is_large or (is_worth_a_link and not named.is_output):
+        if is_large or (is_worth_a_link and named.role != "output"):
             return Route(named=named, in_place="always")
     if hosts.are_own and is_large and not must_send:
         was_agreed = not has_too_many and hosts.agrees(
@@ -143,7 +147,7 @@ def _for_existing(named: Named, hosts: Hosts, excluded: Patterns, *, must_send: 
         )
         if not was_agreed:
             return Route(named=named, in_place="always")
-    is_shared = hosts.are_own and named.outside and not named.is_output
+    is_shared = hosts.are_own and named.outside and named.role != "output"
     without_stores = Patterns("", [STATE, *excluded.typed], excluded.starts)
     files = Selection(path.parent, excluded=without_stores).of({path: False})
     in_place: InPlace = "if same" if is_shared else "never"

@@ -4,19 +4,21 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from cuda_farm.core.named_paths import Role
 from cuda_farm.core.shell import place_of_shell_line
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep
 
 MAX_PATH_CHARACTERS = 4096
 _OUTPUT_NAME = re.compile(
-    r"(?<![a-z])(out(put)?s?|save|logs?|logging|results?|export|dest(ination)?|o|tee|cache)"
+    r"(?<![a-z])(out(put)?s?|save|logs?|logging|results?|export|dest(ination)?|o|tee)"
     r"(_?(dir|folder|path|file|root|to))?$|(work|root|run|exp|ckpt|checkpoints?)[-_]?dir$|>",
     re.IGNORECASE,
 )
 _OUTPUT_WORD = re.compile(r"(?<![a-z])(out|output|save)[-_.]", re.IGNORECASE)
+_CACHE_NAME = re.compile(r"cache_?(dir|folder|root)$", re.IGNORECASE)
 # These name places of the host, and no input.
 _OF_THE_HOST = re.compile(r"(PYTHON|(LD_)?LIBRARY_|C)?PATH|TMPDIR|(\w+_)?HOME")
 
@@ -25,12 +27,15 @@ _OF_THE_HOST = re.compile(r"(PYTHON|(LD_)?LIBRARY_|C)?PATH|TMPDIR|(\w+_)?HOME")
 class PathWord:
     text: str
     option: str = ""  # the word or the key before it
+    is_variable: bool = False
     is_typed: bool = True  # or else the shell had it
 
     @property
-    def is_output(self) -> bool:
+    def role(self) -> Role:
         name = self.option.replace("-", "_")
-        return bool(_OUTPUT_NAME.search(name) or _OUTPUT_WORD.search(name))
+        if _CACHE_NAME.search(name):
+            return "cache"
+        return "output" if _OUTPUT_NAME.search(name) or _OUTPUT_WORD.search(name) else "input"
 
 
 def path_words(spec: RunSpec, sweep: Sweep) -> list[PathWord]:
@@ -40,9 +45,8 @@ def path_words(spec: RunSpec, sweep: Sweep) -> list[PathWord]:
     words = [*_in_arguments(command), *_in_arguments(spec.on_resume)]
     for name, value in spec.variables.items():
         if not _OF_THE_HOST.fullmatch(name):
-            words += (
-                replace(w, is_typed=name not in spec.from_shell) for w in _in_value(value, name)
-            )
+            how = {"is_variable": True, "is_typed": name not in spec.from_shell}
+            words += (PathWord(word.text, name, **how) for word in _in_value(value, name))
     words += _in_arguments(sweep.passing.wandb.arguments if sweep.passing.wandb else ())
     for trial in sweep.trials:
         for name, values in trial.values.items():

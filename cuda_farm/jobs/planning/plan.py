@@ -186,6 +186,8 @@ def _with_implied(asked: Asked, *, is_local: bool, emit: Emit) -> RunSpec:
     spec = asked.spec if asked.spec.job_name else asked.spec.without("job_name")
     if program := asked.program:
         spec = spec.updated(job_name=spec.job_name or program.job_name(spec.command))
+        if program.file and spec.code_dir != spec.folder and not (program.workdir or spec.resume):
+            emit(Notice(f"It runs in {spec.code_dir}. --workdir chooses another folder."))
         spec = with_own_environment(spec, program, is_local=is_local, emit=emit)
     if spec.gpus == 0 and asked.bundle.uses_runtime and "Device" in asked.definitions:
         if spec.device.lower() == "cuda":

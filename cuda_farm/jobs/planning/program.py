@@ -108,6 +108,8 @@ def with_program(spec: RunSpec, program: Program, *, new: RunSpec) -> RunSpec:
                 f"CodeDir = {named}: doesn't hold {program.file.name}. Give a folder above it."
             )
         cwd = named if fits or new.code_dir else cwd
+    elif program.file and not program.workdir and program.file.name in list(spec.command)[:2]:
+        cwd = program.file.parent  # where the resumed run had it
     start = program.words_to_start(cwd)
     before = () if spec.replace_args else spec.command
     command = before if isinstance(before, Lost) else _command(before, start, program.arguments)

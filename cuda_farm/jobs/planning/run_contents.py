@@ -70,7 +70,7 @@ def _of_named(
         inside = [name.as_posix().partition("/")[2] for name in route.files.sizes]
         for name, digest in hasher.of_files(named.path, inside).items():
             yield f"{label}/{name}".rstrip("/"), digest
-    elif is_local and route.in_place != "never" and not named.is_output:
+    elif is_local and route.in_place != "never" and named.role != "output":
         yield label, hasher.of_path(named.path, without=spec.output_dir)
 
 

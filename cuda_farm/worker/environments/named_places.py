@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from cuda_farm.core.cache import cache_root
 from cuda_farm.core.contents import files_under, hash_of_listing, listing_of
 from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.errors import FarmError
@@ -24,6 +25,8 @@ class NamedPlaces:
         self._is_on_farm = is_on_farm
         self._in_place = [each for each in paths if _is_used_in_place(each)]
         self._placed = [each for each in paths if each["place"] and each not in self._in_place]
+        caches = (each for each in paths if each["role"] == "cache" and not each["place"])
+        self._lacking_caches = [each for each in caches if not os.access(each["at_home"], os.W_OK)]
 
     @property
     def in_place(self) -> list[Path]:
@@ -33,7 +36,7 @@ class NamedPlaces:
     def inputs_of_host(self) -> list[tuple[str, Path]]:
         """Those whose contents the client hasn't seen."""
         unseen = (each for each in self._in_place if self._is_on_farm and not each["listing"])
-        return [(e["at_home"], Path(e["at_home"])) for e in unseen if not e["is_output"]]
+        return [(e["at_home"], Path(e["at_home"])) for e in unseen if e["role"] != "output"]
 
     def lay_out(self, work: WorkFolder) -> None:
         links = {each["place"]: each["at_home"] for each in self._in_place if not _is_apart(each)}
@@ -43,6 +46,10 @@ class NamedPlaces:
         """For each absolute path as it was written, the one to give the program."""
         paths = [(each, each["at_home"]) for each in self._in_place]
         paths += [(each, str(work.place_of(each["place"]))) for each in self._placed]
+        for each in self._lacking_caches:
+            paths.append(
+                (each, str(cache_root().with_name("cuda-farm-named") / each["at_home"].lstrip("/")))
+            )
         return {text: path for each, path in paths for text in each["texts"]}
 
     def collect(self, work: WorkFolder, *, since_ns: int) -> Iterator[str]:

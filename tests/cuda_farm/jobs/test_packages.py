@@ -10,7 +10,7 @@ DEFAULT = "python=3.12 pip numpy pytorch[build=cuda*] mpi4py mpich"
 PROJECT = SCRIPTS.format("tiny")
 
 
-def test_the_new_forms_find_the_projects_file_and_a_script_only_suggests_it(here):
+def test_every_form_finds_the_projects_file(here):
     commit(here, {"src/t.py": "", "pyproject.toml": "[tool.ruff]"})
     for name, text, conda in (
         ("setup.py", "setup(install_requires=['tiny'])", ""),
@@ -21,9 +21,9 @@ def test_the_new_forms_find_the_projects_file_and_a_script_only_suggests_it(here
         planned = plan(module="t", folder=write_files(here, {name: text}) / "src")
         assert (planned["Requirements"], planned["CondaPackages"]) == (str(here / name), conda)
         assert f"Packages: from {name}." in planned.said
-    planned = plan("src/t.py")
-    assert (planned["Requirements"], planned["CondaPackages"]) == ("", DEFAULT)
-    assert "add -p Requirements=environment.yml" in planned.said
+    write_files(here, {"src/requirements.txt": "other"})
+    for planned in (plan("src/t.py"), plan(command=["python", "src/t.py"])):
+        assert planned["Requirements"] == str(here / "environment.yml")
     assert plan(module="t", parameters={"Requirements": ""})["Requirements"] == ""
     planned = plan(module="t", image="docker://team/trainer:1")
     assert (planned["Requirements"], planned["CondaPackages"]) == ("", "")
@@ -104,7 +104,11 @@ def test_a_file_that_cant_work_is_refused(here, name, text, message):
     ("what", "options", "message"),
     [
         ("", {"module": "t", "extra": ["plot"]}, "no such extra. Did you mean plots"),
-        ("t.py", {"extra": ["plots"]}, "Add -p Requirements=pyproject.toml"),
+        (
+            "t.py",
+            {"extra": ["plots"], "parameters": {"Requirements": ""}},
+            "Add -p Requirements=pyproject.toml",
+        ),
         ("rl_training", {"parameters": {"Requirements": "pyproject.toml"}}, "only a pip file"),
         ("t.py", {"image": "Team/Trainer"}, "NAME in lower case"),
         ("t.py", {"image": "a", "parameters": {"Requirements": "pyproject.toml"}}, "both say"),

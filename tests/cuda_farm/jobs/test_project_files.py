@@ -10,22 +10,31 @@ from tests.projects import commit, write_files
 LAYOUT = dict.fromkeys(("src/train.py", "configs/a.yaml", "src/pkg/data/x.py", "data/big.bin"), "x")
 
 
-def test_the_repository_travels_and_a_script_still_runs_in_its_folder(here):
+def test_the_repository_travels_and_a_script_runs_where_it_was_typed(here, monkeypatch):
     head = commit(here, LAYOUT | {".gitignore": "/data"})
-    planned = plan("src/train.py", args=["../configs/a.yaml", "configs/a.yaml", "../data/big.bin"])
+    planned = plan("src/train.py")
     assert planned.files == [".gitignore", "configs/a.yaml", "src/pkg/data/x.py", "src/train.py"]
-    assert (planned["WorkDir"], planned["Commit"]) == ("src", head)
-    warnings = planned.said.splitlines()[1:]
-    assert [line.split()[0] for line in warnings] == ["configs/a.yaml", "../data/big.bin"]
-    assert "--workdir ." in warnings[0]
-    assert "--include" in warnings[1]
-    planned = plan("src/train.py", workdir=".")
     assert (planned["WorkDir"], planned["Command"]) == (".", "python src/train.py")
+    assert planned["Commit"] == head
+    assert plan("src/train.py", workdir="src")["Command"] == "python train.py"
+    monkeypatch.chdir("configs")
+    planned = plan("../src/train.py")
+    assert (planned["WorkDir"], planned["Command"]) == ("configs", "python ../src/train.py")
+
+
+@pytest.mark.parametrize("typed_in", [".", "other"])
+def test_a_script_of_another_project_runs_in_its_own_folder(here, monkeypatch, typed_in):
+    commit(here / "lab", LAYOUT)
+    commit(here / "other", {"a.py": ""})
+    monkeypatch.chdir(typed_in)
+    planned = plan(str(here / "lab/src/train.py"))
+    assert (planned["WorkDir"], planned["Command"]) == ("src", "python train.py")
+    assert f"It runs in {here / 'lab/src'}" in planned.said
 
 
 def test_with_no_repository_the_project_file_marks_the_project(here, monkeypatch):
     write_files(here, LAYOUT)
-    assert plan("src/train.py").files == ["pkg/data/x.py", "train.py"]
+    assert plan("src/train.py").files == sorted(LAYOUT)
     write_files(here, {"pyproject.toml": ""})
     monkeypatch.chdir("configs")
     planned = plan(command=["cat", "a.yaml"])
@@ -43,7 +52,8 @@ def test_a_home_folder_is_no_project(here, monkeypatch):
 def test_a_large_repository_doesnt_stop_a_script(here, monkeypatch, limit):
     commit(here, LAYOUT)
     monkeypatch.setattr(code_folder, *limit)
-    planned = plan("src/train.py", include=["configs"])
+    monkeypatch.chdir("src")
+    planned = plan("train.py", include=["configs"])
     assert planned.files == ["configs/a.yaml", "src/pkg/data/x.py", "src/train.py"]
     assert f"Not all of {here} travels" in planned.said
 

@@ -148,15 +148,16 @@ def test_another_program_doesnt_drop_the_arguments_unasked(project):
     (project / "src/u.py").touch()
     with pytest.raises(FarmError, match=r"(?s)wouldn't get its --lr.*--replace-args"):
         plan("src/u.py", after=first)
-    assert plan("src/u.py", after=first, args=["--lr", "2"])["Command"] == "python u.py --lr 2"
-    assert plan("src/u.py", after=first, replace_args=True)["Command"] == "python u.py"
+    assert plan("src/u.py", after=first, args=["--lr", "2"])["Command"] == "python src/u.py --lr 2"
+    assert plan("src/u.py", after=first, replace_args=True)["Command"] == "python src/u.py"
 
 
 def test_a_job_file_lies_between_the_resumed_run_and_the_command_line(project):
     first = plan("src/t.py", args=["--a", "1", "--b", "1"], env={"A": 1, "B": 1, "C": 1}, gpus=1)
     (project / "job.yaml").write_text("run: src/t.py\nargs: --b 2\nenv: {B: 2, C: 2}\ngpus: 2")
     second = plan("job.yaml", after=first, parameters={"Variables": "C=3"})
-    assert (second["Command"], second["Variables"]) == ("python t.py --a 1 --b 2", "A=1 B=2 C=3")
+    assert second["Command"] == "python src/t.py --a 1 --b 2"
+    assert second["Variables"] == "A=1 B=2 C=3"
     assert second.plan.spec.gpus == 2
 
 

@@ -47,6 +47,7 @@ print(json.dumps({
     "resumed": plan(after=first)["StallMinutes"],
     "replaced": plan(after=first, stall_minutes=7)["StallMinutes"],
     "shown": origin_of(on_worker)["settings"],
+    "values": {name: first[name] for name in ("Command", "CondaPackages")},
     "keys": [on_worker.work_key(), on_worker.without("stall_minutes").work_key()],
 }))
 """
@@ -66,7 +67,7 @@ def test_a_new_option_is_one_field(tmp_path):
     command, env = [sys.executable, "-c", USES_IT], os.environ | {"PYTHONPATH": str(copy)}
     found = json.loads(subprocess.check_output(command, cwd=project, env=env))
     with_it, without_it = found.pop("keys")
-    assert with_it != without_it == RunSpec(command=["python", "t.py"]).work_key()
+    assert with_it != without_it == RunSpec.from_parameters(found.pop("values")).work_key()
     assert found == {
         "keyword": True,
         "reference": [

@@ -100,11 +100,17 @@ def test_an_enormous_grid_is_counted_and_not_expanded(read):
 
 
 def test_values_become_arguments():
-    values = {"lr": "3e-4", "-n": "{data}", "sizes": ["8", "9"], "off": None, "x": "y z"}
+    values = {
+        "lr": "3e-4",
+        "-n": "{data}/{x}{{data}}",
+        "sizes": ["8", "9"],
+        "off": None,
+        "x": "y z",
+    }
     command = ["run", "--to={output}/a", "x={x}", "{other}"]
     assert fill(command, {"output": "/o", "data": "/d"}, values) == [
         *("run", "--to=/o/a", "x=y z", "{other}"),
-        *("--lr", "3e-4", "-n", "{data}", "--sizes", "8", "9"),
+        *("--lr", "3e-4", "-n", "/d/{x}{data}", "--sizes", "8", "9"),
     ]
 
 

@@ -1,0 +1,1 @@
+"""Ordinary projects give the same output, files and exit status with and without cuda-farm."""
