@@ -57,7 +57,7 @@ class CondaEnvironmentFile:
                 install_as_pip_would(Path(listing.name), own, what=f"{self.path.name}'s pip list")
         say(f"Installed {self.path.name} in {duration(time.monotonic() - started)}.")
         is_tied = bool(file.pip_lines) and has_editable_package(prefix)
-        return replace(own, is_self_contained=True, is_tied_to_code=is_tied)
+        return replace(own, is_tied_to_code=is_tied)
 
 
 def _activated(base: Environment, prefix: Path) -> Environment:

@@ -95,7 +95,7 @@ class ContainerImage:
         )
         if site.has_gpu:
             _require_gpu(container, base)
-        return replace(base, container=container, is_self_contained=True)
+        return replace(base, container=container)
 
 
 def _require_gpu(container: Container, base: Environment) -> None:

@@ -35,8 +35,6 @@ class Environment:
     variables: dict[str, str]
     secrets: list[str]  # texts to hide from logs
     python: str = sys.executable
-    # Whether all of its packages come from the user's own file or image.
-    is_self_contained: bool = False
     # Whether it imports packages from one copy of the code, and so can't serve another.
     is_tied_to_code: bool = False
     container: Wrapper | None = field(default=None, compare=False)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cuda_farm.core.cache import cache_root
+from cuda_farm.core.conda import CUDA_BUILD
 from cuda_farm.core.console import say
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.records import DataFile
@@ -21,15 +22,13 @@ from cuda_farm.worker.environments.environment import BuildSite, Environment, Wr
 from cuda_farm.worker.environments.hook_files import hook_environment, write_hooks
 from cuda_farm.worker.environments.images import Agree
 from cuda_farm.worker.environments.notebook import NotebookRunner, notebook_runner
+from cuda_farm.worker.environments.pytorch_build import pytorch_fault, trains_with_pytorch
 from cuda_farm.worker.environments.work_folders import WorkFolder, WorkFolders
 from cuda_farm.worker.execution.across_nodes import check_launcher
 from cuda_farm.worker.execution.gpus import Gpus
 from cuda_farm.worker.execution.inspection import PythonInfo
 from cuda_farm.worker.execution.launch import MPI_VARIABLES, Launch, OneProcess, choose_launcher
 from cuda_farm.worker.execution.tuning import cache_variables
-
-# A program that has one of these may keep PyTorch only to load its data.
-OTHER_GPU_LIBRARIES = ("jax", "tensorflow", "cupy")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +58,7 @@ class TaskResources:
     environments: Path  # on the disk of the installers' caches, so that they can link
     copies: Path  # of the code
     gpus: Gpus | None = None
+    asks_for_gpu: bool = False  # with --gpus or --gpu-memory. On the farm, every job with one has
     agree: Agree = lambda _, make: make()
     earlier_files: Mapping[str, DataFile] = field(default_factory=dict)
 
@@ -88,7 +88,7 @@ class _Preparer:
         prepared = self._for_copy(work := self._folders.take())
         self._folders.give_back(work)
         if prepared.gpu_fault:
-            say(f"Warning: {prepared.gpu_fault}")
+            say(prepared.gpu_fault)
         return prepared
 
     def _for_copy(self, work: WorkFolder) -> PreparedEnvironment:
@@ -127,7 +127,7 @@ class _Preparer:
             launcher=self._launcher(info, work),
             hooked_path="" if spec.is_own_program else self._hooked_path(info),
             container=environment.container,
-            gpu_fault=self._gpu_fault(environment, info),
+            gpu_fault=self._gpu_fault(info, site),
             packages={"python": info.version} | info.packages if info.python else {},
             for_copy=self._for_copy,
         )
@@ -176,26 +176,22 @@ class _Preparer:
             check_launcher(launcher)
         return launcher
 
-    def _gpu_fault(self, environment: Environment, info: PythonInfo) -> str:
-        gpus = self._resources.gpus
-        fault = pytorch_fault(info, gpus) if gpus and gpus.cards else ""
-        has_another = any(name in info.modules for name in OTHER_GPU_LIBRARIES)
-        if fault and environment.is_self_contained and not has_another:
+    def _gpu_fault(self, info: PythonInfo, site: BuildSite) -> str:
+        """Raises it, if the job would pay for a GPU and train without."""
+        spec, gpus = self._spec, self._resources.gpus
+        if not (gpus and (fault := pytorch_fault(info, gpus))):
+            return ""
+        is_own = bool(spec.image) or Path(info.modules["torch"]).is_relative_to(site.prefix)
+        # The solver has kept to a build that CondaPackages names, which leaves only the card.
+        is_pinned = self._is_on_farm and CUDA_BUILD in spec.conda_packages and not is_own
+        if is_pinned and info.torch_build == "cpu":
+            return fault
+        is_asked = self._is_on_farm or self._resources.asks_for_gpu or spec.gpu_memory_per_trial_gib
+        is_listed = "torch" in spec.conda_packages and CUDA_BUILD not in spec.conda_packages
+        is_chosen = is_own or is_listed or spec.is_own_program
+        if is_asked and trains_with_pytorch(site.code, info, has_chosen_it=is_chosen):
             raise FarmError(f"{fault} To run on the CPU all the same, pass -p Device=cpu.")
         return fault
-
-
-def pytorch_fault(info: PythonInfo, gpus: Gpus) -> str:
-    """Why this PyTorch can't use the GPU, judged from its files. Empty if it can."""
-    if info.torch_build == "cpu":
-        return "This PyTorch is a CPU build, and can't use the GPU. Install a CUDA build."
-    major, newest = info.torch_build.partition(".")[0], gpus.newest_cuda()
-    if major.isdigit() and newest and int(major) > newest:
-        return (
-            f"This PyTorch is built for CUDA {info.torch_build}, and the GPU's driver runs only "
-            f"CUDA {newest}. Install a build for that."
-        )
-    return ""
 
 
 def _main_source(command: list[str], cwd: Path) -> list[Path]:

@@ -56,7 +56,7 @@ class ProjectFile:
         run_uv([*_release_of_uv(project), *install], own, cwd=folder, what=self.path.name)
         say(f"Installed {self.path.name} in {duration(time.monotonic() - started)}.")
         # Even with no editable package yet, `uv run` may install one from this copy.
-        return replace(own, is_self_contained=True, is_tied_to_code=True)
+        return replace(own, is_tied_to_code=True)
 
     @property
     def _extra_options(self) -> list[str]:

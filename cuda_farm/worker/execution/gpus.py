@@ -7,10 +7,12 @@ from typing import Any
 import pynvml
 
 MIB = 2**20
+Version = tuple[int, int]
 _LOST = (
     pynvml.NVML_ERROR_GPU_IS_LOST,
     pynvml.NVML_ERROR_RESET_REQUIRED,
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED,
+    pynvml.NVML_ERROR_UNKNOWN,  # what many drivers say of a card that has fallen off the bus
 )
 
 
@@ -72,10 +74,14 @@ class Gpus:
         memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, self._handles[card.uuid])
         return memory.free // MIB if memory else None
 
-    def newest_cuda(self) -> int | None:
-        """The major version of the newest CUDA that the driver runs."""
+    def newest_cuda(self) -> Version | None:
+        """That the driver was made for."""
         version = _ask(lambda _: pynvml.nvmlSystemGetCudaDriverVersion(), None)
-        return version // 1000 if version else None
+        return (version // 1000, version % 1000 // 10) if version else None
+
+    def capability(self, card: Card) -> Version | None:
+        found = _ask(pynvml.nvmlDeviceGetCudaComputeCapability, self._handles[card.uuid])
+        return (found[0], found[1]) if found else None
 
     def is_lost(self, card: Card) -> bool:
         """Whether it has fallen off the bus, or its driver has gone, since it was found."""

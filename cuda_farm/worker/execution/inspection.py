@@ -23,6 +23,7 @@ class PythonInfo:
     modules: dict[str, str] = field(default_factory=dict)  # their folders
     commands: dict[str, str] = field(default_factory=dict)
     torch_build: str = ""
+    torch_architectures: list[str] = field(default_factory=list)
 
     @classmethod
     def from_probe_output(cls, output: str) -> "PythonInfo":

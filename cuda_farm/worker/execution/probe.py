@@ -20,12 +20,25 @@ def folder_of(module: str) -> str:
     return str(Path(spec.origin).parent) if spec and spec.origin else ""
 
 
+def text_of(folder: str, name: str) -> str:
+    file = Path(folder, name)
+    return file.read_text(errors="replace") if folder and file.is_file() else ""
+
+
 def torch_build(folder: str) -> str:
-    """`cpu`, a CUDA version, or empty where it is neither."""
-    file = Path(folder, "version.py")
-    text = file.read_text() if folder and file.is_file() else ""
-    built = dict(re.findall(r"(?m)^(cuda|hip|xpu)\b.*= *['\"]?([\w.]+)", text))
-    return "cpu" if set(built.values()) == {"None"} else built.get("cuda", "").replace("None", "")
+    """A CUDA version, `hip`, `xpu` or `cpu`. It is empty where the files don't say."""
+    text = text_of(folder, "version.py")
+    built: dict[str, str] = dict(re.findall(r"(?m)^(cuda|hip|xpu)\b.*= *['\"]?([\w.]+)", text))
+    if built.get("cuda") != "None":
+        return built.get("cuda", "")
+    return next((kind for kind, version in built.items() if version != "None"), "cpu")
+
+
+def torch_architectures(folder: str) -> list[str]:
+    """As `torch.cuda.get_arch_list()` gives them, which takes seconds to import."""
+    header = text_of(folder, "include/ATen/cuda/CUDAConfig.h")
+    codes = " ".join(re.findall(r"code=(\[.*?\]|\w+)", header))
+    return list(dict.fromkeys(re.findall(r"\b(?:sm|compute)_\d\d+[a-z]?\b", codes)))
 
 
 def versions_in(site_folders: list[str]) -> dict[str, str]:
@@ -52,6 +65,7 @@ def main() -> None:
         "modules": {name: folder for name, folder in folders.items() if folder},
         "commands": {name: path for name, path in commands.items() if path},
         "torch_build": torch_build(folders["torch"]),
+        "torch_architectures": torch_architectures(folders["torch"]),
     }
     print("\n" + json.dumps(facts))
 

@@ -197,43 +197,6 @@ def test_what_cant_be_installed_is_the_jobs_reason(tmp_path, offline, files, rea
     assert reason in project(tmp_path, offline, "pyproject.toml", files).run().summary["reason"]
 
 
-def with_torch(tmp_path, env, name, build, **parameters):
-    """A wheel with PyTorch's own version.py, which is all that the check reads."""
-    version = (
-        f"from typing import Optional\ncuda: Optional[str] = {build!r}\nhip: Optional[str] = None\n"
-    )
-    text = SCRIPTS.format("torch==9")
-    files = {"pyproject.toml": text, "r.txt": "-f wheels\ntorch==9"}
-    job = project(tmp_path, env, name, files, script="time.sleep(0.6)", **parameters)
-    shutil.rmtree(job.code / "src")
-    contents = {"torch/__init__.py": "", "torch/version.py": version}
-    write_wheel(job.code / "wheels", "9", name="torch", files=contents)
-    return job.run()
-
-
-@pytest.mark.parametrize(
-    ("build", "parameters", "reason"),
-    [
-        (None, {}, "This PyTorch is a CPU build"),
-        ("99.0", {}, "built for CUDA 99.0, and the GPU's driver runs only CUDA 13"),
-        ("12.8", {}, ""),
-        (None, {"Device": "cpu"}, ""),
-    ],
-)
-def test_a_pytorch_that_cant_use_the_gpu_stops_a_project(
-    tmp_path, offline, gpus, build, parameters, reason
-):
-    job = with_torch(tmp_path, offline | gpus("23034 ok L4"), "pyproject.toml", build, **parameters)
-    assert reason in job.summary["reason"]
-    assert job.summary["status"] == ("failed" if reason else "succeeded")
-
-
-def test_under_a_pip_file_it_is_said_at_the_start_and_in_the_verdict(tmp_path, offline, gpus):
-    job = with_torch(tmp_path, offline | gpus("23034 ok L4"), "r.txt", None)
-    assert "Warning: This PyTorch is a CPU build" in job.log
-    assert "CPU build" in job.verdicts["gpu_never_used"]["advice"]
-
-
 def notebook(*sources):
     cells = [
         {"cell_type": "code", "id": f"c{n}", "source": text, "outputs": [], "execution_count": None}

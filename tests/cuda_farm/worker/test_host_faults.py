@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pynvml
 import pytest
 
 from tests.cuda_farm.worker.jobs import ARCHIVE, Job
@@ -38,12 +39,15 @@ def test_a_full_disk_fails_the_job_and_none_of_its_trials(tmp_path):
     assert (job.output / "report.html").stat().st_size
 
 
-def test_a_vanished_gpu_is_retried_elsewhere_but_not_for_ever(tmp_path, bucket, gpus):
+@pytest.mark.parametrize("error", [pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_UNKNOWN])
+def test_a_vanished_gpu_is_retried_elsewhere_but_not_for_ever(tmp_path, bucket, gpus, error):
     script = """
     if ARGS["--n"] == "2":
-        Path(os.environ["FAKE_NVML"], "lost").touch(); sys.exit("CUDA error: unknown error")
+        Path(os.environ["FAKE_NVML"], "lost").write_text(os.environ["ERROR"])
+        sys.exit("CUDA error: unknown error")
     """
     job = Job(tmp_path, script, env=bucket.job() | gpus("23034 ok L4"), **SWEEP)
+    job.env["ERROR"] = str(error)
     for code in (75, 75, 0):
         Path(job.env["FAKE_NVML"], "lost").unlink(missing_ok=True)
         assert "GPU 0 (L4) stopped answering" in job.wait(

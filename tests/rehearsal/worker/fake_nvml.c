@@ -2,7 +2,8 @@
  *
  * $FAKE_NVML is a folder. Each line of its `cards` is "MIB FAULT NAME", where FAULT is `ok`, `mute`
  * (no readings) or `lost`. A file `INDEX-PID` holds "MIB PERCENT", and counts while PID lives.
- * With no `cards`, the driver isn't loaded. Once there is a file `lost`, so is every card.
+ * With no `cards`, the driver isn't loaded. Once there is a file `lost`, so is every card, with
+ * the error that it holds, if any. A file `capability` holds that of every card, such as 8.9.
  */
 #include <dirent.h>
 #include <signal.h>
@@ -26,7 +27,8 @@ static FILE *open_in_folder(const char *name) {
 
 static int fault(Card *card) {
   FILE *lost = open_in_folder("lost");
-  if (lost) return fclose(lost), LOST;
+  int error = LOST;
+  if (lost) return fscanf(lost, "%d", &error), fclose(lost), error;
   return !strcmp(card->fault, "lost") ? LOST : !strcmp(card->fault, "mute") ? NOT_SUPPORTED : OK;
 }
 
@@ -72,6 +74,12 @@ int nvmlDeviceGetName(Card *card, char *out, unsigned size) {
 
 int nvmlDeviceGetUUID(Card *card, char *out, unsigned size) {
   return snprintf(out, size, "GPU-%08x-0000-4000-8000-000000000000", card->index), OK;
+}
+
+int nvmlDeviceGetCudaComputeCapability(Card *card, int *major, int *minor) {
+  FILE *file = open_in_folder("capability");
+  if (!file) return NOT_SUPPORTED;
+  return fscanf(file, "%d.%d", major, minor), fclose(file);
 }
 
 int nvmlDeviceGetMemoryInfo(Card *card, bytes out[3]) { /* total, free, used */
