@@ -70,6 +70,7 @@ benchmark: setup $(FRAMEWORKS)/ultralytics/.installed .venv/peers/sweeps/.instal
 	$(BIN)/python -m benchmarks.hooks
 	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.projects
+	$(BIN)/python -m benchmarks.planning
 	$(OFFLINE) $(BIN)/python -m benchmarks.metrics
 	$(OFFLINE) $(BIN)/python -m benchmarks.sweeps.against_ray
 	$(BIN)/python -m benchmarks.sweeps.search

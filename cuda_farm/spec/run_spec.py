@@ -30,6 +30,8 @@ STORED_SPEC = "StoredSpec"
 CONTENTS = "Contents"
 # The files and folders that the job names, as JSON.
 NAMED_PATHS = "NamedPaths"
+# What of the project stayed at home, as JSON.
+LEFT_OUT = "LeftOut"
 _NEVER_BLANK = (kinds.Count, kinds.Amount, kinds.Choice)
 _NONE: Mapping[str, Any] = MappingProxyType({})
 

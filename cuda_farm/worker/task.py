@@ -28,6 +28,7 @@ from cuda_farm.spec.notebooks import check_notebook_job
 from cuda_farm.spec.run_spec import (
     CONTENTS,
     DATA_FILES,
+    LEFT_OUT,
     MORE_PARAMETERS,
     NAMED_PATHS,
     STORED_SPEC,
@@ -255,6 +256,7 @@ class Task:
             spec=spec,
             environment=environment,
             named=self._named,
+            left_out=frozenset(json.loads(self._parameters.get(LEFT_OUT, "[]"))),
             limits=limits,
             gpus=gpus,
             sampler=Sampler(limits, gpus),

@@ -27,7 +27,14 @@ from cuda_farm.jobs.planning.run_contents import contents_of
 from cuda_farm.jobs.planning.shell_variables import with_shell_variables
 from cuda_farm.project.locations import ARCHIVE
 from cuda_farm.project.worker_archive import build_archive
-from cuda_farm.spec.run_spec import CONTENTS, DATA_FILES, MORE_PARAMETERS, NAMED_PATHS, RunSpec
+from cuda_farm.spec.run_spec import (
+    CONTENTS,
+    DATA_FILES,
+    LEFT_OUT,
+    MORE_PARAMETERS,
+    NAMED_PATHS,
+    RunSpec,
+)
 from cuda_farm.spec.sweep import Sweep
 
 
@@ -124,6 +131,8 @@ def gather_inputs(
         commit = upload.code.history.label if upload.code.history else ""
         spec = spec.updated(work_dir=upload.work_dir.as_posix(), commit=commit)
         more[NAMED_PATHS] = json.dumps([route.for_worker(upload.code.root) for route in routes])
+        left_out = [*upload.code.credentials, *upload.code.left_out]
+        more[LEFT_OUT] = json.dumps([path.as_posix() for path in left_out])
     if MORE_PARAMETERS in asked.definitions:
         run = asked.earlier and asked.earlier.run
         work = from_store(run.work) if run else None

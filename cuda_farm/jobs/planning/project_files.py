@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from cuda_farm.core.code_files import is_clutter
 from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.environment_files import PROJECT_FILE
 from cuda_farm.core.errors import FarmError
@@ -152,7 +153,12 @@ def _widest_that_fits(
                     is_warning=True,
                 )
             )
-    return Selection(root, excluded=excluded).of(parts)
+    code = Selection(root, excluded=excluded).of(parts)
+    above = {each for path in parts for each in path.parents if each.is_relative_to(root)}
+    for folder in above - parts.keys() if projects else ():
+        beside = (path for path in folder.iterdir() if path not in above and path not in parts)
+        code.left_out += [path.relative_to(root) for path in beside if not is_clutter(path)]
+    return code
 
 
 def _report(

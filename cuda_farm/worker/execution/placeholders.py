@@ -27,7 +27,7 @@ class Placeholders:
     def in_text(self, text: str, quoted: Callable[[str, str], str] = lambda _, new: new) -> str:
         def replacement(found: re.Match[str]) -> str:
             if escaped := found["escaped"]:
-                return escaped if escaped[1:-1] in self._known else found[0]
+                return escaped if escaped[1:-1] in (*self._known, "latest") else found[0]
             new = self._paths[found["path"]] if found["path"] else self._known.get(found["name"])
             return found[0] if new is None else quoted(text[: found.start()], new)
 

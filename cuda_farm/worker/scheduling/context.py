@@ -44,6 +44,7 @@ class TaskContext:
     spec: RunSpec
     environment: PreparedEnvironment
     named: NamedPlaces
+    left_out: frozenset[str]  # what of the project stayed at home
     limits: Limits
     gpus: Gpus
     sampler: Sampler

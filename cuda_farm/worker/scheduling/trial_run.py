@@ -43,6 +43,7 @@ from cuda_farm.worker.scheduling.early_stopping import Referee
 from cuda_farm.worker.scheduling.ending import Ending
 from cuda_farm.worker.scheduling.left_behind import first_few, what_stays_behind
 from cuda_farm.worker.scheduling.metric_watch import MetricWatch
+from cuda_farm.worker.scheduling.missing_files import advice_on_missing_file
 from cuda_farm.worker.scheduling.packer import Lease
 from cuda_farm.worker.scheduling.restarts import Restarts
 from cuda_farm.worker.scheduling.second_start import SecondStart
@@ -147,6 +148,10 @@ class TrialRun:
         status: TrialStatus = "failed" if ending.exit_code else "succeeded"
         status = "stopped" if ending.stopped_by or ending.host_fault else status
         reason = ending.reason
+        if status == "failed" and (work := self._folders.project):
+            left_out, is_on_farm = self._context.left_out, self._context.is_on_farm
+            advice = advice_on_missing_file(reason, work, left_out, is_on_farm=is_on_farm)
+            reason = f"{reason.rstrip('.')}.{advice}" if advice else reason
         if self._referee and ending.stopped_by is Reason.PRUNED and not ending.host_fault:
             status, reason = "pruned", self._referee.reason
         outcome: TrialOutcome = {

@@ -35,13 +35,13 @@ def test_ctrl_c_and_resume_with_the_same_settings(laptop):
     assert json.loads((laptop.project / "été/summary.json").read_text())["status"] == "succeeded"
 
 
-def test_a_missing_library_and_a_file_out_of_reach_are_named(laptop):
+def test_a_missing_library_and_another_working_folder_are_named(laptop):
     (laptop.home / "src").mkdir()
     (laptop.home / "src/train.py").write_text("import absent_library")
     (laptop.home / "config.yaml").touch()
     arguments = ("run", "src/train.py", "--local", "--", "--config=config.yaml")
     output = laptop.cuda_farm(*arguments, cwd=laptop.home, expect=1)
-    assert "config.yaml isn't in the job's copy of" in output
+    assert f"It runs in {laptop.home / 'src'}. --workdir" in output
     assert output.endswith("-m pip install absent_library\n")
 
 
@@ -59,6 +59,7 @@ def test_a_missing_library_and_a_file_out_of_reach_are_named(laptop):
         (["train.py", "-p", "SweepFile=big.yaml"], "makes 20,000 trials"),
         (["train.py", "-p", "DataUri=bucket/x"], "Write s3://BUCKET/FOLDER"),
         (["train.py", "-p", "DataUri=s3://b/x", "-p", "DataDir=."], "Keep one"),
+        (["train.py", "--", "--from={latest}"], "Move that argument to --on-resume"),
         (["train.py", "--resume", "."], "holds no run to continue"),
     ],
 )
