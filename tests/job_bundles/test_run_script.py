@@ -76,14 +76,14 @@ def test_an_unmodified_script_with_its_data_and_secret(cloud, farm, user, script
     options = ("--secret", "KEY=wandb-key", "-p", "DataUri=s3://datasets/scans")
     output = user.run(*command, *options, "--", *arguments)
 
-    assert output.startswith("Farm: CudaFarm in us-west-2\nCode: 2 files, ")
+    assert f"It runs in {code}. --workdir chooses another folder.\nCode: 2 files, " in output
     trial = user.project / "out/trials/main"
     facts = json.loads((trial / "facts.json").read_text())
     assert (facts["argv"], facts["data"]) == (arguments, "a scan")
     assert facts["files"] == [".gitignore", "results", "train.py"]
     assert (trial / "results/model.pt").read_text() == "model"
     assert (trial / "best").read_text() == "model"
-    assert (trial / "_hydra/config.yaml").read_text() == "hidden"
+    assert (trial / ".hydra/config.yaml").read_text() == "hidden"
     assert summary(user)["metrics"] == {"length": len(SECRET)}
     assert "key: [secret]" in output
     job = farm.latest_job()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cuda_farm.core.console import size_text
 from cuda_farm.core.contents import files_under, hash_of_listing, listing_of
+from cuda_farm.core.files import Version, place
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, STATE
 from cuda_farm.core.named_paths import InPlace, NamedPath
 from cuda_farm.jobs.planning import code_folder
@@ -16,6 +17,7 @@ from cuda_farm.jobs.planning.travel_rules import Patterns
 
 # A local run links to a larger input of the project, and doesn't copy it.
 LOCAL_COPY_BYTES, LOCAL_COPY_FILES = 2**26, 10_000
+MIN_LINKED_BYTES = 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,17 +61,25 @@ class Route:
         """Adds what is sent of it to the copy of `root`, or else only its folders."""
         if not self.has_place:
             return
-        path, place = self.named.path, code / self.named.place_in(root)
-        folders = [place if path.is_dir() and self.in_place != "always" else place.parent]
-        folders += [place.parent / each for each in self.files.empty_folders] if self.files else []
+        path, target = self.named.path, code / self.named.place_in(root)
+        folders = [target if path.is_dir() and self.in_place != "always" else target.parent]
+        folders += [target.parent / each for each in self.files.empty_folders] if self.files else []
         is_there = self.named.outside or path.exists() or path.parent.is_dir()
         for folder in folders if is_there else ():
             folder.mkdir(parents=True, exist_ok=True)
             (folder / EMPTY_FOLDER_MARK).touch()
-        for name in self.files.sizes if self.files else ():
-            if not (copy := place.parent / name).exists():
+        for name, size in self.files.sizes.items() if self.files else ():
+            if not (copy := target.parent / name).exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(path.parent / name, copy)
+                _link_or_copy((path.parent / name).resolve(), copy, size)
+
+
+def _link_or_copy(source: Path, copy: Path, size: int) -> None:
+    """A small file is copied, so that an edit made after `run` started doesn't reach the job."""
+    if size > MIN_LINKED_BYTES:
+        place(source, Version.of(source.stat()), copy)
+    else:
+        shutil.copy2(source, copy)
 
 
 def routes_for(
