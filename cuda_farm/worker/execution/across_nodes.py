@@ -10,16 +10,12 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.worker.execution.gpus import Card
 from cuda_farm.worker.execution.launch import Launch, RanksOnOneWorker
 from cuda_farm.worker.execution.rank_entry import PLAN_VARIABLE
+from cuda_farm.worker.hooks.protocol import NODES_VARIABLE
 
 # With its `manual` launcher, MPICH's mpiexec only prints the command of each node's proxy.
 PROXY, PROXY_LINE = "hydra_pmi_proxy", "HYDRA_LAUNCH:"
 _ENTRY_VARIABLE = "CUDA_FARM_NODE_ENTRY"
-_INTERFACE_VARIABLES = (
-    "GLOO_SOCKET_IFNAME",
-    "NCCL_SOCKET_IFNAME",
-    "FI_TCP_IFACE",
-    "FI_SOCKETS_IFACE",
-)
+_INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "FI_TCP_IFACE", "FI_SOCKETS_IFACE")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +31,9 @@ class NodePlace:
     @property
     def network_variables(self) -> dict[str, str]:
         """Left alone, these libraries go by the host's name, which is often a loopback address."""
-        return dict.fromkeys(_INTERFACE_VARIABLES, self.interface)
+        # Without the `=`, NCCL would take eth1 for eth10 too.
+        exact = {"NCCL_SOCKET_IFNAME": f"={self.interface}"}
+        return dict.fromkeys(_INTERFACE_VARIABLES, self.interface) | exact
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class RanksOnSeveralWorkers:
         for rank, share in enumerate(plan["ranks"], (place.node - 1) * here.ranks):
             share["label"] = f"[rank{rank}]: "
             share["variables"]["MPIR_CVAR_CH3_INTERFACE_HOSTNAME"] = place.address
-        variables[PLAN_VARIABLE] = json.dumps(plan)
+        variables |= {PLAN_VARIABLE: json.dumps(plan), NODES_VARIABLE: str(place.nodes)}
         if here.name == "torchrun":
             options = [f"--nnodes={place.nodes}", f"--node_rank={place.node - 1}"]
             options += [f"--master_addr={place.leader_address}", f"--master_port={place.port}"]

@@ -28,12 +28,18 @@ HOOKS = {
     "stable_baselines3": "for_stable_baselines3",
     "ultralytics.engine.trainer": "for_ultralytics",
 }
+# These hold Lightning's Trainer and Fabric, which must be told the number of nodes.
+COUNT_NODES = (
+    *("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer"),
+    *("lightning.fabric.fabric", "lightning_fabric.fabric"),
+)
 # The methods that get and set each library's global random state.
 GENERATORS = {
     "random": ("getstate", "setstate"),
     "numpy.random": ("get_state", "set_state"),
     "torch": ("get_rng_state", "set_rng_state"),
 }
+_WATCHED = {*HOOKS, *COUNT_NODES, *GENERATORS}
 STARTED_AT = time.time()
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
 # A shell starts a background job with SIGINT ignored, and may well end that job with SIGTERM.
@@ -72,7 +78,7 @@ class ImportWatcher:
         self._finding: set[str] = set()  # another watcher, such as W&B's, asks every finder again
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if (name not in HOOKS and name not in GENERATORS) or name in self._finding:
+        if name not in _WATCHED or name in self._finding:
             return None
         self._finding.add(name)
         try:
@@ -99,7 +105,9 @@ class _WatchedLoader:
         self._loader.exec_module(module)
         if name in HOOKS:
             _install(HOOKS[name], module)
-        else:
+        if name in COUNT_NODES:
+            _check_nodes(module)
+        if name in GENERATORS:
             FIRST.note(name)
 
 
@@ -114,6 +122,17 @@ def _install(hook: str, module: ModuleType) -> None:
         except Exception as error:
             framework = module.__name__.partition(".")[0]
             report(protocol.STEPPED_ASIDE, framework, f"this version can't be hooked ({error!r})")
+
+
+def _check_nodes(module: ModuleType) -> None:
+    from contextlib import suppress
+
+    from . import lightning_nodes
+    from .trial import settings
+
+    if settings().get("is_on") or protocol.NODES_VARIABLE in os.environ:
+        with suppress(AttributeError):  # a version that is laid out otherwise
+            lightning_nodes.install(module)
 
 
 class _NotingHandler:

@@ -220,3 +220,10 @@ def test_mpis_proxy_is_no_cause_of_a_failure():
     words.add(["[proxy:1@b] main (pmip.c:123): demux engine error waiting for event"], now=0)
     assert words.reason().is_guess
     assert is_consequence(words.reason().text)
+
+
+def test_ranks_are_told_their_nodes_and_exactly_one_interface(tmp_path, machines, bucket):
+    script = JOINS + "if not rank: tell(**os.environ)"
+    told = Nodes(tmp_path, machines, bucket, script).start().wait(0, 0).report().facts()
+    assert told["CUDA_FARM_NODES"] == "2"
+    assert told["NCCL_SOCKET_IFNAME"] == f"={told['GLOO_SOCKET_IFNAME']}"
