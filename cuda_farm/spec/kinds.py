@@ -277,12 +277,24 @@ def _number(text: str, label: str) -> float:
     return number
 
 
+def without_continuations(line: str) -> str:
+    """A shell drops a backslash that ends a line, with that line's end, but in single quotes."""
+    pieces = r"""\\[ \t]*\r?\n|\\.|'[^']*'|"(?:\\.|[^"\\])*\""""
+
+    def joined(found: re.Match[str]) -> str:
+        if found[0][0] == '"':
+            return re.sub(r"\\\r?\n|(\\.)", r"\1", found[0])
+        return "" if found[0][-1] == "\n" else found[0]
+
+    return re.sub(pieces, joined, line, flags=re.DOTALL)
+
+
 def split_words(line: str) -> list[str]:
     """As a shell would. The ValueError says what to mend."""
     if "\N{NO-BREAK SPACE}" in re.sub(QUOTED, "_", line):
         raise ValueError("it holds no-break spaces, as text from a web page does. Retype them.")
     try:
-        return shlex.split(line)
+        return shlex.split(without_continuations(line))
     except ValueError as error:
         raise ValueError(f"{str(error).lower()}. Check its quotes.") from None
 

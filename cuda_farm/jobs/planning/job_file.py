@@ -12,6 +12,7 @@ from cuda_farm.core.errors import FarmError, nearest
 from cuda_farm.core.shell import user_path
 from cuda_farm.core.yaml_file import read_yaml
 from cuda_farm.jobs.planning.bundle import TEMPLATE_NAMES
+from cuda_farm.jobs.planning.continued_lines import with_lines_joined
 from cuda_farm.spec import kinds
 from cuda_farm.spec.fields import Trait
 from cuda_farm.spec.run_spec import OPTIONS, RunSpec
@@ -97,6 +98,7 @@ def read_job_file(typed: str) -> RunSpec:
 
 def _read(path: Path) -> Section:
     file = read_yaml(path)
+    file.data = with_lines_joined(file)
     if isinstance(file.data, dict):
         for key in sorted(file.data.keys() & _OTHER_FILES):
             raise FarmError(
