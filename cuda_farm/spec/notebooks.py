@@ -49,6 +49,10 @@ def text_parameters(path: Path) -> frozenset[str]:
     return frozenset(_ASSIGNED_TEXT.findall(_parameters_cell(path)))
 
 
+def uses_pip(path: Path) -> bool:
+    return any(re.search(r"\bpip3?\b", "".join(cell.get("source", ""))) for cell in _cells(path))
+
+
 def _value(texts: list[str]) -> Any:
     if len(texts) != 1:
         return typed(texts) or True

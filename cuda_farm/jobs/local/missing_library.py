@@ -24,11 +24,16 @@ _DISTRIBUTIONS = {
 }
 
 
-def install_advice(log_lines: Iterable[str]) -> str | None:
+def install_advice(log_lines: Iterable[str], *, is_users_command: bool) -> str | None:
     modules = re.findall(r"No module named '?(\w+)'?$", "\n".join(log_lines), re.MULTILINE)
     if not modules:
         return None
     library = _DISTRIBUTIONS.get(modules[-1], modules[-1])
+    if is_users_command:  # which doesn't run in this Python
+        return (
+            f"The command's Python lacks {modules[-1]}. Activate the environment that has it or, "
+            f"if its package has that name, run:\n  python -m pip install {library}"
+        )
     extra = _extra_with(library)
     command = shell_line([sys.executable, "-m", "pip", "install", *_target(library, extra)])
     if extra:

@@ -2,24 +2,18 @@
 
 import re
 import shlex
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-from cuda_farm.core.code_files import is_environment
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.shell import user_path
-from cuda_farm.spec.kinds import QUOTED, Words
+from cuda_farm.jobs.planning.entered_environments import line_without_ways_in, words_without_way_in
+from cuda_farm.spec.kinds import QUOTED, Words, without_continuations
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep
 
 # Without these options, a crash early in a line or a pipe would pass for success.
 SHELL = ("bash", "-e", "-o", "pipefail", "-c")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL | re.ASCII)
-_IN_AN_ENVIRONMENT = re.compile(r"((?:source|\.) +)?([^\s;&|(]+)/bin/([\w.-]+)")
 _USES_ARGUMENTS = re.compile(r"\$\{?[@*0-9]|CUDA_FARM_VALUES")
-# The job's environment is already active.
-_ENTERS_ONE = (["poetry", "run"], ["pdm", "run"], ["pipenv", "run"])
 
 
 def as_a_shell_reads_it(spec: RunSpec) -> RunSpec:
@@ -30,53 +24,29 @@ def as_a_shell_reads_it(spec: RunSpec) -> RunSpec:
     if not spec.typed_command:
         return spec
     words, env, folder = list(spec.typed_command), dict(spec.variables), spec.folder
+    ways_in: list[str] = []
     if len(words) == 1 and words[0].split()[1:] and not (folder / words[0][:255]).exists():
-        words = _words_of(_without_environments(words[0], folder))
+        line, ways_in = line_without_ways_in(without_continuations(words[0]).strip(), folder)
+        words = _words_of(line)
     while words and (found := _ASSIGNMENT.fullmatch(words[0])):
         env, words = {found[1]: found[2]} | env, words[1:]
-    words = words[2:] if words[:2] in _ENTERS_ONE else words
+    if words and not ways_in:
+        words, ways_in = words_without_way_in(words, folder)
     if not (words and words[0].strip()):
         raise FarmError(f"{shlex.join(spec.typed_command)}: names no program. Add the one to run.")
-    if words and (path := folder / user_path(words[0])).parent.name == "bin":
-        words[0] = path.name if is_environment(path.parent.parent) else words[0]
     start = start_of(words)
     spec = spec.updated(typed_command=start, args=[*words[len(start) :], *spec.args])
+    spec = spec.updated(ways_in=ways_in) if ways_in else spec
     return spec.updated(variables=env) if env else spec
 
 
-def notice_of_another_environment(typed: RunSpec) -> str | None:
-    """For a local run that builds no environment, and whose command names one that isn't ours."""
-    words = typed.typed_command
-    first = next((w for w in words if w.split()[1:] or not _ASSIGNMENT.fullmatch(w)), "")
-    for path in (found[2] for found in _IN_AN_ENVIRONMENT.finditer(first[:4096])):
-        named = typed.folder / user_path(path)
-        if is_environment(named) and not named.samefile(sys.prefix):
-            return (
-                f"A local run uses {sys.executable}, not the Python in {path}. Install cuda-farm "
-                "there, or name the project's packages with -p Requirements."
-            )
-    return None
-
-
-def _words_of(text: str) -> list[str]:
-    line = text.replace("\\\n", " ").strip()
+def _words_of(line: str) -> list[str]:
     bare = re.sub(QUOTED, "_", line)
     if re.search(r"[|&;<>\n#]", bare):
         return [*SHELL, line, "bash"]
     if re.search(r"[$`]", line) or re.search(r"[*~]", bare):
         return [*SHELL, line if _USES_ARGUMENTS.search(line) else f'{line} "$@"', "bash"]
     return Words().from_text(line, "The command")
-
-
-def _without_environments(line: str, folder: Path) -> str:
-    """`.venv/bin/python` is `python` in the job's own environment."""
-
-    def plain(found: re.Match[str]) -> str:
-        if not is_environment(folder / user_path(found[2])):
-            return found[0]
-        return "true" if found[1] else found[3]
-
-    return re.sub(r"\b(poetry|pdm|pipenv) run +", "", _IN_AN_ENVIRONMENT.sub(plain, line))
 
 
 def start_of(command: Sequence[str]) -> list[str]:

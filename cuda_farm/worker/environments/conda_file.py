@@ -5,7 +5,6 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,7 +26,6 @@ _ACTIVATE = (
 @dataclass(frozen=True)
 class CondaEnvironmentFile:
     path: Path
-    user_variables: Collection[str]  # of the variables that the user set, which win
 
     def build(self, base: Environment, site: BuildSite) -> Environment:
         started, file, prefix = time.monotonic(), read_conda_file(self.path), site.prefix
@@ -47,14 +45,15 @@ class CondaEnvironmentFile:
                 said = said.replace(secret, "[secret]")
             raise FarmError(f"{self.path.name}: {said}") from None
         own = _activated(base, prefix).with_variables(
-            {n: v for n, v in file.variables.items() if n not in self.user_variables}
+            {n: v for n, v in file.variables.items() if n not in base.given}
         )
         if file.pip_lines:
             # Beside the file, as conda puts it, since its paths start there.
             with tempfile.NamedTemporaryFile("w", dir=self.path.parent, suffix=".txt") as listing:
                 listing.write("\n".join(file.pip_lines))
                 listing.flush()
-                install_as_pip_would(Path(listing.name), own, what=f"{self.path.name}'s pip list")
+                what = f"{self.path.name}'s pip list"
+                install_as_pip_would(Path(listing.name), own, what=what, top=site.code)
         say(f"Installed {self.path.name} in {duration(time.monotonic() - started)}.")
         is_tied = bool(file.pip_lines) and has_editable_package(prefix)
         return replace(own, is_tied_to_code=is_tied)

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,8 @@ _HOST_ONLY_VARIABLES = re.compile(
     r"APPTAINER_DOCKER_|CONDA_|_CE_|VIRTUAL_ENV|PYTHON(PATH|HOME)|LD_|SSL_CERT_|.*_CA_BUNDLE$"
     r"|PIP_CERT|BASH_ENV|(CC|CXX|CPATH|CUDA_HOME|MPI4PY_LIBMPI)$"
 )
+_DRIVER_FOLDER = "/.singularity.d/libs"  # where --nv puts the host's libraries
+_START_CUDA = "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)"
 _PYTHON_OR_NONE = 'p=$(command -v python || command -v python3) || exit 0; exec "$p" -c "$@"'
 
 
@@ -48,6 +51,8 @@ class Container:
             name: value for name, value in env.items() if not _HOST_ONLY_VARIABLES.match(name)
         }
         variables["PYTHONNOUSERSITE"] = "1"  # the host's ~/.local would hide the image's packages
+        if self.has_gpu:  # Triton asks the image's linker cache, which has no driver or another
+            variables["APPTAINERENV_TRITON_LIBCUDA_PATH"] = _DRIVER_FOLDER
         for name in env.keys() & {*overriding, *self.user_variables}:
             if name not in ("HOME", "PWD") and not name.startswith("APPTAINER"):
                 variables[f"APPTAINERENV_{name}"] = env[name]
@@ -75,7 +80,6 @@ class Container:
 class ContainerImage:
     reference: str
     folders: Sequence[Path]  # that the program must see
-    user_variables: Sequence[str]
     agree: images.Agree
 
     def build(self, base: Environment, site: BuildSite) -> Environment:
@@ -91,11 +95,18 @@ class ContainerImage:
             root=root,
             folders=sorted({folder for folder in folders if folder.is_dir()}),
             has_gpu=site.has_gpu,
-            user_variables=self.user_variables,
+            user_variables=list(base.given),
         )
         if site.has_gpu:
+            _load_driver_modules(base)
             _require_gpu(container, base)
         return replace(base, container=container)
+
+
+def _load_driver_modules(base: Environment) -> None:
+    """CUDA loads nvidia_uvm at its first use, by a setuid program, which a container can't."""
+    command = [sys.executable, "-I", "-c", _START_CUDA]
+    subprocess.run(command, env=base.variables, capture_output=True, check=False)
 
 
 def _require_gpu(container: Container, base: Environment) -> None:

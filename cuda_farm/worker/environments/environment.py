@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol, Self
@@ -34,6 +34,7 @@ class Wrapper(Protocol):
 class Environment:
     variables: dict[str, str]
     secrets: list[str]  # texts to hide from logs
+    given: Collection[str] = ()  # the variables that the user gave the job, which win
     python: str = sys.executable
     # Whether it imports packages from one copy of the code, and so can't serve another.
     is_tied_to_code: bool = False

@@ -1,29 +1,27 @@
-"""Runs an installer with its output in the task's log, and gives uv the host's pip settings."""
+"""Runs an installer with its output in the task's log."""
 
-import configparser
 import json
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from cuda_farm.core.console import say
 from cuda_farm.core.errors import FarmError
 from cuda_farm.worker.environments.environment import Environment
+from cuda_farm.worker.environments.package_indexes import (
+    DEFAULT_VARIABLES,
+    UvIndexes,
+    has_no_index,
+    pip_settings,
+    uv_variables,
+    with_index_of,
+)
 from cuda_farm.worker.execution.program_log import ProgramLog
 
 MAX_REASON = 900
-# For each pip setting, uv's variable and the separator of its values. They aren't passed as
-# arguments, since an address may hold a password.
-_UV_NAMES = {
-    "index-url": ("UV_INDEX_URL", " "),
-    "extra-index-url": ("UV_EXTRA_INDEX_URL", " "),
-    "find-links": ("UV_FIND_LINKS", ","),
-    "trusted-host": ("UV_INSECURE_HOST", " "),
-    "cert": ("SSL_CERT_FILE", " "),
-}
 
 
 class InstallFailed(FarmError):
@@ -77,55 +75,47 @@ def uv_program() -> str:
 def run_uv(
     arguments: Sequence[str | Path], environment: Environment, *, cwd: Path, what: str
 ) -> None:
-    """uv reads none of pip's settings, and would look for a private package in a public index."""
-    variables, pip = environment.variables, pip_settings(environment.variables)
     defaults = {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_PROGRESS": "1"}
-    for setting in _UV_NAMES.keys() & pip.keys():
-        name, separator = _UV_NAMES[setting]
-        defaults[name] = separator.join(pip[setting].split())
-    if "UV_DEFAULT_INDEX" in variables:
-        defaults.pop("UV_INDEX_URL", None)
-    has_no_index = pip.get("no-index", "").lower() in ("1", "true", "yes", "on")
-    command = [uv_program(), "--quiet", *arguments, *(["--no-index"] if has_no_index else [])]
-    own = environment.with_variables(defaults | variables)
+    command = [uv_program(), "--quiet", *arguments]
+    command += ["--no-index"] if has_no_index(environment) else []
+    own = environment.with_variables(defaults | uv_variables(environment))
     run_installer(command, own, cwd=cwd, failure=f"uv couldn't install {what}.")
 
 
+def default_index(environment: Environment, *, cwd: Path) -> str:
+    """The address of the host's mirror, or else of the public index."""
+    if mirror := next(filter(None, map(uv_variables(environment).get, DEFAULT_VARIABLES)), ""):
+        return re.sub(r"^[\w.-]+=", "", mirror)
+    (cwd / "nothing.in").touch()
+    ask = ["pip", "compile", "nothing.in", "--no-header", "--emit-index-url", "-o", "index.txt"]
+    run_uv([*ask, f"--python={environment.python}"], environment, cwd=cwd, what="anything")
+    return (cwd / "index.txt").read_text().split()[1]
+
+
 def install_as_pip_would(
-    file: Path, environment: Environment, *, what: str, cwd: Path | None = None
+    file: Path, environment: Environment, *, what: str, top: Path, cwd: Path | None = None
 ) -> None:
-    """Into the environment's Python. If uv fails, pip is tried: the file was written for it."""
+    """Into the environment's Python. If uv fails, pip is tried: the file was written for it.
+
+    Not so where the project, up to `top`, gives uv its indexes. pip would ask the public one.
+    """
     python, cwd = environment.python, cwd or file.parent
+    indexes = UvIndexes.of(cwd, up_to=top)
     constraints = pip_settings(environment.variables).get("constraint", "").split()
     arguments = ["pip", "install", f"--python={python}", "-r", os.path.relpath(file, cwd)]
-    arguments += ["--index-strategy=unsafe-best-match", *(f"--constraint={c}" for c in constraints)]
+    arguments += [f"--constraint={each}" for each in constraints]
+    arguments += [] if indexes.has_any else ["--index-strategy=unsafe-best-match"]
     try:
-        run_uv(arguments, environment, cwd=cwd, what=what)
+        run_uv(arguments, with_index_of(file, indexes.leading(environment)), cwd=cwd, what=what)
     except InstallFailed:
+        if indexes.has_any:
+            raise
         pip = [python, "-m", "pip", "--disable-pip-version-check", "--no-input"]
         if subprocess.run([*pip, "-V"], env=environment.variables, capture_output=True).returncode:
             pip[0:3] = [sys.executable, "-m", "pip", f"--python={python}"]
         say(f"uv couldn't install {what}. Trying pip, which accepts a few more forms.")
         command = [*pip, "install", "--quiet", "-r", str(file)]
         run_installer(command, environment, cwd=cwd, failure=f"pip couldn't install {what}.")
-
-
-def pip_settings(variables: Mapping[str, str]) -> dict[str, str]:
-    """From the files that pip reads on Linux, and then its variables."""
-    home = Path(variables.get("HOME", "/"))
-    files = [Path("/etc/xdg/pip/pip.conf"), Path("/etc/pip.conf"), home / ".pip/pip.conf"]
-    files.append(Path(variables.get("XDG_CONFIG_HOME") or home / ".config", "pip/pip.conf"))
-    chosen = variables.get("PIP_CONFIG_FILE", "")
-    config = configparser.RawConfigParser(strict=False)
-    try:
-        config.read([] if chosen == os.devnull else [*files, chosen], "utf-8")
-    except (configparser.Error, UnicodeDecodeError) as error:
-        raise FarmError(f"This host's pip.conf can't be read: {error}") from None
-    pairs = [
-        pair for name in ("global", "install") if name in config for pair in config.items(name)
-    ]
-    pairs += [(name[4:], value) for name, value in variables.items() if name.startswith("PIP_")]
-    return {name.lower().replace("_", "-"): value for name, value in pairs if value}
 
 
 def libraries_in(prefix: Path) -> Path | None:

@@ -2,14 +2,16 @@
 
 import json
 import pkgutil
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cuda_farm.core.console import say
 from cuda_farm.core.errors import FarmError
-from cuda_farm.spec.notebooks import notebook_parameters, text_parameters
-from cuda_farm.worker.environments.environment import Environment
+from cuda_farm.spec.notebooks import notebook_parameters, text_parameters, uses_pip
+from cuda_farm.worker.environments.environment import BuildSite, Environment
 from cuda_farm.worker.environments.installer import run_uv
+from cuda_farm.worker.environments.requirements_file import RequirementsFiles
 from cuda_farm.worker.execution.inspection import PythonInfo
 
 # Ranges, since the project decides which Python they must suit.
@@ -26,6 +28,24 @@ class NotebookRunner:
         """`words` are the notebook and its arguments."""
         parameters = notebook_parameters(words[1:], as_text=self.text_names)
         return [*self.start, words[0], json.dumps(parameters)]
+
+
+def with_own_pip(notebook: Path, environment: Environment, site: BuildSite) -> Environment:
+    """`%pip` and `!pip` must install where the kernel imports, and change nothing shared."""
+    if not uses_pip(notebook):
+        return environment
+    if not Path(environment.python).is_relative_to(site.prefix):
+        layer = replace(site, prefix=site.prefix.with_name(f"{site.prefix.name}-pip"))
+        environment = RequirementsFiles(()).build(environment, layer)
+    python = environment.python
+    if "pip" not in environment.inspect().modules:
+        install = ["pip", "install", "--no-config", f"--python={python}", "pip"]
+        run_uv(install, environment, cwd=site.prefix.parent, what="pip")
+    for command in map(Path(python).with_name, ("pip", "pip3")):
+        if not command.exists():
+            command.write_text(f'#!/bin/sh\nexec {shlex.quote(python)} -m pip "$@"\n')
+            command.chmod(0o755)
+    return environment
 
 
 def notebook_runner(

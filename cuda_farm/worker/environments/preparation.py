@@ -12,6 +12,7 @@ from cuda_farm.core.conda import CUDA_BUILD
 from cuda_farm.core.console import say
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.records import DataFile
+from cuda_farm.spec.at_home import AtHome
 from cuda_farm.spec.notebooks import is_notebook
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.store.retry import with_retries
@@ -19,6 +20,7 @@ from cuda_farm.worker.environments.building import build_environment, kinds_for
 from cuda_farm.worker.environments.command import runnable
 from cuda_farm.worker.environments.container import ContainerImage
 from cuda_farm.worker.environments.environment import BuildSite, Environment, Wrapper
+from cuda_farm.worker.environments.home_python import stand_in_for_environments
 from cuda_farm.worker.environments.hook_files import hook_environment, write_hooks
 from cuda_farm.worker.environments.images import Agree
 from cuda_farm.worker.environments.notebook import NotebookRunner, notebook_runner
@@ -58,7 +60,7 @@ class TaskResources:
     environments: Path  # on the disk of the installers' caches, so that they can link
     copies: Path  # of the code
     gpus: Gpus | None = None
-    asks_for_gpu: bool = False  # with --gpus or --gpu-memory. On the farm, every job with one has
+    home: AtHome = field(default_factory=AtHome)
     agree: Agree = lambda _, make: make()
     earlier_files: Mapping[str, DataFile] = field(default_factory=dict)
 
@@ -93,6 +95,10 @@ class _Preparer:
 
     def _for_copy(self, work: WorkFolder) -> PreparedEnvironment:
         if work.path not in self._by_copy:
+            spec, home = self._spec, self._resources.home.folder
+            if home and not (spec.is_own_program or spec.requirements or spec.image):
+                stand_in_for_environments(Path(home), work.cwd, top=work.code)
+                work.accept_changes()
             with self._lock:
                 prepared = self._shared or self._build(work)
             if not prepared.container:
@@ -110,11 +116,13 @@ class _Preparer:
             prefix=self._resources.environments / f"for-{work.path.name}",
             has_gpu=bool(gpus and gpus.cards),
         )
-        kinds = kinds_for(spec, in_copy=work.copy_of, is_on_farm=self._is_on_farm)
+        kinds = kinds_for(
+            spec, in_copy=work.copy_of, home=self._resources.home, is_on_farm=self._is_on_farm
+        )
         kinds += [self._image()] if spec.image else []
         may_download = self._is_on_farm or bool(spec.requirements)
         environment, info = build_environment(
-            kinds, self._base, site, spec, may_download=may_download
+            kinds, self._base, site, spec, home=self._resources.home, may_download=may_download
         )
         if spec.requirements:
             work.accept_changes()  # what the install built there is no output
@@ -133,7 +141,8 @@ class _Preparer:
         )
         if is_notebook(spec.command[0]):
             folder = self._resources.environments / "notebook"
-            runner = notebook_runner(work.cwd / spec.command[0], environment, info, folder)
+            on_host = replace(self._base, python=environment.python)  # not the project's indexes
+            runner = notebook_runner(work.cwd / spec.command[0], on_host, info, folder)
             prepared = replace(prepared, notebook=runner)
         else:
             command = runnable(list(spec.command), info, cwd=work.cwd, is_in_image=bool(spec.image))
@@ -155,7 +164,6 @@ class _Preparer:
         return ContainerImage(
             reference=spec.image,
             folders=[*folders, Path(tempfile.gettempdir()), cache_root().parent],
-            user_variables=[*spec.variables, *spec.secrets],
             agree=resources.agree,
         )
 
@@ -186,7 +194,9 @@ class _Preparer:
         is_pinned = self._is_on_farm and CUDA_BUILD in spec.conda_packages and not is_own
         if is_pinned and info.torch_build == "cpu":
             return fault
-        is_asked = self._is_on_farm or self._resources.asks_for_gpu or spec.gpu_memory_per_trial_gib
+        is_asked = (
+            self._is_on_farm or self._resources.home.asks_for_gpu or spec.gpu_memory_per_trial_gib
+        )
         is_listed = "torch" in spec.conda_packages and CUDA_BUILD not in spec.conda_packages
         is_chosen = is_own or is_listed or spec.is_own_program
         if is_asked and trains_with_pytorch(site.code, info, has_chosen_it=is_chosen):
@@ -206,12 +216,13 @@ def _main_source(command: list[str], cwd: Path) -> list[Path]:
 def _variables_and_secrets(spec: RunSpec) -> Environment:
     defaults = {"PYTHONUNBUFFERED": "1"} | cache_variables()
     variables = defaults | dict(os.environ) | dict(spec.variables)
+    plain = Environment(variables=variables, secrets=[], given=[*spec.variables, *spec.secrets])
     if not spec.secrets:
-        return Environment(variables=variables, secrets=[])
+        return plain
     from cuda_farm.core.secrets import fetch_secrets, texts_to_hide  # boto3 is slow to import
 
     values = with_retries(lambda: fetch_secrets(dict(spec.secrets)), what="fetching the secrets")
-    return Environment(variables=variables | values, secrets=texts_to_hide(values.values()))
+    return replace(plain, variables=variables | values, secrets=texts_to_hide(values.values()))
 
 
 def _data_dir(spec: RunSpec, scratch: Path, earlier_files: Mapping[str, DataFile]) -> Path:

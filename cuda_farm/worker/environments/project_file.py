@@ -22,9 +22,14 @@ from cuda_farm.core.environment_files import (
     wanted_python,
 )
 from cuda_farm.core.errors import FarmError
-from cuda_farm.worker.environments import poetry_and_pdm
 from cuda_farm.worker.environments.environment import BuildSite, Environment
 from cuda_farm.worker.environments.installer import run_uv, uv_program
+from cuda_farm.worker.environments.package_indexes import (
+    DEFAULT_VARIABLES,
+    UvIndexes,
+    without_hosts,
+)
+from cuda_farm.worker.environments.poetry_and_pdm import ManagedProject, has_sources
 from cuda_farm.worker.execution.inspection import inspect_python
 
 # Where the project leaves the choice to us. Most releases of PyTorch have wheels for it.
@@ -48,12 +53,18 @@ class ProjectFile:
         venv = ["venv", "--no-config", "--no-project", f"--python={python}", str(site.prefix)]
         run_uv(venv, base, cwd=site.prefix.parent, what="an environment")
         own = base.with_python_in(site.prefix).with_variables(variables)
-        install = (
-            ["sync", *self._extra_options]
-            if is_locked
-            else self._unlocked(folder, project, own, site)
+        managed = ManagedProject(
+            folder=folder, project=project, extras=self.extras, own=own, scratch=site.prefix
         )
-        run_uv([*_release_of_uv(project), *install], own, cwd=folder, what=self.path.name)
+        indexes = UvIndexes.of(folder, up_to=site.code)
+        if has_sources(project) and not is_locked:
+            managed.install_from_its_sources(is_package=_is_package(folder, project))
+        else:
+            install = ["sync", *self._extra_options] if is_locked else self._unlocked(managed)
+            command = [*_release_of_uv(project), *install]
+            run_uv(command, indexes.leading(own), cwd=folder, what=self.path.name)
+        if indexes.has_default:  # also for `uv run` in the command
+            own = without_hosts(own, *DEFAULT_VARIABLES)
         say(f"Installed {self.path.name} in {duration(time.monotonic() - started)}.")
         # Even with no editable package yet, `uv run` may install one from this copy.
         return replace(own, is_tied_to_code=True)
@@ -62,29 +73,21 @@ class ProjectFile:
     def _extra_options(self) -> list[str]:
         return [f"--extra={name}" for name in self.extras]
 
-    def _unlocked(
-        self, folder: Path, project: dict[str, Any], own: Environment, site: BuildSite
-    ) -> list[str]:
-        """A folder of scripts can't be built as a package, so only its dependencies go in."""
-        is_package = value_at(project, "tool", "uv", "package")
-        if is_package is None:
-            is_package = value_at(project, "tool", "poetry", "package-mode") is not False and (
-                "build-system" in project or _has_package(folder, project)
-            )
-        install = [
-            "pip",
-            "install",
-            *poetry_and_pdm.constraints_from_lock(folder, into=site.prefix),
-        ]
-        if is_package:
+    def _unlocked(self, managed: ManagedProject) -> list[str]:
+        project, install = managed.project, ["pip", "install", *managed.constraint_options()]
+        if _is_package(managed.folder, project):
             return [*install, "-e", f".[{','.join(self.extras)}]" if self.extras else "."]
         if value_at(project, "tool", "poetry") and not value_at(project, "project", "dependencies"):
-            return [
-                *install,
-                "-r",
-                poetry_and_pdm.poetry_requirements(folder, own, self.extras, into=site.prefix),
-            ]
+            return [*install, "-r", managed.poetry_requirements()]
         return [*install, "-r", PROJECT_FILE, *self._extra_options]
+
+
+def _is_package(folder: Path, project: dict[str, Any]) -> bool:
+    """A folder of scripts can't be built as one, so only its dependencies go in."""
+    for tool, key in (("uv", "package"), ("poetry", "package-mode"), ("pdm", "distribution")):
+        if (is_said := value_at(project, "tool", tool, key)) is not None:
+            return bool(is_said)
+    return "build-system" in project or _has_package(folder, project)
 
 
 def _has_package(folder: Path, project: dict[str, Any]) -> bool:

@@ -45,7 +45,9 @@ class RequirementsFiles:
             started = time.monotonic()
             say(f"Installing {path.name}.")
             with _pretending_installed(info.site_folders, libraries):
-                install_as_pip_would(path, layered, what=path.name, cwd=pip_start(path))
+                install_as_pip_would(
+                    path, layered, what=path.name, top=site.code, cwd=pip_start(path)
+                )
             say(f"Installed {path.name} in {duration(time.monotonic() - started)}.")
         _wrap_base_commands(Path(base.python).parent, layered.python)
         return replace(layered, is_tied_to_code=has_editable_package(prefix))

@@ -6,6 +6,9 @@ Each trial is forked twice, so that the runtime adopts it, and can wait for it a
 any other child. `preloading.py` is the other end of the socket.
 """
 
+from __future__ import annotations
+
+import array
 import errno
 import gc
 import importlib.util
@@ -74,7 +77,7 @@ def _fork() -> int:
         return os.fork()
 
 
-def _fork_twice() -> "int | None":
+def _fork_twice() -> int | None:
     """None in the grandchild. In this process, 0 or the errno of the fork that failed."""
     try:
         if _fork():
@@ -91,7 +94,7 @@ def _fork_twice() -> "int | None":
 
 def _serve(control: socket.socket) -> list[int]:
     """Returns only in a trial, with its line to the runtime and the pipe for its output."""
-    while descriptors := socket.recv_fds(control, 1, 2)[1]:
+    while descriptors := _receive_descriptors(control):
         error = _fork_twice()
         if error is None:
             control.close()
@@ -100,6 +103,14 @@ def _serve(control: socket.socket) -> list[int]:
             os.close(descriptor)
         control.send(NO_MEMORY if error == errno.ENOMEM else FORKED)
     os._exit(0)
+
+
+def _receive_descriptors(control: socket.socket) -> list[int]:
+    """Python 3.8 has no `socket.recv_fds`."""
+    descriptors = array.array("i")
+    for _, _, data in control.recvmsg(1, socket.CMSG_LEN(2 * descriptors.itemsize))[1]:
+        descriptors.frombytes(data)
+    return list(descriptors)
 
 
 def _leave_the_server(line: int, output: int) -> Any:

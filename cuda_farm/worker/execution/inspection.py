@@ -18,6 +18,7 @@ class PythonInfo:
     prefix: str = ""
     python_path: str = ""  # an image may set its own
     site_folders: list[str] = field(default_factory=list)
+    import_folders: list[str] = field(default_factory=list)  # with editable packages'
     packages: dict[str, str] = field(default_factory=dict)  # their versions
     has_headers: bool = False
     modules: dict[str, str] = field(default_factory=dict)  # their folders

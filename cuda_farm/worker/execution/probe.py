@@ -11,8 +11,19 @@ import sys
 import sysconfig
 from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import unquote
 
-MODULES = ("torch", "triton", "mpi4py", "jax", "tensorflow", "cupy", "papermill", "ipykernel")
+MODULES = (
+    "torch",
+    "triton",
+    "mpi4py",
+    "jax",
+    "tensorflow",
+    "cupy",
+    "papermill",
+    "ipykernel",
+    "pip",
+)
 
 
 def folder_of(module: str) -> str:
@@ -50,6 +61,18 @@ def versions_in(site_folders: list[str]) -> dict[str, str]:
     )
 
 
+def import_folders(site_folders: list[str]) -> list[str]:
+    """setuptools finds an editable package in a project's top folder without a path."""
+    folders = [path for path in sys.path if path and path not in site_folders]
+    for site_folder in site_folders:
+        for record in Path(site_folder).glob("*.dist-info/direct_url.json"):
+            text = record.read_text(errors="replace")
+            found = re.search(r'"editable": *true', text) and re.search(r'"file://(.*?)"', text)
+            if found and not any(path.startswith(unquote(found[1])) for path in folders):
+                folders.append(unquote(found[1]))
+    return folders
+
+
 def main() -> None:
     folders = {name: folder_of(name) for name in MODULES}
     commands = {name: shutil.which(name) for name in ("mpiexec", *sys.argv[1:])}
@@ -60,6 +83,7 @@ def main() -> None:
         "prefix": sys.prefix,
         "python_path": os.environ.get("PYTHONPATH", ""),
         "site_folders": site_folders,
+        "import_folders": import_folders(site_folders),
         "packages": versions_in(site_folders),
         "has_headers": Path(sysconfig.get_paths()["include"], "Python.h").is_file(),
         "modules": {name: folder for name, folder in folders.items() if folder},

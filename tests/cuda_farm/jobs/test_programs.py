@@ -1,7 +1,6 @@
 """What to run: modules, commands, notebooks and job files, and their data."""
 
 import json
-import sys
 
 import pytest
 from click.testing import CliRunner
@@ -50,13 +49,19 @@ def test_the_command_line_tells_a_command_from_arguments(here, monkeypatch, line
         (["A=1", ".venv/bin/python", "t.py"], ("python t.py", "A=1", "t.py")),
         (["python t.py --name 'a b'"], ("python t.py --name 'a b'", "", "t.py")),
         (["poetry", "run", "python", "t.py"], ("python t.py", "", "t.py")),
+        (["conda", "run", "-n", "lab", "--live-stream", "t.py"], ("t.py", "", "t.py")),
+        (["uv run t.py"], ("uv run t.py", "", "t.py")),
+        (
+            [". /c/etc/profile.d/conda.sh; conda activate lab && pdm run python t.py"],
+            (f"{SHELL} 'true; true && python t.py' bash", "", "t.py"),
+        ),
         (
             [". .venv/bin/activate && .venv/bin/python t.py"],
             (f"{SHELL} 'true && python t.py' bash", "", "t.py"),
         ),
         (
             ["python t.py \\\n--to $HOME"],
-            (f"{SHELL} 'python t.py  --to $HOME \"$@\"' bash", "", "t.py"),
+            (f"{SHELL} 'python t.py --to $HOME \"$@\"' bash", "", "t.py"),
         ),
     ],
 )
@@ -64,20 +69,6 @@ def test_a_command_is_read_as_at_home(here, command, expected):
     write_files(here, {".venv/pyvenv.cfg": "", "t.py": ""})
     planned = plan(command=command)
     assert (planned["Command"], planned["Variables"], planned["JobName"]) == expected
-
-
-@pytest.mark.parametrize(
-    "command", [["A=1", ".venv/bin/python", "t.py"], [". .venv/bin/activate && python t.py"]]
-)
-def test_a_local_run_says_when_it_wont_use_the_python_that_was_named(here, command):
-    write_files(here, {".venv/pyvenv.cfg": "", "t.py": "", "pins.txt": "tqdm"})
-    assert "not the Python in .venv" in plan(command=command, is_local=True).said
-    for planned in (
-        plan(command=command),
-        plan(command=command, is_local=True, parameters={"Requirements": "pins.txt"}),
-        plan(command=[sys.executable, "t.py"], is_local=True),
-    ):
-        assert "not the Python" not in planned.said
 
 
 @pytest.mark.parametrize(

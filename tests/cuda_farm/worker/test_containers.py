@@ -166,8 +166,16 @@ def test_the_gpu_is_passed_in_or_else_nothing_runs(in_image, gpus, home):
     reason = in_image(script, env=env).run().summary["reason"]
     assert "the container can't see the GPU, so nothing was run" in reason
     smi.write_text("#!/bin/sh\necho 'GPU 0: NVIDIA L4'")
-    job = in_image(script, env=env).run()
+    (home / "cuda.c").write_text(f'int cuInit(int _) {{ return creat("{home}/uvm", 0644); }}')
+    build = ["cc", "-shared", "-include", "fcntl.h", "-o", "bin/libcuda.so.1", "cuda.c"]
+    subprocess.run(build, cwd=home, check=True)
+    env["LD_LIBRARY_PATH"] += f":{home / 'bin'}"
+    script += (
+        "; print(os.environ['TRITON_LIBCUDA_PATH'] in os.environ['LD_LIBRARY_PATH'].split(':'))"
+    )
+    job = in_image(f"assert Path('{home}/uvm').exists(); {script}", env=env).run()
     assert job.facts() == {"cards": "0,1"}
+    assert job.file("output.log").read_text() == "True\n"
     assert "gpu_busy" in job.verdicts
 
 

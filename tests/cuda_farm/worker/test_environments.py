@@ -230,6 +230,37 @@ def test_a_notebook_gets_its_parameters_and_comes_back_though_a_cell_fails(tmp_p
     assert "lr 0.0006 8" in job.file("output.log").read_text()
 
 
+@pytest.mark.parametrize("requirements", ["pyproject.toml", None])
+def test_a_notebooks_pip_installs_into_the_jobs_own_environment(tmp_path, offline, requirements):
+    cells = (
+        # A pip of an environment outside the job would say so here, and change nothing.
+        "import sys\nsaid = !pip --version; command -v pip\nassert 'cuda-farm/env' in said[1]\n"
+        "assert 'cuda-farm/env' in sys.prefix",
+        "%pip install -q -f wheels other\n!pip install -q -f wheels third",
+        "import other, third\nprint('in', other.__file__, third.__file__)",
+    )
+    files = {"study.ipynb": notebook(*cells)}
+    job = project(tmp_path, offline, "pyproject.toml", files, Command="study.ipynb")
+    write_wheel(job.code / "wheels", "1", name="third")
+    job.parameters["Requirements"] = job.code / requirements if requirements else ""
+    assert job.run().summary["status"] == "succeeded", job.log
+    [line] = [line for line in job.log.splitlines() if line.startswith("in /")]
+    assert line.count(f"{offline['XDG_CACHE_HOME']}/cuda-farm/environments/") == 2
+
+
+def test_a_notebooks_widget_bar_is_in_the_log_and_gives_its_metric(tmp_path, offline):
+    cell = """from tqdm.auto import tqdm
+for step in (bar := tqdm(range(4), desc="Fit <a>", mininterval=0)):
+    bar.set_postfix(loss=1 / (step + 1))
+print("is a widget:", hasattr(bar, "container"))"""
+    files = {"study.ipynb": notebook(cell), "pyproject.toml": SCRIPTS.format('tqdm", "ipywidgets')}
+    options = {"Command": "study.ipynb", "Metrics": "'loss=Fit <a>.*loss=([0-9.]+)'"}
+    job = project(tmp_path, offline, "pyproject.toml", files, **options)
+    shutil.rmtree(job.code / "src")
+    assert job.run().summary["metrics"] == {"loss": 0.25}, job.log
+    assert "\nis a widget: True\n" in job.log
+
+
 def test_a_hooked_training_in_a_notebook_continues_in_its_cell(tmp_path, offline):
     cells = notebook("n = 1", "import toy\ntoy.fit(20)", "for _ in range(2): toy.fit(60)")
     files = {"study.ipynb": cells, "toy.py": (trainings.SCRIPTS / "toy.py").read_text()}
