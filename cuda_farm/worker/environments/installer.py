@@ -12,9 +12,10 @@ from cuda_farm.core.console import say
 from cuda_farm.core.errors import FarmError
 from cuda_farm.worker.environments.environment import Environment
 from cuda_farm.worker.environments.package_indexes import (
-    DEFAULT_VARIABLES,
+    EXTRA_VARIABLES,
     UvIndexes,
     has_no_index,
+    mirror_of,
     pip_settings,
     uv_variables,
     with_index_of,
@@ -84,8 +85,8 @@ def run_uv(
 
 def default_index(environment: Environment, *, cwd: Path) -> str:
     """The address of the host's mirror, or else of the public index."""
-    if mirror := next(filter(None, map(uv_variables(environment).get, DEFAULT_VARIABLES)), ""):
-        return re.sub(r"^[\w.-]+=", "", mirror)
+    if mirror := mirror_of(environment):
+        return mirror
     (cwd / "nothing.in").touch()
     ask = ["pip", "compile", "nothing.in", "--no-header", "--emit-index-url", "-o", "index.txt"]
     run_uv([*ask, f"--python={environment.python}"], environment, cwd=cwd, what="anything")
@@ -97,24 +98,27 @@ def install_as_pip_would(
 ) -> None:
     """Into the environment's Python. If uv fails, pip is tried: the file was written for it.
 
-    Not so where the project, up to `top`, gives uv its indexes. pip would ask the public one.
+    Not so where uv is given indexes, as by the project up to `top`. pip would ask the public one.
     """
     python, cwd = environment.python, cwd or file.parent
     indexes = UvIndexes.of(cwd, up_to=top)
+    is_for_uv = indexes.has_any or any(map(environment.variables.get, EXTRA_VARIABLES))
     constraints = pip_settings(environment.variables).get("constraint", "").split()
     arguments = ["pip", "install", f"--python={python}", "-r", os.path.relpath(file, cwd)]
     arguments += [f"--constraint={each}" for each in constraints]
-    arguments += [] if indexes.has_any else ["--index-strategy=unsafe-best-match"]
+    arguments += [] if is_for_uv else ["--index-strategy=unsafe-best-match"]
     try:
         run_uv(arguments, with_index_of(file, indexes.leading(environment)), cwd=cwd, what=what)
     except InstallFailed:
-        if indexes.has_any:
+        if is_for_uv:
             raise
         pip = [python, "-m", "pip", "--disable-pip-version-check", "--no-input"]
         if subprocess.run([*pip, "-V"], env=environment.variables, capture_output=True).returncode:
             pip[0:3] = [sys.executable, "-m", "pip", f"--python={python}"]
         say(f"uv couldn't install {what}. Trying pip, which accepts a few more forms.")
         command = [*pip, "install", "--quiet", "-r", str(file)]
+        if mirror := mirror_of(environment):
+            environment = environment.with_variables({"PIP_INDEX_URL": mirror})
         run_installer(command, environment, cwd=cwd, failure=f"pip couldn't install {what}.")
 
 

@@ -116,6 +116,12 @@ def uv_variables(environment: Environment) -> dict[str, str]:
     return from_pip | variables
 
 
+def mirror_of(environment: Environment) -> str:
+    """The default index that its variables or pip's settings name, if any."""
+    named = filter(None, map(uv_variables(environment).get, DEFAULT_VARIABLES))
+    return re.sub(r"^[\w.-]+=", "", next(named, ""))
+
+
 def has_no_index(environment: Environment) -> bool:
     setting = pip_settings(environment.variables).get("no-index", "")
     return setting.lower() in ("1", "true", "yes", "on")

@@ -4,21 +4,21 @@ import json
 import platform
 import re
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from cuda_farm.core.console import say
-from cuda_farm.core.environment_files import OTHER_LOCKS, PROJECT_FILE, read_toml, value_at
+from cuda_farm.core.environment_files import PROJECT_FILE, value_at
 from cuda_farm.worker.environments.environment import Environment
 from cuda_farm.worker.environments.installer import default_index, run_installer, run_uv
+from cuda_farm.worker.environments.other_locks import commit_pins, locked_packages, version_pins
 from cuda_farm.worker.environments.package_indexes import (
     DEFAULT_VARIABLES,
     EXTRA_VARIABLES,
     UvIndexes,
+    has_no_index,
     without_hosts,
 )
 from cuda_farm.worker.environments.package_sources import (
@@ -64,9 +64,14 @@ class ManagedProject:
     own: Environment  # to install into
     scratch: Path
 
-    def constraint_options(self) -> list[str]:
-        (file := self.scratch / "locked.txt").write_text("\n".join(_pins(self._locked())))
-        return [f"--constraint={file.as_uri()}"] if file.stat().st_size else []
+    def lock_options(self) -> list[str]:
+        locked, options = locked_packages(self.folder), []
+        pins = {"constraint": version_pins(locked), "override": commit_pins(locked, self.project)}
+        for kind, lines in pins.items():
+            if text := "\n".join(lines):
+                (file := self.scratch / f"{kind}s.txt").write_text(text)
+                options.append(f"--{kind}={file.as_uri()}")
+        return options
 
     def poetry_requirements(self) -> str:
         """Writes its dependencies as a pip file."""
@@ -75,7 +80,8 @@ class ManagedProject:
 
     def install_from_its_sources(self, *, is_package: bool) -> None:
         """Through a uv project that says the same: only there can any package name its index."""
-        project, locked, variables = self.project, self._locked(), self.own.variables
+        project, locked, variables = self.project, locked_packages(self.folder), self.own.variables
+        commits = list(commit_pins(locked, project))
         if is_poetry := value_at(project, "tool", "poetry", "source"):
             wanted, named = self._ask_poetry()
             sources = poetry_sources(project, named, locked, variables)
@@ -89,7 +95,8 @@ class ManagedProject:
         settings, environment = self._uv_settings(sources)
         # uv finds the index of an indirect dependency only through a constraint with a version.
         any_version = [f"{name}>=0" for name in sources.by_package]
-        settings["constraint-dependencies"] = [*_pins(locked), *any_version]
+        settings["constraint-dependencies"] = [*version_pins(locked), *any_version]
+        settings["override-dependencies"] = commits
         if is_package and not is_poetry:
             name = project["project"]["name"]
             wanted = [f"{name}[{','.join(self.extras)}]"]
@@ -133,7 +140,9 @@ class ManagedProject:
                 "format": "flat" if source.is_flat else "simple",
             }
             insecure += [] if source.is_verified else [urlsplit(url).netloc]
-        by_package = sources.by_package.items()
+        # A package that is tied to an index can't come from a host's folder of wheels.
+        untied = {s.name for s in sources.ordered if not s.url and has_no_index(self.own)}
+        by_package = [pair for pair in sources.by_package.items() if pair[1] not in untied]
         return {
             "index": list(indexes.values()),
             "index-strategy": sources.strategy,
@@ -141,12 +150,6 @@ class ManagedProject:
             "sources": {package: {"index": indexes[each]["name"]} for package, each in by_package},
             "environments": [_THIS_SYSTEM],
         }, environment
-
-    def _locked(self) -> list[dict[str, Any]]:
-        for lock in filter(Path.is_file, map(self.folder.joinpath, OTHER_LOCKS)):
-            say(f"Keeping to the versions in {lock.name}.")
-            return list(read_toml(lock).get("package", []))
-        return []
 
     def _listed_dependencies(self) -> list[str]:
         groups = value_at(self.project, "project", "optional-dependencies") or {}
@@ -165,18 +168,6 @@ class ManagedProject:
         run_installer([*command, *self.extras], self.own, cwd=self.folder, failure=failure)
         wanted, named = json.loads(listing.read_text())
         return wanted, named
-
-
-def _pins(locked: list[dict[str, Any]]) -> list[str]:
-    """But for packages that the lock lists twice, or that come from no index."""
-    counts = Counter(name for name, _ in {(each["name"], each["version"]) for each in locked})
-    return [
-        f"{each['name']}=={each['version']}"
-        for each in locked
-        if counts[each["name"]] == 1
-        and value_at(each, "source", "type") in (None, "legacy")
-        and not each.keys() & {"git", "path", "url"}
-    ]
 
 
 def _name_in(requirement: str) -> str:

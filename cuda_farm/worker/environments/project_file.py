@@ -74,7 +74,7 @@ class ProjectFile:
         return [f"--extra={name}" for name in self.extras]
 
     def _unlocked(self, managed: ManagedProject) -> list[str]:
-        project, install = managed.project, ["pip", "install", *managed.constraint_options()]
+        project, install = managed.project, ["pip", "install", *managed.lock_options()]
         if _is_package(managed.folder, project):
             return [*install, "-e", f".[{','.join(self.extras)}]" if self.extras else "."]
         if value_at(project, "tool", "poetry") and not value_at(project, "project", "dependencies"):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.cuda_farm.worker.jobs import PRELUDE, Job
 from tests.hooks import trainings
-from tests.projects import OFFLINE, PYPROJECT, SCRIPTS, lock, write_files, write_wheel
+from tests.projects import OFFLINE, PYPROJECT, SCRIPTS, commit, lock, write_files, write_wheel
 from tests.rehearsal.conda_tools import OTHER_PYTHON
 
 PACKAGE = {
@@ -95,6 +95,45 @@ def test_poetrys_own_list_is_installed_at_its_locked_versions(tmp_path, offline)
     for version in ("1", "1.5"):
         write_wheel(tmp_path / "wheels", version)
     assert job.run().facts() == {"v": "1"}, job.log
+
+
+@pytest.mark.parametrize(
+    "source", ["", '[[tool.poetry.source]]\nname = "PyPI"'], ids=["plain", "with sources"]
+)
+def test_poetrys_lock_holds_for_a_branch_and_for_a_package_listed_twice(tmp_path, offline, source):
+    about = '[project]\nname = "moving"\nversion = "1"\noptional-dependencies = {x = ["other"]}'
+    first = commit(origin := tmp_path / "origin", {"pyproject.toml": about, "moving.py": "N = 1"})
+    commit(origin, {"moving.py": "N = 2"})
+    files = {
+        "pyproject.toml": f"""
+            [tool.poetry]
+            package-mode = false
+            dependencies.tiny = "*"
+            dependencies.moving = {{git = "{origin.as_uri()}", extras = ["x"]}}
+        """
+        + f"\n{source}",
+        "poetry.lock": f"""
+            [[package]]
+            name = "moving"
+            version = "1"
+            source = {{type = "git", url = "{origin.as_uri()}", resolved_reference = "{first}"}}
+            [[package]]
+            name = "tiny"
+            version = "1"
+            markers = "python_version >= '3.9'"
+            [[package]]
+            name = "tiny"
+            version = "2"
+            markers = "python_version < '3.9'"
+        """,
+    }
+    for name, version in (("tiny", "1"), ("tiny", "2"), ("tiny", "3"), ("other", "1")):
+        write_wheel(tmp_path / "wheels", version, name=name)
+    links = {"PIP_FIND_LINKS": f"{offline['PIP_FIND_LINKS']} {(tmp_path / 'wheels').as_uri()}"}
+    script = "import moving, other, tiny; tell(n=moving.N, v=tiny.VERSION)"
+    job = project(tmp_path, offline | links, "pyproject.toml", files, script=script).run()
+    assert job.summary["status"] == "succeeded", job.log
+    assert job.facts() == {"n": 1, "v": "1"}
 
 
 def test_each_copy_has_its_own_place_for_uv_run(tmp_path):

@@ -129,6 +129,16 @@ def test_pip_isnt_tried_on_the_public_index_after_uv(install):
     assert reason.startswith("uv couldn't install r.txt.")
 
 
+def test_pip_is_tried_on_the_index_that_uv_was_given(install):
+    host = {"PIP_INDEX_URL": "", "UV_DEFAULT_INDEX": "URL/team"}
+    assert install({"r.txt": "--find-link nowhere\nours"}, host=host) == (TEAMS, set())
+
+
+def test_an_index_in_uvs_variable_comes_first_for_a_pip_file(install):
+    found = install({"r.txt": "ours\ncommon"}, host={"UV_INDEX": "URL/team"})
+    assert found == (WITH_COMMON, {"common"})
+
+
 def locked(**sources):
     entry = '[[package]]\nname = "{}"\nversion = "{}"\n'.format
     source = '[package.source]\ntype = "legacy"\nurl = "URL/{0}"\nreference = "{0}"\n'.format

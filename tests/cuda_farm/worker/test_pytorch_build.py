@@ -119,3 +119,12 @@ def test_whether_a_program_trains_with_it(tmp_path, files, installed, has_chosen
     info = PythonInfo(modules=dict.fromkeys(["torch", *installed.split()], "/"))
     code = write_files(tmp_path, files)
     assert trains_with_pytorch(code, info, has_chosen_it=has_chosen_it) == expected
+
+
+def test_the_option_for_gpus_asks_for_one_here_too(laptop, gpus):
+    code = write_files(laptop.home / "code", {"t.py": "import torch"})
+    libraries = write_files(laptop.home / "libraries", torch_files(None))
+    options = {"cwd": code, "env": gpus("23034 ok L4")}
+    words = ("t.py", "--local", "--env", f"PYTHONPATH={libraries}", "--gpus", "1")
+    output = laptop.cuda_farm("run", *words, expect=1, **options)
+    assert output.rstrip().endswith("To run on the CPU all the same, pass -p Device=cpu.")
