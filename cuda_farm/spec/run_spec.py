@@ -81,6 +81,8 @@ class RunSpec:
         Option("COMMAND", "Any command, as words or one line.", keyword="command", flags=()),
         OneOf("program"),
     ] = ()
+    # What was taken out of that to enter an environment, such as `poetry run`.
+    ways_in: Annotated[Sequence[str], kinds.Items(), OneOf("program")] = ()
     # Where it was typed: the current folder, or that of a job file.
     folder: Annotated[Path, kinds.Folder()] = Path()
     working_folder: Annotated[

@@ -24,6 +24,7 @@ from cuda_farm.core.limits import Limits
 from cuda_farm.core.own_program import parameters_in
 from cuda_farm.core.records import Stamp, TaskRecord
 from cuda_farm.report.origin import origin_of
+from cuda_farm.spec.at_home import AtHome
 from cuda_farm.spec.notebooks import check_notebook_job
 from cuda_farm.spec.run_spec import (
     CONTENTS,
@@ -304,6 +305,7 @@ class Task:
                 environments=self._environments,
                 copies=self._copies,
                 gpus=gpus,
+                home=AtHome.from_parameters(self._parameters),
                 agree=run.agree_on,
                 earlier_files=self._earlier_files,
             ),

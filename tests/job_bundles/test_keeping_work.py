@@ -145,7 +145,7 @@ print("as if uninterrupted:", torch.equal(again[0].weight, model.weight))
 def test_an_unchanged_pytorch_program_continues_and_its_run_outlives_its_job(cloud, farm, user):
     (user.home / "code").mkdir()
     (user.home / "code/train.py").write_text(PYTORCH)
-    options = ("-p", "CondaPackages=python pytorch", "--output", "out", "--", "--steps", "5")
+    options = ("--output", "out", "--", "--steps", "5")
     with user.running("cuda-farm", "run", user.home / "code/train.py", *options) as process:
         read_until(process, "saved step 3")
         job, trial = farm.latest_job(), user.project / "out/trials/main"
@@ -190,7 +190,7 @@ def test_a_transformers_script_that_never_saves_survives_a_spot_notice(cloud, fa
         """python with_transformers.py --arguments '{"num_train_epochs": 10}'"""
     )
     [libraries] = FRAMEWORKS.glob("newest/lib/*/site-packages")
-    options = ("-p", "CondaPackages=python pytorch", "--env", f"PYTHONPATH={libraries}")
+    options = ("--env", f"PYTHONPATH={libraries}")
     command = ("cuda-farm", "run", *options, "--output", user.project / "out", "--", "sh", "job.sh")
     with user.running(*command, cwd=code) as process:
         before = read_until(process, "Submitted")

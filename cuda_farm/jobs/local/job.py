@@ -94,7 +94,8 @@ class LocalJob(Job):
         summary = load_summary(self.output) if self.output else None
         if summary and (summary.get("image") or "Requirements" in summary.get("settings", {})):
             return ""  # nor is what a project's own environment lacks
-        return install_advice([*ending.last_lines, ending.reason]) or ""
+        lines, is_users = [*ending.last_lines, ending.reason], summary and summary.get("command")
+        return install_advice(lines, is_users_command=bool(is_users)) or ""
 
     def _status(self) -> Status:
         return "running" if self._is_running else final_status(self._ending().status)

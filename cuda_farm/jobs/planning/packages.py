@@ -56,9 +56,6 @@ def with_own_environment(spec: RunSpec, program: Program, *, is_local: bool, emi
     folders = [program.home, *folders] if program.file and not program.is_script else folders
     found = next(filter(None, map(find_environment_file, folders)), None)
     if is_local:  # which has the user's own environment already, extras and all
-        if found and found.suffix != ".txt" and not spec.conda_packages:
-            name = _shown(found)
-            emit(Notice(f"A local run uses this Python. To install {name}, {_how_to_use(found)}"))
         return spec.without("extras") if found else spec
     if not found:
         return spec

@@ -25,6 +25,7 @@ from cuda_farm.jobs.planning import parameters, preflight
 from cuda_farm.jobs.planning.asked import Asked, HasRuns, merge_sources
 from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER, Bundle
 from cuda_farm.jobs.planning.code_folder import Upload
+from cuda_farm.jobs.planning.entered_environments import at_home
 from cuda_farm.jobs.planning.inputs import (
     HasJobFiles,
     Inputs,
@@ -36,7 +37,7 @@ from cuda_farm.jobs.planning.named_routes import Hosts
 from cuda_farm.jobs.planning.outputs import direct_outputs, main_output
 from cuda_farm.jobs.planning.packages import with_own_environment
 from cuda_farm.jobs.planning.placement import Placement
-from cuda_farm.jobs.planning.shell_lines import notice_of_another_environment, refuse_lost_arguments
+from cuda_farm.jobs.planning.shell_lines import refuse_lost_arguments
 from cuda_farm.jobs.planning.sweeps import checked_sweep
 from cuda_farm.spec.kinds import assignments
 from cuda_farm.spec.notebooks import check_notebook_job
@@ -129,11 +130,8 @@ def make_plan(
         spec = spec.updated(**RunSpec.from_parameters(values).stated)
         sweep = _check_trials(asked, spec, values, emit)
         packages = fit_packages(spec, values, asked, is_local=site.is_local, emit=emit)
-    uses_this_python = site.is_local and not (spec.requirements or spec.image)
-    if uses_this_python and (notice := notice_of_another_environment(typed)):
-        emit(Notice(notice, is_warning=True))
     if site.is_local and (conda := asked.spec.as_parameters().get("CondaPackages")):
-        emit(Notice(f"A local run uses this Python, and doesn't install {conda}."))
+        emit(Notice(f"A local run uses your own Python, and doesn't install {conda}."))
     short = without_long(values)[0] if bundle.uses_runtime else dict(values)
     expanded, job_parameters = parameters.expand(bundle.template, short)
     placements = site.place(bundle, expanded.job, spec, emit)
@@ -162,9 +160,9 @@ def make_plan(
         emit(Notice(upload.code.describe()))
     project, stored = _to_store(asked, spec, inputs.upload)
     if MORE_PARAMETERS in values:
-        inputs = replace(
-            inputs, long_values={**inputs.long_values, STORED_SPEC: json.dumps(stored)}
-        )
+        more = {STORED_SPEC: json.dumps(stored)}
+        more |= at_home(spec).as_parameters() if site.is_local else {}
+        inputs = replace(inputs, long_values={**inputs.long_values, **more})
     return Plan(
         spec=spec,
         bundle=bundle,
