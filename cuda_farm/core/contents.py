@@ -20,7 +20,7 @@ Contents = dict[str, str]
 # Each file's size and time, by its path in a folder. A single file's path is empty.
 Listing = dict[str, tuple[int, int]]
 
-DATA = "the data"
+DATA, PACKAGE = "the data", "the package "
 # Reading more would delay a start by many minutes, so its names, sizes and times stand for it.
 MAX_READ_FILES, MAX_READ_BYTES = 200_000, 100 * 2**30
 # A file that changed this shortly before it was read may change again with the same time.
@@ -82,6 +82,8 @@ def differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
 
 
 def about_changes(names: list[str]) -> str:
+    if [name for name in names if name.startswith(PACKAGE)][NAMES_SHOWN:]:
+        names = [*(name for name in names if not name.startswith(PACKAGE)), "the packages"]
     more = f" and {len(rest):,} more" if (rest := names[NAMES_SHOWN:]) else ""
     return (
         f"Changed since the resumed run: {', '.join(names[:NAMES_SHOWN])}{more}. Trials that had "

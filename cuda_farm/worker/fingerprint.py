@@ -20,10 +20,12 @@ from cuda_farm.core.contents import (
 )
 from cuda_farm.core.files import sha256_of
 from cuda_farm.core.records import DataFile, Stamp, Work
+from cuda_farm.spec.at_home import AtHome
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep
 from cuda_farm.store.run import Run
 from cuda_farm.worker.environments.named_places import NamedPlaces
+from cuda_farm.worker.environments.preparation import environment_versions
 
 SMALL_FILE_BYTES = 2**20
 
@@ -38,6 +40,8 @@ def key_of_work(
     sweep: Sweep,
     run: Run,
     *,
+    home: AtHome,
+    is_on_farm: bool,
     named: NamedPlaces,
     earlier_files: Mapping[str, DataFile],
     output_dir: Path,
@@ -53,8 +57,13 @@ def key_of_work(
             found["the environment file"] = Hasher().of_path(spec.requirements)
         if not spec.contents:  # another client submitted it
             found |= _code(spec)
-        work = Work(given=dict(spec.contents), found=found)
-        if before := run.chain[1].work() if run.chain[1:] else None:
+        before = next(filter(None, (each.work() for each in run.chain[1:])), None)
+        versions = environment_versions(spec, home, agree=run.agree_on, is_on_farm=is_on_farm)
+        # A trial that finished can't have needed a package that was installed afterwards.
+        if before and "Python" in before["found"] and "Python" in versions:
+            versions = {name: each for name, each in versions.items() if name in before["found"]}
+        work = Work(given=dict(spec.contents), found=found | versions)
+        if before:
             _say_changes(before, work)
         return work
 
@@ -64,10 +73,11 @@ def key_of_work(
 
 def takes_older_results(spec: RunSpec, run: Run) -> bool:
     """An earlier release recorded only a run's commit, and too little of its data to compare."""
-    if not (run.chain[1:] and run.stamp):
+    # One that failed at its very start has no plan, and neither has one of the first release.
+    earlier = next((each for each in run.chain[1:] if each.plan() or each.trial_keys()), None)
+    if not (earlier and run.stamp):
         return False
-    plan = run.chain[1].plan()
-    stamp = plan.get("stamp") if plan else None
+    plan, stamp = earlier.plan(), earlier.stamp
     if stamp and "work" in stamp:
         return stamp.get("takes_older", False) and stamp["work"] == run.stamp["work"]
     origin = plan.get("origin", {}) if plan else {}

@@ -2,6 +2,9 @@
 
 import json
 import os
+import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -55,6 +58,26 @@ def test_a_sweep_runs_again_after_a_change_that_can_matter_and_after_no_other(ru
         assert "already finished" not in run.log
         assert sorted(each["metrics"]["loss"] for each in trials.values()) == [100, 200, 300]
     assert {each["commit"] for each in trials.values()} == {f"{second}-dirty"}
+
+
+def test_so_it_does_after_a_package_has_changed_but_not_after_one_was_added(run, tmp_path):
+    def install(name, version):
+        about = f"Name: {name}\nVersion: {version}"
+        [site] = environment.glob("lib/*/site-packages")
+        write_files(site, {f"{name}-{version}.dist-info/METADATA": about})
+
+    environment = write_files(tmp_path / "p", {"t.py": "print('trained')"}) / ".venv"
+    subprocess.check_call([sys.executable, "-m", "venv", "--without-pip", environment])
+    install("torch", 1)
+    run("--output", "../out", "--", ".venv/bin/python", "t.py")
+    install("plots", 1)
+    run()
+    assert "Nothing is left to run" in run.log
+    shutil.rmtree(next(environment.rglob("torch-1.dist-info")))
+    install("torch", 2)
+    run()
+    assert "Changed since the resumed run: the package torch. " in run.log
+    assert "\ntrained\n" in run.log
 
 
 def test_a_result_with_no_checkpoint_is_not_passed_off_as_the_new_codes(run, tmp_path):

@@ -52,20 +52,29 @@ def no_user_namespaces() -> FarmError:
     )
 
 
-def pull(reference: str, base: Environment, *, program: Path, agree: Agree) -> tuple[str, Path]:
-    """Returns its name with the digest, and its folder.
+def pinned_name(reference: str, base: Environment, *, agree: Agree) -> str:
+    """With its digest. A tag may move, so `agree` makes all tasks use what the first one saw."""
 
-    A tag may move, so `agree` makes all tasks use the digest that the first one saw.
-    """
-    architecture = _ARCHITECTURES.get(platform.machine(), "amd64")
-    registry = _retrying(lambda: Registry(reference, base.variables, _ecr_client))
-    pinned = _retrying(lambda: agree("image", lambda: registry.pinned(architecture)))
+    def find() -> str:
+        return Registry(reference, base.variables, _ecr_client).pinned(_architecture())
+
+    return _retrying(lambda: agree("image", find))
+
+
+def _architecture() -> str:
+    return _ARCHITECTURES.get(platform.machine(), "amd64")
+
+
+def pull(reference: str, base: Environment, *, program: Path, agree: Agree) -> tuple[str, Path]:
+    """Returns its name with the digest, and its folder."""
+    pinned = pinned_name(reference, base, agree=agree)
     with CacheEntry("images", pinned.partition("@")[2].encode()) as entry:
         folder = entry.folder / "image"
         if entry.is_complete:
             say(f"Reusing this worker's copy of {pinned}.")
             return pinned, folder
-        _retrying(lambda: registry.check_platform(pinned, architecture))
+        registry = _retrying(lambda: Registry(reference, base.variables, _ecr_client))
+        _retrying(lambda: registry.check_platform(pinned, _architecture()))
         say(f"Pulling {pinned}, once for this worker.")
         started = time.monotonic()
         entry.clear()

@@ -3,13 +3,15 @@
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cuda_farm.core.cache import cache_root
 from cuda_farm.core.conda import CUDA_BUILD
 from cuda_farm.core.console import say
+from cuda_farm.core.contents import PACKAGE
+from cuda_farm.core.environment_files import Kind, kind_of
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.records import DataFile
 from cuda_farm.spec.at_home import AtHome
@@ -22,7 +24,7 @@ from cuda_farm.worker.environments.container import ContainerImage
 from cuda_farm.worker.environments.environment import BuildSite, Environment, Wrapper
 from cuda_farm.worker.environments.home_python import stand_in_for_environments
 from cuda_farm.worker.environments.hook_files import hook_environment, write_hooks
-from cuda_farm.worker.environments.images import Agree
+from cuda_farm.worker.environments.images import Agree, pinned_name
 from cuda_farm.worker.environments.notebook import NotebookRunner, notebook_runner
 from cuda_farm.worker.environments.pytorch_build import pytorch_fault, trains_with_pytorch
 from cuda_farm.worker.environments.work_folders import WorkFolder, WorkFolders
@@ -61,6 +63,7 @@ class TaskResources:
     copies: Path  # of the code
     gpus: Gpus | None = None
     home: AtHome = field(default_factory=AtHome)
+    in_place: Sequence[Path] = ()  # the host's own files and folders that the job names
     agree: Agree = lambda _, make: make()
     earlier_files: Mapping[str, DataFile] = field(default_factory=dict)
 
@@ -69,6 +72,25 @@ def prepare(
     spec: RunSpec, resources: TaskResources, *, scratch: Path, is_on_farm: bool
 ) -> PreparedEnvironment:
     return _Preparer(spec, resources, scratch=scratch, is_on_farm=is_on_farm).first()
+
+
+def environment_versions(
+    spec: RunSpec, home: AtHome, *, agree: Agree, is_on_farm: bool
+) -> dict[str, str]:
+    """What its files don't say of it: an image's digest, or the packages of this machine."""
+    if spec.image:
+        pinned = pinned_name(spec.image, _variables_and_secrets(spec), agree=agree)
+        return {"the image": pinned.partition("@")[2]}
+    if is_on_farm or (spec.requirements and kind_of(spec.requirements) is not Kind.PIP):
+        return {}
+    code = spec.code_dir or Path.cwd()
+    site = BuildSite(code=code, cwd=code / spec.work_dir, prefix=code, has_gpu=False)
+    plain = spec.without("requirements", "secrets")
+    environment = _variables_and_secrets(plain)
+    for kind in kinds_for(plain, in_copy=Path, home=home, is_on_farm=False):
+        environment = kind.build(environment, site)
+    info = environment.inspect()
+    return {"Python": info.version} | {PACKAGE + name: v for name, v in info.packages.items()}
 
 
 class _Preparer:
@@ -161,6 +183,7 @@ class _Preparer:
         resources, spec = self._resources, self._spec
         folders = [self._scratch, resources.copies, resources.environments, self._data_dir]
         folders += [Path.home()] if self._is_on_farm else []  # a trial's own `~` links to it
+        folders += [path if path.is_dir() else path.parent for path in resources.in_place]
         return ContainerImage(
             reference=spec.image,
             folders=[*folders, Path(tempfile.gettempdir()), cache_root().parent],

@@ -101,3 +101,20 @@ def test_only_a_first_line_with_a_windows_end_stops_a_script(tmp_path):
         job = Job(tmp_path / name, "", Command="./go.sh")
         (job.code / "go.sh").write_bytes(content)
         assert job.run().summary["reason"] == reason
+
+
+def test_changed_data_in_s3_makes_a_finished_run_run_again(tmp_path, bucket):
+    def log_of(job_id, **resume):
+        uri = f"s3://{bucket.name}/words"
+        job = Job(tmp_path / job_id, "print('trained')", env=bucket.job(job_id), DataUri=uri)
+        job.parameters |= resume
+        return job.run().log
+
+    bucket.s3.put_object(Bucket=bucket.name, Key="words/a", Body=b"1")
+    log_of("job-a")
+    assert "Nothing is left to run" in log_of("job-b", Resume="job-a")
+    bucket.s3.put_object(Bucket=bucket.name, Key="words/a", Body=b"2")
+    assert "the data. Trials that had finished run again" in (
+        log := log_of("job-c", Resume="job-b")
+    )
+    assert "trained" in log
