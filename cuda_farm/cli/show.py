@@ -155,7 +155,7 @@ def _print_run(run: "Overview", cost: float | None, screen: "Screen", *, everyth
         rows = [(name, metric_text(trials[0], name)) for name in names]
         hint = " For one that is only printed, run it with --metric NAME=REGEX." if trials else ""
         print_table(("Metric", "Latest"), rows, if_empty=f"No metrics so far.{hint}")
-        if trials and trials[0].get("diverged"):
+        if trials and trials[0].get("diverged") and run.status != "diverged":
             say("It diverged.", style="yellow")
         return
 

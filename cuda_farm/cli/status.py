@@ -61,7 +61,7 @@ def _print_jobs(heading: str, jobs: list[dict[str, Any]], left_out: int) -> None
         value = number_text(value) if isinstance(value, int | float) else value
         return (
             job["id"],
-            "stopped" if job["result"] == "stopped" else job["status"],
+            job["status"],
             f"{job['trials_done']}/{job['trials']} trials" if job["trials"] else done,
             f"{job['objective']} {value}" if value else "",
             job["user"].rpartition("/")[2].rpartition(":")[2],

@@ -17,10 +17,11 @@ from cuda_farm.farm.target import Target
 from cuda_farm.jobs.display import Display
 from cuda_farm.jobs.local.job import LocalJob
 from cuda_farm.jobs.remote.retry import with_retries
+from cuda_farm.jobs.result import PARTLY_DONE
 from cuda_farm.report.restarts import restart_lines
 
 INTERRUPTED = 130
-_COLOURS = {"succeeded": "green", "stopped": "green", "cancelled": "yellow"}
+_COLOURS = {"succeeded": "green", "stopped": "yellow", "partial": "yellow", "cancelled": "yellow"}
 
 
 def start_and_watch(
@@ -139,11 +140,15 @@ def finish(screen: Screen, result: Result) -> NoReturn:
         say(line)
     if result.last_lines:
         say("\n  ".join(["Last lines of the log:", *result.last_lines]))
+    last = result.reason or f"{result.status.capitalize()}."
     if result.resume:
-        say(f"To continue, run it again with {shell_line(['--resume', result.resume])}")
-    colour = _COLOURS.get(result.status, "red")
-    say(result.reason or f"{result.status.capitalize()}.", style=f"bold {colour}")
+        how = f"To continue, run it again with {shell_line(['--resume', result.resume])}"
+        if result.exit_status == PARTLY_DONE:
+            last = f"{last.removesuffix('.')}. {how}"
+        else:
+            say(how)
+    say(last, style=f"bold {_COLOURS.get(result.status, 'red')}")
     if result.advice:
         say(result.advice)
     screen.print_json(result.as_json())
-    raise click.exceptions.Exit(0 if result.status in ("succeeded", "stopped") else 1)
+    raise click.exceptions.Exit(result.exit_status)

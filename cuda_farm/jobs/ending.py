@@ -40,7 +40,7 @@ class Ending:
         """For a run that is known only by what it stored. An interrupted one has no summary."""
         status = "CANCELED"
         if summary and not summary.get("cut_short"):
-            status = "FAILED" if summary["status"] == "failed" else "SUCCEEDED"
+            status = "FAILED" if summary["status"] in ("failed", "diverged") else "SUCCEEDED"
         work = sum(trial.get("seconds", 0) for trial in summary["trials"]) if summary else 0
         return cls(status=status, phases=Phases(waiting=0, environment=0, work=work))
 

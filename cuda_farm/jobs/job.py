@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from cuda_farm.jobs.history.delivery import trial_log
 from cuda_farm.jobs.history.job_files import JobFile
 from cuda_farm.jobs.history.output_folders import outputs_in
 from cuda_farm.jobs.history.overview import Overview, overview_from_store
-from cuda_farm.jobs.result import Result, Status, final_status, how_it_ended
+from cuda_farm.jobs.result import Result
+from cuda_farm.jobs.status import Status, final_status, how_it_ended
 from cuda_farm.report.stored import StoredTrials
 
 Pause = Callable[[float], object]
@@ -38,9 +40,13 @@ class Job(ABC):
 
     @property
     def status(self) -> Status:
-        """As it is now. Only a result tells `stopped` from `succeeded`."""
+        """As it is now. Once it has ended, as its result's."""
         with as_farm_errors():
-            return self._status()
+            status = self._status()
+        if status in ("succeeded", "failed"):
+            with suppress(FarmError), as_farm_errors():  # its store may not be read
+                return self._overview().status
+        return status
 
     @property
     @abstractmethod

@@ -2,31 +2,21 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from cuda_farm.core.layout import REPORT
-from cuda_farm.core.records import CutShort, Summary, TrialSummary, load_summary
+from cuda_farm.core.records import Summary, TrialSummary, load_summary
 from cuda_farm.jobs.ending import Ending, Phases
 from cuda_farm.jobs.history.output_folders import Outputs
+from cuda_farm.jobs.status import Status, final_status, told_by_summary
 
-Status = Literal["pending", "running", "succeeded", "stopped", "failed", "cancelled"]
-_BY_SERVICE_STATUS: dict[str, Status] = {"SUCCEEDED": "succeeded", "CANCELED": "cancelled"}
-
-
-def final_status(service_status: str) -> Status:
-    return _BY_SERVICE_STATUS.get(service_status, "failed")
-
-
-def how_it_ended(status: Status) -> CutShort:
-    """For the summary of a job that no worker reported on."""
-    if status in ("pending", "running"):
-        return ""
-    return "cancelled" if status == "cancelled" else "cut short"
+PARTLY_DONE = 3
+_EXIT_STATUSES: dict[Status, int] = {"succeeded": 0, "stopped": PARTLY_DONE, "partial": PARTLY_DONE}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """A job that `max_hours` ended with work left to do is `stopped`, and hasn't succeeded."""
+    """A job with work left is `stopped`, or `partial` if that is because some trials failed."""
 
     id: str
     status: Status
@@ -45,6 +35,11 @@ class Result:
     def succeeded(self) -> bool:
         return self.status == "succeeded"
 
+    @property
+    def exit_status(self) -> int:
+        """That of `cuda-farm run`."""
+        return _EXIT_STATUSES.get(self.status, 1)
+
     @classmethod
     def of(
         cls,
@@ -56,12 +51,12 @@ class Result:
         resumable_as: str | None,
         advice: str,
     ) -> Self:
-        status, reason, last_lines = final_status(ending.status), ending.reason, ending.last_lines
         summary = load_summary(output) if output else None
+        status = told_by_summary(final_status(ending.status), summary)
+        reason, last_lines = ending.reason, ending.last_lines
         # The step that fails such a job only repeats its summary.
-        repeated = {"succeeded": "stopped", "failed": "failed"}.get(status)
-        if summary and summary["status"] == repeated and summary["reason"]:
-            status, reason, last_lines = summary["status"], summary["reason"], []
+        if summary and summary["status"] == status and summary["reason"]:
+            reason, last_lines = summary["reason"], []
         has_work_left = _has_work_left(summary) if summary else not ending.succeeded
         return cls(
             id=job_id,
@@ -93,7 +88,9 @@ class Result:
 
 
 def _has_work_left(summary: Summary) -> bool:
-    return any(
+    if summary["status"] == "succeeded":  # a pruned trial has a checkpoint and a reason too
+        return False
+    return summary["status"] == "partial" or any(
         trial["status"] == "stopped" or (trial.get("has_checkpoint") and trial["reason"])
         for trial in summary["trials"]
     )

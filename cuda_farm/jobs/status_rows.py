@@ -43,7 +43,9 @@ def with_progress(deployment: Deployment, jobs: Sequence[dict[str, Any]]) -> lis
 
     def completed(job: dict[str, Any]) -> dict[str, Any]:
         has_run = job["queue"] == queue.name and job["status"] != "not_compatible"
-        return job | progress_of(RemoteJob(queue, job["id"], job["name"]) if has_run else None)
+        progress = progress_of(RemoteJob(queue, job["id"], job["name"]) if has_run else None)
+        is_told = job["status"] in ("succeeded", "failed") and progress["result"]
+        return job | progress | ({"status": progress["result"]} if is_told else {})
 
     with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
         return list(pool.map(completed, jobs))
@@ -52,7 +54,7 @@ def with_progress(deployment: Deployment, jobs: Sequence[dict[str, Any]]) -> lis
 def local_status(*, ended_jobs: int | None) -> tuple[list[dict[str, Any]], int]:
     """This machine's running jobs and its newest others, and how many are left out."""
     jobs = [LocalJob(*found) for found in local_jobs()]
-    left_out = [job for job in jobs if job.status != "running"][ended_jobs:] if ended_jobs else []
+    left_out = [job for job in jobs if not job.is_running][ended_jobs:] if ended_jobs else []
     listed = [
         {
             "id": job.id,

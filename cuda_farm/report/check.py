@@ -10,6 +10,6 @@ from cuda_farm.core.records import Summary
 
 def check(output_dir: Path) -> int:
     summary: Summary = json.loads((output_dir / SUMMARY).read_bytes())
-    if summary["status"] == "failed":
+    if summary["status"] in ("failed", "diverged"):
         raise FarmError(summary["reason"])
     return 0

@@ -77,12 +77,13 @@ def _results(summary: Summary) -> Iterator[str]:
         shown = [f"{name} {metric_text(rows[0], name)}" for name in names[:METRICS_IN_THE_LOG]]
         more = f", and {len(names) - len(shown)} more in {SUMMARY}" if names[len(shown) :] else ""
         yield f"Metrics: {', '.join(shown)}{more}"
-    if diverged := [row["name"] for row in rows if row.get("diverged")]:
+    diverged = [row["name"] for row in rows if row.get("diverged")]
+    if diverged and summary["status"] != "diverged":  # which the job's last step says
         yield "It diverged." if len(rows) == 1 else f"{counted(len(diverged), 'trial')} diverged."
     if too_big := [row for row in rows if "outgrew_mib" in row]:
         yield f"No running worker had a card big enough for {counted(len(too_big), 'trial')}."
         yield f"  {too_big[0]['name']}: {too_big[0]['reason']}"
-    if summary["status"] == "stopped":
+    if summary["status"] in ("stopped", "partial"):
         yield summary["reason"]
 
 

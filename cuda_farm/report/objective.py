@@ -73,7 +73,8 @@ def ranked(summary: Summary, metric: str | None, goal: str | None, *, uses_best:
     objective = _objective(summary["trials"], metric, goal)
     if objective and uses_best:
         objective["uses_best"] = True
-    rows = [_judged(row, objective) for row in summary["trials"]]
+    is_alone = len(summary["trials"]) == 1
+    rows = [_judged(row, objective, is_alone=is_alone) for row in summary["trials"]]
     rows.sort(key=lambda row: (*_place(row, objective), row["name"]))
     best = next(iter(rows), None)
     if best and len(rows) > 1:
@@ -103,7 +104,12 @@ def final_value(
 
 def _has_diverged(outcome: MetricFacts, metric: str) -> bool:
     broken = outcome.get("not_finite", {})
-    return metric in broken or any("loss" in _words(name) for name in broken)
+    return metric in broken or any(map(_is_a_loss, broken))
+
+
+def _is_a_loss(name: str) -> bool:
+    """A `best_loss` starts as infinity, and a `loss_scale` may reach it."""
+    return "loss" in (words := _words(name)) and not {"best", "min", "scale"} & {*words}
 
 
 def _objective(rows: list[TrialSummary], metric: str | None, goal: str | None) -> Objective | None:
@@ -121,7 +127,7 @@ def _objective(rows: list[TrialSummary], metric: str | None, goal: str | None) -
     return {"metric": guess, "goal": goal_of(guess), "guessed": True, "reported": True}
 
 
-def _judged(row: TrialSummary, objective: Objective | None) -> TrialSummary:
+def _judged(row: TrialSummary, objective: Objective | None, *, is_alone: bool) -> TrialSummary:
     metric, metrics = objective["metric"] if objective else "", dict(row["metrics"])
     if objective and objective.get("uses_best"):
         for name, (lowest, highest, last) in row.get("ranges", {}).items():
@@ -131,6 +137,9 @@ def _judged(row: TrialSummary, objective: Objective | None) -> TrialSummary:
                 metrics[name] = last
     judged = row | {"metrics": metrics}
     judged.pop("diverged", None)
+    # A mean reward or a precision is NaN where there was nothing to count.
+    if is_alone and objective and objective["guessed"] and objective["goal"] == "maximize":
+        metric = ""
     return judged | {"diverged": True} if _has_diverged(row, metric) else judged
 
 

@@ -23,8 +23,6 @@ from cuda_farm.report.rung_counts import early_stopping_of
 from cuda_farm.report.verdict import judge
 from cuda_farm.spec.sweep import typed
 
-# A job has the first of these that any of its trials has.
-_JOB_STATUS_ORDER: tuple[RunStatus, ...] = ("stopped", "succeeded", "failed")
 START_UP = "Start-up"
 
 
@@ -47,8 +45,7 @@ def build_summary(collected: Collected, details: dict[str, Details]) -> Summary:
         _row(trial, collected.records.get(trial["key"], unrun), details.get(trial["name"]), sweep)
         for trial in sweep["trials"]
     ]
-    counts = Counter(row["status"] for row in rows)
-    status = next((each for each in _JOB_STATUS_ORDER if counts[each]), _JOB_STATUS_ORDER[-1])
+    status = _status(rows)
     reason = _reason(status, rows, problem, cause=f"The job {cut_short}" if cut_short else "")
     if plan.get("is_live"):
         status, reason = "running", ""
@@ -82,6 +79,10 @@ def build_summary(collected: Collected, details: dict[str, Details]) -> Summary:
     summary = ranked(
         summary, sweep["metric"], sweep["goal"], uses_best=sweep.get("uses_best", False)
     )
+    if status == "succeeded" and all(row.get("diverged") for row in summary["trials"]):
+        who, names = "Every trial" if rows[1:] else "It", summary["trials"][0]["not_finite"]
+        summary["status"] = "diverged"
+        summary["reason"] = f"{who} diverged: {', '.join(names)} stopped being finite."
     if sweep.get("stops_early"):
         summary["early_stop"] = early_stopping_of(summary["trials"])
     if summary["best"] in details and (best := summary["trials"][0]).get("time"):
@@ -105,6 +106,15 @@ def _row(
     return row
 
 
+def _status(rows: list[TrialSummary]) -> RunStatus:
+    counts = Counter(row["status"] for row in rows)
+    if counts["stopped"]:
+        return "stopped"
+    if counts["failed"] and (counts["succeeded"] or counts["pruned"]):
+        return "partial"
+    return "succeeded" if counts["succeeded"] else "failed"
+
+
 def _reason(status: str, rows: list[TrialSummary], problem: str, *, cause: str) -> str:
     if status == "stopped":
         left = sum(row["status"] == "stopped" for row in rows)
@@ -114,12 +124,17 @@ def _reason(status: str, rows: list[TrialSummary], problem: str, *, cause: str) 
         return f"{cause or 'MaxHours passed'} with {what} unfinished.{warning}"
     if status == "succeeded":
         return ""
+    if status == "partial":
+        failed = [row for row in rows if row["status"] == "failed"]
+        counts = f"{len(failed):,} of {len(rows):,} trials failed"
+        if not any(row["status"] == "succeeded" for row in rows):
+            counts = f"No trial ran to its end: {counts}, and the others were stopped early"
+        return f"{counts}. {failed[0]['name']}: {failed[0]['reason']}"
     if not rows or rows[0]["reason"] == problem:
         return problem
-    if pruned := sum(row["status"] == "pruned" for row in rows):
-        last = next((row for row in rows if row["status"] == "failed"), rows[0])
-        counts = f"{pruned:,} were stopped early and {len(rows) - pruned:,} failed"
-        return f"No trial ran to its end: {counts}. {last['name']}: {last['reason']}"
+    if rows[0]["status"] == "pruned":
+        counts = f"{len(rows):,} were stopped early"
+        return f"No trial ran to its end: {counts}. {rows[0]['name']}: {rows[0]['reason']}"
     if len(rows) == 1:
         return f"The run failed: {rows[0]['reason']}"
     return f"All {len(rows):,} trials failed. {rows[0]['name']}: {rows[0]['reason']}"

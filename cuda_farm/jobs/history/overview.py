@@ -13,6 +13,7 @@ from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.history.delivery import OpenStore, bare_plan, from_store
 from cuda_farm.jobs.history.exports import write_csv, write_text
 from cuda_farm.jobs.history.references import job_in
+from cuda_farm.jobs.status import Status, told_by_summary
 from cuda_farm.report.collection import Collected, read_task_records
 from cuda_farm.report.curve_records import points_of
 from cuda_farm.report.details import details_by_trial
@@ -33,21 +34,21 @@ _JSON_KEYS = ("reason", "metrics", "best", "objective", "trials")
 class Overview:
     id: str
     name: str
-    status: str  # as a result's, or `pending` or `running`
+    status: Status
     output: Path | None
     # None for a job that hasn't started, or that isn't on the worker runtime.
     summary: Summary | None = field(default=None, repr=False)
     files: TrialFiles | None = field(default=None, repr=False)
 
     @classmethod
-    def of_folder(cls, folder: Path, *, id: str = "", status: str = "") -> Self | None:
-        """None unless it holds a summary."""
+    def of_folder(cls, folder: Path, *, id: str = "", status: Status = "succeeded") -> Self | None:
+        """None unless it holds a summary. `status` is the service's, where that is known."""
         if not (summary := load_summary(folder)):
             return None
         return cls(
             id=id or summary["job_id"] or str(folder),
             name=summary["name"],
-            status=summary["status"] if status in ("", "succeeded") else status,
+            status=told_by_summary(status, summary),
             output=folder,
             summary=summary,
             files=InFolder(folder, is_old="settings" not in summary),
@@ -167,7 +168,7 @@ def overview_from_store(bare: Overview, open_store: OpenStore, how: CutShort) ->
         if not ((store := open_store()) and store.planned):
             return bare
         summary = store.summary(how=how)
-        status = summary["status"] if bare.status == "succeeded" else bare.status
+        status = told_by_summary(bare.status, summary)
         return replace(bare, status=status, summary=summary, files=store)
 
     return from_store(read)

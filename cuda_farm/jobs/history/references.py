@@ -32,12 +32,20 @@ def is_stored_in(folder: Path) -> bool:
 
 
 def is_local(typed: str) -> bool:
-    if not (user_path(typed).is_dir() or re.fullmatch(r"(?i)\s*(job-|local-)?[0-9a-f]*\s*", typed)):
+    """Refuses what names no job at all, so that a wrong path never leads to AWS."""
+    if named := job_named(typed):
+        return named.startswith(LOCAL_PREFIX)
+    if layout.holds_run(path := user_path(typed)):
+        return True
+    if not path.is_dir() and re.fullmatch(r"(?i)\s*(job-|local-)?[0-9a-f]*\s*", typed):
+        return typed.strip().lower().startswith(LOCAL_PREFIX)
+    if not path.exists():
         raise FarmError(
             f"{typed}: no such folder, and not a job's ID. `cuda-farm status` lists jobs."
         )
-    named = job_named(typed)
-    return named.startswith(LOCAL_PREFIX) if named else layout.holds_run(user_path(typed))
+    if around := next(filter(layout.holds_run, path.resolve().parents), None):
+        raise FarmError(f"{typed}: is only a part of a run. Give the run's folder, {around}.")
+    raise FarmError(f"{typed}: holds no run. Give a run's output folder, or its job's ID.")
 
 
 def results_folder(output: Path, job_id: str, *, started_at: float | None = None) -> Path:

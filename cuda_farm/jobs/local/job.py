@@ -17,7 +17,8 @@ from cuda_farm.jobs.local.event_file import SOURCE, EventReader
 from cuda_farm.jobs.local.folder import RunFolder
 from cuda_farm.jobs.local.missing_library import install_advice
 from cuda_farm.jobs.log_filter import SessionLog
-from cuda_farm.jobs.result import Result, Status, final_status, how_it_ended
+from cuda_farm.jobs.result import Result
+from cuda_farm.jobs.status import Status, final_status, how_it_ended
 from cuda_farm.jobs.trial_progress import TrialProgress
 from cuda_farm.report.stored import StoredTrials
 from cuda_farm.store.run import Run, home_in
@@ -51,7 +52,7 @@ class LocalJob(Job):
         reader, emit = EventReader(self._folder.events), TrialProgress(emit)
         log = SessionLog(emit, source=SOURCE, verbose=verbose)
         while True:
-            is_running = self._is_running  # first, so that its last events are read
+            is_running = self.is_running  # first, so that its last events are read
             is_behind = _relay(reader, log, emit)
             if not (is_running or is_behind):
                 break
@@ -75,7 +76,7 @@ class LocalJob(Job):
         )
 
     @property
-    def _is_running(self) -> bool:
+    def is_running(self) -> bool:
         return is_alive(self._record.pid, self._record.started)
 
     def _ending(self) -> Ending:
@@ -98,7 +99,7 @@ class LocalJob(Job):
         return install_advice(lines, is_users_command=bool(is_users)) or ""
 
     def _status(self) -> Status:
-        return "running" if self._is_running else final_status(self._ending().status)
+        return "running" if self.is_running else final_status(self._ending().status)
 
     def _read_log(self, emit: Emit) -> None:
         reader = EventReader(self._folder.events)

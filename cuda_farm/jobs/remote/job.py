@@ -21,7 +21,8 @@ from cuda_farm.jobs.job import Job, Pause
 from cuda_farm.jobs.remote.download import Uploads, download_places
 from cuda_farm.jobs.remote.follow import Follower
 from cuda_farm.jobs.remote.retry import with_retries
-from cuda_farm.jobs.result import Result, Status, final_status, how_it_ended
+from cuda_farm.jobs.result import Result
+from cuda_farm.jobs.status import Status, final_status, how_it_ended
 from cuda_farm.report.stored import StoredTrials
 
 POLL_SECONDS = 1

@@ -77,7 +77,7 @@ def test_a_sweep_on_the_farm_is_seen_while_it_runs_and_afterwards(cloud, user, t
     cloud.statistics.add_usage(job_id=job, start=started, hours=0.001, usd_per_hour=2000)
     from_store = show(job, "--maximize", "width", "--report", "page.html")
     assert from_store["cost_usd"] == pytest.approx(2)
-    assert (from_store["best"], from_store["status"]) == ("trial-001", "succeeded")
+    assert (from_store["best"], from_store["status"]) == ("trial-001", "partial")
     assert show("moved", env={"AWS_ACCESS_KEY_ID": None})["best"] == "trial-003"
     for path in ("page.html", "moved/report.html"):
         with opened(user.project / path, size=(1000, 800)) as page:
