@@ -15,6 +15,7 @@ from cuda_farm.core.errors import FarmError
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 20_000
+MAX_CHARACTERS = 4 * MAX_BYTES
 TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 KeyPath = tuple[str | int, ...]
@@ -25,6 +26,7 @@ class YamlFile:
     path: Path
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
+    characters: int = 0  # of its keys and values, with aliases expanded
 
     def locate(self, key: KeyPath) -> str:
         """The file, and the line of `key` or else of the nearest key that encloses it."""
@@ -104,6 +106,12 @@ def _convert(file: YamlFile, node: yaml.Node, key: KeyPath) -> Any:
         raise FarmError(
             f"{file.path}: expands past {MAX_VALUES:,} values or {MAX_DEPTH} levels. "
             "Use fewer aliases."
+        )
+    name = key[-1] if key and isinstance(key[-1], str) else ""
+    file.characters += len(name) + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
+    if file.characters > MAX_CHARACTERS:
+        raise FarmError(
+            f"{file.path}: expands past {MAX_CHARACTERS:,} characters. Use fewer aliases."
         )
     file.lines.setdefault(key, node.start_mark.line + 1)
     if isinstance(node, yaml.SequenceNode):

@@ -18,7 +18,7 @@ from cuda_farm.spec.sweep_design import (
     SweepFields,
     WandbRun,
 )
-from cuda_farm.spec.wandb_parameters import every_value, parameters_in
+from cuda_farm.spec.wandb_parameters import count_of_values, first_values, parameters_in
 
 KEYS = ("program", "method", "metric", "parameters", "early_terminate", "run_cap", "command")
 _LABELS = ("name", "description", "project", "entity", "controller", "apiversion", "kind")
@@ -44,6 +44,17 @@ def is_wandb_sweep(data: Any) -> bool:
     return bool(keys & {"method", "program"}) and not keys & {"grid", "random", "run"}
 
 
+def _reached_part(
+    space: Mapping[str, Dimension], counts: Mapping[str, int], trials: int
+) -> dict[str, list[Any]]:
+    """The values that the first trials of a grid take. Its last name changes fastest."""
+    grid = {}
+    for name in reversed(list(counts)):
+        grid[name] = first_values(space[name], min(counts[name], trials))
+        trials = -(-trials // counts[name])
+    return dict(reversed(grid.items()))
+
+
 class WandbFile(SweepFields):
     def __init__(self, file: YamlFile) -> None:
         super().__init__(file)
@@ -62,22 +73,23 @@ class WandbFile(SweepFields):
         if len(paths) < len(found):
             raise top.error("parameters", "has a name both nested and with dots. Keep one.")
         space = {".".join(path): dimension for path, _, dimension in found}
-        grid: dict[str, Sequence[Any]] = {}
+        counts: dict[str, int] = {}
         cap = top.whole("run_cap", 1, least=1)
         if method == "grid":
-            grid, space = {".".join(path): every_value(self, key, d) for path, key, d in found}, {}
-            count = math.prod(map(len, grid.values()))
+            counts = {".".join(path): count_of_values(self, key, d) for path, key, d in found}
+            count = math.prod(counts.values())
             cap = count if top["run_cap"] is None else min(cap, count)
         elif top["run_cap"] is None:
             problem = f"{method} would run for ever. Say how many trials, as in `run_cap: 20`."
             raise top.error("method", problem)
         self.check_count(cap, advice=f"Set `run_cap` to {MAX_TRIALS} or less.")
+        grid = _reached_part(space, counts, cap)
         metric, goal = self._objective()
         if method == "bayes":
             self._note_on_bayes(space)
         return Design(
             grid=grid,
-            space=space,
+            space={} if grid else space,
             samples=1 if grid else cap,
             at_most=cap,
             is_adaptive=method == "bayes",

@@ -43,16 +43,23 @@ def parameters_in(
             yield (*path, name), fields.key, _dimension(fields)
 
 
-def every_value(reader: SweepFields, key: KeyPath, dimension: Dimension) -> list[Any]:
-    """For a grid."""
+def count_of_values(reader: SweepFields, key: KeyPath, dimension: Dimension) -> int:
+    """In a grid. Past the most trials of a sweep, it stops counting."""
     if isinstance(dimension, Choice):
-        return list(dimension.values)
+        return len(dimension.values)
     if isinstance(dimension, Normal) or (
         isinstance(dimension, Range) and (dimension.is_log or not dimension.step)
     ):
         raise reader.error(key, "a grid can't cover this range. Give `values`, or use `random`.")
     step = dimension.step if isinstance(dimension, Range) else 1
-    count = math.floor(min((dimension.high - dimension.low) / step, MAX_TRIALS) + 1e-9) + 1
+    return math.floor(min((dimension.high - dimension.low) / step, MAX_TRIALS) + 1e-9) + 1
+
+
+def first_values(dimension: Dimension, count: int) -> list[Any]:
+    if isinstance(dimension, Choice):
+        return list(dimension.values[:count])
+    assert not isinstance(dimension, Normal)
+    step = dimension.step if isinstance(dimension, Range) else 1
     values = (dimension.low + n * step for n in range(count))
     return [number_text(v, 1) if float(v).is_integer() else f"{v:.12g}" for v in values]
 

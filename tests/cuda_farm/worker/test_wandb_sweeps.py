@@ -5,6 +5,7 @@ import math
 import statistics
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 import yaml
@@ -27,6 +28,20 @@ def read(tmp_path):
         return read_sweep(tmp_path / "sweep.yaml")
 
     return read
+
+
+def test_a_grid_of_wide_ranges_makes_only_the_values_that_it_reaches(read):
+    wide = "".join(f"  p{n}: {{min: 0, max: 1000000000}}\n" for n in range(200))
+    grid = f"method: grid\nparameters:\n{wide}  last: {{values: [a, b]}}\n"
+    tracemalloc.start()
+    try:
+        with pytest.raises(FarmError, match="far too many"):
+            read(grid)
+        trials = read(f"{grid}run_cap: 5").trials
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()
+    assert [t.values["p199"] + t.values["last"] for t in trials] == ["0a", "0b", "1a", "1b", "2a"]
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,12 @@ def test_a_key_is_located_by_its_line_or_its_parents(tmp_path):
     assert file.locate(("list", "absent")).endswith("line 2")
 
 
+@pytest.mark.parametrize("use", ["*x", "{*x : 1}"])
+def test_aliases_may_not_multiply_a_long_text(tmp_path, use):
+    with pytest.raises(FarmError, match=r"characters\. Use fewer aliases"):
+        read(tmp_path, f"[&x {'x' * 100_000}{f', {use}' * 20}]")
+
+
 def test_merged_keys_yield_to_those_written_out(tmp_path):
     file = read(tmp_path, "a: &a {x: 1, y: 1}\nb: {<<: *a, y: 2}")
     assert file.data["b"] == {"x": "1", "y": "2"}
