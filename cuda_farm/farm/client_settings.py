@@ -10,6 +10,7 @@ from deadline.client.config import config_file
 
 from cuda_farm.farm.account import Account
 from cuda_farm.farm.deployment import Deployment
+from cuda_farm.farm.telemetry import turn_off_unless_wanted
 
 NO_PROFILE = "(default)"
 
@@ -23,6 +24,7 @@ def current_profile() -> str:
 
 def settings_for(deployment: Deployment, *, queue: str = "cuda") -> ConfigParser:
     """A copy of the user's settings, with this farm and one of its queues as the defaults."""
+    turn_off_unless_wanted()  # since every use of the library starts with these settings
     settings = ConfigParser()
     saved = config_file.read_config()
     settings.read_dict({name: dict(saved.items(name, raw=True)) for name in saved.sections()})
