@@ -14,6 +14,7 @@ from cuda_farm.core.token_shapes import (
 )
 
 Span = tuple[int, int]
+HIDDEN = "[secret]"
 
 _PASSWORD = re.compile(r"(password|passwd|passphrase|\w (pwd|pass))$")
 _SURE = re.compile(
@@ -35,11 +36,13 @@ _BASE64_KEY = re.compile(r"[A-Za-z0-9+/]{40}")
 _VALUE = r"""(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<bare>[^\s"';&|<>(),{}]+))"""
 # Each only looks ahead, so that `--env KEY=VALUE` is read both ways.
 _NAMED = re.compile(
-    r"(?<![\w.-])(?=(?P<name>-{1,2}[\w.-]{1,80}[ \t]+|[\w.-]{1,80}(?:=|[\"']?: ?))"
+    r"(?<![\w.-])(?=(?P<name>-{1,2}[\w.-]{1,80}[ \t]+|[\w.-]{1,80}(?:=|[\"']: ?|: ))"
     rf"(?:(?:Bearer|Basic|token) )?{_VALUE})"
 )
 _WEB_TOKEN = re.compile(r"(?<![\w-])eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,}")
 _USER_IN_ADDRESS = re.compile(r"://(?P<secret>[\w-]{20,}):?@")
+_OUR_ADVICE = re.compile(r"--secret( \w+=)? ?$")
+_OUR_STAND_IN = re.compile(r"(VALUE|NAME|SECRET|FILE|PATH)\b")
 
 
 class Suspicion(IntEnum):
@@ -67,6 +70,14 @@ def secret_spans(name: str, value: str) -> list[Span]:
         else:
             spans.append((start, end))
     return spans
+
+
+def masked(message: str) -> str:
+    """For one of our own messages, which may repeat what was typed."""
+    for start, end in reversed(secret_spans("", message)):
+        if not (_OUR_ADVICE.search(message[:start]) or _OUR_STAND_IN.match(message[start:end])):
+            message = f"{message[:start]}{HIDDEN}{message[end:]}"
+    return message
 
 
 def suspicion_of(name: str) -> Suspicion:

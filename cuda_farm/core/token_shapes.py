@@ -5,22 +5,21 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 _ISSUED = (
-    r"(?:hf|api_org)_[A-Za-z0-9]{30,40}",  # Hugging Face
+    r"hf_[A-Za-z0-9]{30,40}|api_org_[A-Za-z0-9]{34}",  # Hugging Face
     r"wandb_v1_[\w-]{40,}|local-[0-9a-f]{40}",  # Weights & Biases
     r"sk-(?:[A-Za-z0-9]{20,}|(?:proj|svcacct|admin|None|ant|or|lf)-[\w-]{30,})",  # LLM services
-    r"gsk_[A-Za-z0-9]{48,}|(?:xai|pplx)-[A-Za-z0-9]{40,}|nvapi-[\w-]{50,}",
+    r"gsk_[A-Za-z0-9]{48,}|xai-[A-Za-z0-9]{40,}|pplx-[A-Za-z0-9]{40,}|nvapi-[\w-]{50,}",
     r"r8_[A-Za-z0-9]{37}|lsv2_[ps][tk]_\w{32,}|KGAT_\w{32,}|dapi[0-9a-f]{32}",  # ML platforms
     r"gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{60,}|gl(?:pat|dt|rt|ptt)-[\w.-]{20,}",
     r"AIza[\w-]{35}|GOCSPX-[\w-]{28}|ya29\.[\w-]{50,}",  # Google
     r"pypi-AgE[\w-]{50,}|npm_[A-Za-z0-9]{36}|dckr_pat_[\w-]{27,}",
-    r"xox[abeprs]-\d{6,}-[A-Za-z0-9-]{20,}|[rs]k_live_[A-Za-z0-9]{24,}",  # Slack, Stripe
+    r"xox[abeprs]-\d{6,}-[A-Za-z0-9-]{20,}|sk_live_[A-Za-z0-9]{24,}",  # Slack, Stripe
     r"T[A-Z0-9]{8,11}/B[A-Z0-9]{8,11}/[A-Za-z0-9]{24}",  # a Slack webhook
     r"AGE-SECRET-KEY-1[A-Z0-9]{58}",
 )
-# In JSON, a line may start after `\n`.
-TOKEN = re.compile(
-    rf"(?:(?<![A-Za-z0-9_+])|(?<=\\n))(?:{'|'.join(_ISSUED)})(?![A-Za-z0-9_])", re.ASCII
-)
+TOKEN = re.compile(rf"(?:{'|'.join(_ISSUED)})(?![A-Za-z0-9_])", re.ASCII)
+# Apart, since it would slow the search. In JSON, a line starts after `\n`.
+_STARTS_A_WORD = re.compile(r"(?<![A-Za-z0-9_+])|(?<=\\n)")
 # The heading alone is in every program that reads keys, so a body must follow it.
 PRIVATE_KEY = re.compile(
     r"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)? ?-{4,5}"
@@ -33,9 +32,12 @@ _STAND_IN = re.compile(
 _FEWEST_DISTINCT = 6
 
 
-def tokens_in(text: str, start: int = 0, end: int | None = None) -> Iterator[re.Match[str]]:
-    for found in TOKEN.finditer(text, start, len(text) if end is None else end):
-        body = found[0][-20:]
+def tokens_in(text: str, start: int = 0) -> Iterator[re.Match[str]]:
+    while found := TOKEN.search(text, start):
+        if not _STARTS_A_WORD.match(text, found.start()):
+            start = found.start() + 1
+            continue
+        body, start = found[0][-20:], found.end()
         is_a_word = body.isalpha() and body.islower()
         if len(set(body)) >= _FEWEST_DISTINCT and not (is_a_word or is_stand_in(found[0])):
             yield found

@@ -12,10 +12,12 @@ from pathlib import Path
 from cuda_farm.config.user_folder import writable_folder
 from cuda_farm.core.code_files import is_clutter, is_environment
 from cuda_farm.core.console import counted, size_text
-from cuda_farm.core.credential_files import looks_like_credentials
+from cuda_farm.core.credential_files import is_named_as_credentials
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, holds_run
+from cuda_farm.core.secrets_in_files import Finding, secret_in_file
 from cuda_farm.jobs.history.output_folders import holds_only_outputs
+from cuda_farm.jobs.planning.files_with_secrets import may_stay_behind, refuse_found_secrets
 from cuda_farm.jobs.planning.git import ignored_by_git
 from cuda_farm.jobs.planning.git_history import History
 from cuda_farm.jobs.planning.travel_rules import Patterns
@@ -107,9 +109,11 @@ class TooLarge(FarmError):
 def select_parts(
     root: Path, parts: Mapping[Path, bool], *, without: Collection[Path]
 ) -> CodeFolder:
-    """For a recipe, whose sources go whole."""
+    """For a recipe."""
     excluded = Patterns("", [str(path) for path in without], [root])
-    return Selection(root, excluded=excluded, keeps_credentials=True).of(parts)
+    code = Selection(root, excluded=excluded, is_recipe=True).of(parts)
+    code.left_out[:0] = code.credentials
+    return code
 
 
 class Selection:
@@ -120,11 +124,12 @@ class Selection:
         root: Path,
         *,
         excluded: Patterns | None = None,
-        keeps_credentials: bool = False,
+        is_recipe: bool = False,
         max_bytes: int | None = None,
     ) -> None:
         self._code, self._excluded = CodeFolder(root), excluded or Patterns("")
-        self._keeps_credentials, self._max_bytes, self._bytes = keeps_credentials, max_bytes, 0
+        self._is_recipe, self._max_bytes, self._bytes = is_recipe, max_bytes, 0
+        self._needed_secrets: dict[Path, Finding] = {}
 
     def of(self, parts: Mapping[Path, bool]) -> CodeFolder:
         """Only those files and folders, each with or without what git ignores in it."""
@@ -145,6 +150,8 @@ class Selection:
         taken = folders | code.sizes.keys()
         code.left_out = [path for path in dict.fromkeys(code.left_out) if path not in taken]
         code.credentials = [path for path in dict.fromkeys(code.credentials) if path not in taken]
+        unnamed = {path: found for path, found in self._needed_secrets.items() if path not in taken}
+        refuse_found_secrets(unnamed, is_recipe=self._is_recipe)
         return code
 
     def _walk(
@@ -161,8 +168,12 @@ class Selection:
                 is_wanted and (is_file or (path.is_dir() and not _is_unwanted(path, ancestors)))
             ):
                 code.left_out.append(relative)
-            elif not self._keeps_credentials and looks_like_credentials(path):
+            elif is_named_as_credentials(path):
                 code.credentials.append(relative)
+            elif is_file and (found := secret_in_file(path)):
+                code.credentials.append(relative)
+                if not may_stay_behind(path, found):
+                    self._needed_secrets[relative] = found
             elif is_file:
                 self._take(path, relative)
             else:

@@ -1,15 +1,19 @@
 """Writes a small .git for a job's copy, in which git names the same commit as it does at home.
 
 It has the commits back to the nearest tags, and the names of the current one's files. Of contents
-it has only the committed versions of changed files, which `git diff` needs.
+it has only the committed versions of changed files, which `git diff` needs, and none that
+holds a secret.
 """
 
+import io
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.errors import FarmError
+from cuda_farm.core.secrets_in_files import secret_in
 from cuda_farm.jobs.planning.git import git, git_names, git_words
 
 MAX_COMMITS = 100_000
@@ -47,15 +51,30 @@ class History:
         entries = git_names(self.root, "ls-files", "-z", "--stage")
 
         trees = git_words(self.root, "rev-parse", "HEAD^{tree}")
-        contents = []
+        contents, committed = [], {}
         for line in git_names(self.root, "ls-tree", "-z", "-r", "-t", "HEAD"):
             about, _, name = line.partition("\t")
-            _, kind, item = about.split()
+            mode, kind, item = about.split()
+            committed[name] = f"{mode} {item} 0\t{name}"
             trees += [item] if kind == "tree" else []
             contents += [(name, item)] if kind == "blob" else []
         staged = (line.partition("\t") for line in entries if not line.startswith(_SUBMODULE))
         contents += [(name, about.split()[1]) for about, _, name in staged]
-        blobs = [item for name, item in contents if name in self.changed and travels(name)]
+        changed = [(name, item) for name, item in contents if name in self.changed]
+        sent = [item for name, item in changed if travels(name)]
+        secret = self._holding_secrets([*commits, *tag_objects, *sent])
+        if leaky := sorted(secret.difference(sent)):
+            raise FarmError(
+                f"The message of {leaky[0][:12]} in git holds what looks like a secret, and would "
+                "travel with the job. Reword it, or add --exclude .git."
+            )
+        # `git diff` would fail for want of these contents, so their files count as unchanged.
+        withheld = {
+            name
+            for name, item in changed
+            if item in secret or looks_like_credentials(self.root / name)
+        }
+        blobs = [item for name, item in changed if travels(name) and name not in withheld]
         wanted = "\n".join(dict.fromkeys([*commits, *tag_objects, *trees, *blobs])).encode()
         pack = _must(git(self.root, "pack-objects", "--stdout", "--quiet", given=wanted))
         _must(git(copy, "index-pack", "--stdin", given=pack))
@@ -68,7 +87,9 @@ class History:
         (folder / "refs" / ".keep").touch()  # git needs the folder, and an empty one won't travel
         if oldest:
             (folder / "shallow").write_bytes("".join(f"{each}\n" for each in oldest).encode())
-        self._write_index(copy, entries)
+        entries = [line for line in entries if line.partition("\t")[2] not in withheld]
+        entries += [committed[name] for name in withheld & committed.keys()]
+        self._write_index(copy, entries, self.changed - withheld)
         digits = len("".join(git_words(self.root, "rev-parse", "--short", "HEAD")))
         for name, value in {"abbrev": digits, "fileMode": "false", "ignoreCase": "false"}.items():
             _must(git(copy, "config", f"core.{name}", str(value)))
@@ -76,6 +97,17 @@ class History:
             path.chmod(0o644)
         for line in (line for line in entries if line.startswith(_SUBMODULE)):
             self._write_submodule(line.partition("\t")[2], copy, travels)
+
+    def _holding_secrets(self, items: list[str]) -> set[str]:
+        given = "".join(f"{item}\n" for item in items).encode()
+        listing, found = (
+            io.BytesIO(_must(git(self.root, "cat-file", "--batch", given=given))),
+            set(),
+        )
+        for item, *facts in map(bytes.split, listing):  # its kind and size, unless it is missing
+            if facts[1:] and secret_in(listing.read(int(facts[1]) + 1)):
+                found.add(item.decode())
+        return found
 
     def _write_submodule(self, name: str, copy: Path, travels: Callable[[str], bool]) -> None:
         is_there = (self.root / name / ".git").exists() and (copy / name).is_dir()
@@ -116,13 +148,13 @@ class History:
                 objects += [item] if target else []
         return refs, objects
 
-    def _write_index(self, copy: Path, entries: list[str]) -> None:
+    def _write_index(self, copy: Path, entries: list[str], changed: frozenset[str]) -> None:
         """A file that is unchanged at home counts as unchanged, whatever became of it on the way.
 
         It may have been left out, or be a link's target, or have had its line ends converted.
         """
         _must(git(copy, "update-index", "-z", "--index-info", given=_joined(entries)))
-        names = {line.partition("\t")[2] for line in entries} - self.changed
+        names = {line.partition("\t")[2] for line in entries} - changed
         _must(
             git(copy, "update-index", "-z", "--assume-unchanged", "--stdin", given=_joined(names))
         )

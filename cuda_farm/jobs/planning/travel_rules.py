@@ -1,4 +1,4 @@
-"""What --include and --exclude match, and which files look like credentials."""
+"""What --include and --exclude match."""
 
 import glob
 import os
@@ -69,7 +69,7 @@ class Patterns:
 
 def names_itself(pattern: str, path: Path) -> bool:
     """A wide glob doesn't ask for the credentials that it happens to match."""
-    return any(
+    return Path(pattern).name == path.name or any(
         part.strip("*?.") and fnmatchcase(name, part)
         for part in Path(pattern).parts
         for name in path.parts

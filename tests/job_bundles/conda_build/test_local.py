@@ -155,13 +155,13 @@ def test_for_a_worker_a_source_must_be_relative(tmp_path):
 
 
 def test_what_is_ignored_stays_behind_unless_a_source_asks_for_it(tmp_path):
-    for name in ("src/a.c", "src/.env", "weights/.env"):
+    for name in ("src/a.c", "src/w.pt", "weights/w.pt"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    (tmp_path / ".gitignore").write_text(".env")
+    (tmp_path / ".gitignore").write_text("w.pt")
     parts = {tmp_path / "src": True, tmp_path / "weights": False, tmp_path: True}
     chosen = select_parts(tmp_path, parts, without=[]).sizes
-    assert sorted(map(str, chosen)) == [".gitignore", "src/a.c", "weights/.env"]
+    assert sorted(map(str, chosen)) == [".gitignore", "src/a.c", "weights/w.pt"]
 
 
 def test_architectures_as_people_type_them():
