@@ -1,4 +1,4 @@
-"""Gives every failure that a user can mend the one type that callers catch."""
+"""Gives every failure that a user can mend the one type that callers catch, and no secret."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +11,14 @@ def as_farm_errors() -> Iterator[None]:
     """It also works as a decorator."""
     try:
         yield
+    except FarmError as error:
+        from cuda_farm.core.secret_values import masked  # which a command that works needn't load
+
+        error.args = (masked(str(error)),)
+        raise
     except Exception as error:
         # click ends a command with an exception too.
-        if isinstance(error, FarmError) or type(error).__module__.startswith("click."):
+        if type(error).__module__.startswith("click."):
             raise
         from cuda_farm.farm.account import message_for  # boto3 is slow to import
 

@@ -12,7 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict
 
+from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.own_program import parameters_in
+from cuda_farm.core.secret_values import looks_like_secret
 from cuda_farm.spec.fields import Trait
 from cuda_farm.spec.run_spec import PARAMETERS, RunSpec, fields_with
 
@@ -20,7 +22,6 @@ FORMAT = 1
 MAX_FILE_BYTES = 2**18
 # Starts the name of a bundle's own parameter, among `paths`, `files` and a task's arguments.
 OWN = "parameters."
-_PRIVATE_NAME = r"(?i)(key|token|secret|passw[a-z]*|credentials?|auth)(_|\d|$)"
 _LOGIN = r"://[^/\s]*@"  # in an address
 
 
@@ -45,7 +46,10 @@ def stored_spec(
     settings = spec.without("resume").stated
     settings["parameters"] = {n: v for n, v in spec.parameters.items() if not isinstance(v, Path)}
     if spec.variables:
-        settings["variables"] = {**spec.variables} | dict.fromkeys(private_variables(spec))
+        settings["variables"] = {
+            name: None if looks_like_secret(name, value) else value  # from another client
+            for name, value in spec.variables.items()
+        }
     paths = dict(paths_in(spec))
     for field in fields_with(Trait.NOT_RESUMED):
         if paths.pop(field.name, None):
@@ -82,14 +86,6 @@ def paths_in(spec: RunSpec) -> Iterator[tuple[str, Path]]:
         yield "what", Path(spec.what)
 
 
-def private_variables(spec: RunSpec) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in spec.variables.items()
-        if (re.search(_PRIVATE_NAME, name) and len(value) > 5) or re.search(_LOGIN, value)
-    }
-
-
 def _is_path(value: str) -> bool:
     return Path(value).is_absolute() and os.path.exists(value)  # noqa: PTH110
 
@@ -114,5 +110,6 @@ def _small_input(name: str, path: Path) -> StoredFile | None:
         is_setting = name not in ("what", "data_file")
         if is_setting and path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
             text = path.read_bytes().decode("latin-1")
-            return None if re.search(_LOGIN, text) else StoredFile(name=path.name, text=text)
+            is_private = re.search(_LOGIN, text) or looks_like_credentials(path)
+            return None if is_private else StoredFile(name=path.name, text=text)
     return None

@@ -17,7 +17,7 @@ def remember(subject: str | Path, details: dict[str, Any] | None = None) -> None
     """`subject` is a job's ID, a stored spec's ID or an output folder."""
     with suppress(OSError):  # a read-only home folder is no reason to stop a job
         _receipt(subject).parent.mkdir(parents=True, exist_ok=True)
-        _receipt(subject).touch(mode=0o600)  # the details hold --env values
+        _receipt(subject).touch(mode=0o600)  # the details name the user's projects
         if details:
             _receipt(subject).write_text(json.dumps(details))
 

@@ -78,7 +78,8 @@ class OnThisMachine:
         if plan.earlier and plan.output:
             plan.earlier.copy_into(home_in(plan.output), emit)
         folder, orders = JobFolder.new(), None
-        runner = Runner(folder)  # first, so that it loads its libraries while the code is copied
+        # First, so that it loads its libraries while the code is copied.
+        runner = Runner(folder, plan.typed_secrets)
         try:
             parameters = plan.job_parameters | _copy_inputs(plan, folder)
             record = LocalRecord(

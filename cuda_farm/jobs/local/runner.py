@@ -4,6 +4,7 @@ As a process of its own, the job needs none of its caller's threads or signal ha
 followed and cancelled from any other process.
 """
 
+import json
 import os
 import pickle
 import shutil
@@ -11,6 +12,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from cuda_farm.core.layout import RUN_VARIABLE
 from cuda_farm.jobs.history.local_jobs import JobFolder, is_alive
 from cuda_farm.jobs.local.event_file import EventWriter
 from cuda_farm.project.locations import PACKAGE
+from cuda_farm.spec.secret_placeholders import TYPED_SECRETS_VARIABLE
 
 _START = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -39,10 +42,11 @@ class Orders:
 class Runner:
     """It does nothing until it has its orders, and exits if its caller dies before that."""
 
-    def __init__(self, folder: JobFolder) -> None:
+    def __init__(self, folder: JobFolder, secrets: Mapping[str, str]) -> None:
         with folder.runner_log.open("wb") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, str(PACKAGE.parent), str(folder.path)],
+                env=os.environ | {TYPED_SECRETS_VARIABLE: json.dumps(secrets)},  # never in a file
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

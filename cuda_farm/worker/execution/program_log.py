@@ -12,6 +12,7 @@ from typing import IO
 
 from cuda_farm.core.console import counted, say
 from cuda_farm.core.layout import LOG
+from cuda_farm.core.secret_values import HIDDEN
 from cuda_farm.worker.execution.last_words import KEPT_LINES, LastWords, Reason
 
 TAIL_LINES = 20
@@ -24,7 +25,6 @@ MAX_COLOUR_CODE = 32
 # While the disk is full, this much of the log waits for room.
 MAX_UNWRITTEN_BYTES = 2**24
 REMEMBERED_WRITES, WRITE_TICK_SECONDS = 10_000, 0.005
-HIDDEN = "[secret]"
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # A nested progress bar moves down with line ends, draws itself, and moves up again.
 _UP_AND_DOWN = re.compile(r"(?:\x1b\[A)+\n*")
