@@ -5,11 +5,12 @@ import os
 import signal
 import subprocess
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, NamedTuple, Protocol
 
 import psutil
 
@@ -27,6 +28,14 @@ class Root(Protocol):
     @property
     def returncode(self) -> int | None: ...
     def wait(self) -> int: ...
+
+
+class Orphan(NamedTuple):
+    pid: int
+    name: str
+    parent: str  # its name, unless it had ended before this one was found
+    code: int  # negative for a signal
+    at: float  # when it was found to have ended
 
 
 Spawn = Callable[[Sequence[str], Mapping[str, str], Path], Root]
@@ -62,6 +71,9 @@ class ProcessTree:
         self._lock = threading.Lock()
         self._examined = set(psutil.pids())
         self._members: dict[int, psutil.Process] = {}
+        self._parents: dict[int, str] = {}
+        self.ended_orphans: list[Orphan] = []  # since the root has ended
+        self.outlives_root = False  # set while what the root has left is waited for
         self.variables = {**env, TREE_VARIABLE: self._mark}
         self.root = spawn(command, self.variables, cwd)
         self.was_stopped = self.was_cut = False
@@ -77,15 +89,21 @@ class ProcessTree:
                 with suppress(psutil.Error, OSError):
                     if self._belongs(process := psutil.Process(pid)):
                         self._members[pid] = process
+                        parent = self._members.get(process.ppid())
+                        self._parents[pid] = parent.name() if parent else ""
             self._examined = pids
             self._members = {pid: p for pid, p in self._members.items() if self._is_alive(p)}
+            self._parents = {pid: self._parents.get(pid, "") for pid in self._members}
             return list(self._members.values())
 
     def is_intact(self) -> bool:
         """Whether it and all its ranks still run, and weren't signalled in the middle of a save."""
         members = self.members()
         has_ranks = self._ranks == 1 or len(set(filter(None, map(rank_of, members)))) == self._ranks
-        return has_ranks and not self.was_cut and self.root.pid in {each.pid for each in members}
+        return has_ranks and not self.was_cut and self.is_under_way(members)
+
+    def is_under_way(self, members: Sequence[psutil.Process]) -> bool:
+        return any(self.outlives_root or each.pid == self.root.pid for each in members)
 
     def files_being_written(self) -> set[Path]:
         paths = set()
@@ -121,7 +139,11 @@ class ProcessTree:
             if process.status() != psutil.STATUS_ZOMBIE:
                 return process.is_running()
             if process.pid != self.root.pid:
-                os.waitpid(process.pid, os.WNOHANG)  # orphans are this process's to collect
+                name = process.name()
+                pid, status = os.waitpid(process.pid, os.WNOHANG)  # orphans are ours to collect
+                if pid and self.exited.is_set():
+                    code, parent = os.waitstatus_to_exitcode(status), self._parents.get(pid, "")
+                    self.ended_orphans.append(Orphan(pid, name, parent, code, time.monotonic()))
         return False
 
 

@@ -40,7 +40,7 @@ def stop_tree(
         if grace_used >= 1:
             with tree.frozen():
                 tree.was_cut |= is_saving()
-                tree.was_stopped |= not tree.exited.is_set()
+                tree.was_stopped |= tree.outlives_root or not tree.exited.is_set()
                 _kill(tree)
             break
         due = [process for process in members if process not in signalled]
@@ -54,7 +54,7 @@ def stop_tree(
                 saving = is_saving()
                 if not (saving and may_wait):
                     tree.was_cut |= saving
-                    tree.was_stopped |= tree.root.pid in {p.pid for p in tree.members()}
+                    tree.was_stopped |= tree.is_under_way(tree.members())
                     tree.signalled_at = min(tree.signalled_at, time.time() - CLOCK_TICK_SECONDS)
                     send(due, signal.SIGTERM)
                     signalled.update(due)

@@ -26,6 +26,7 @@ from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.ending import SIGKILL_CODES, SIGTERM_CODES, Ending
 from cuda_farm.worker.scheduling.invocation import Invocation
 from cuda_farm.worker.scheduling.packer import Lease
+from cuda_farm.worker.scheduling.waiting import LeftoversEnding, see_to_leftovers
 
 # For what a program leaves running when it ends.
 LEFTOVER_GRACE_SECONDS = 4
@@ -80,11 +81,22 @@ class Attempt:
         syncer = Syncer(keeper, tree, context.halt, seconds=seconds, label=label)
         with context.sampler.watching(tree, list(self._lease.mib_by_card), footprint):
             reason = self._await_end(tree, must_stop)
+            left = LeftoversEnding()
+            if not (reason or context.spec.is_own_program or context.spec.nodes > 1):
+                left = see_to_leftovers(
+                    tree,
+                    context,
+                    self._invocation.cards,
+                    lambda: self._asked_to_stop(must_stop),
+                    label,
+                )
+                reason = left.stopped_by
             self._stop(tree, keeper, reason)
         syncer.close()
         log.finish()
         keeper.hooks.read_events()
         code = -signal.SIGKILL if tree.root.returncode is None else tree.root.returncode
+        code = code or left.exit_code
         got_sigterm = keeper.hooks.was_terminated(tree) or keeper.hooks.has_stopped_a_training
         # A host that shuts down signals the program and the runtime together.
         if not tree.was_stopped and (got_sigterm or code in SIGTERM_CODES):
@@ -108,6 +120,8 @@ class Attempt:
             advice=advice,
             is_guess=said.is_guess,
             is_refusal=is_refusal,
+            failed_child=left.failed_child,
+            problem=left.problem,
             was_terminated=not tree.was_stopped and got_sigterm and code in SIGTERM_CODES,
             ran_out_of_gpu_memory=said.is_gpu_memory and (bool(cards) or "CUDA" in said.text),
             checkpoint_is_whole=CHECKPOINT not in map(area_of, torn),
@@ -129,11 +143,12 @@ class Attempt:
     def _await_end(self, tree: ProcessTree, must_stop: threading.Event | None) -> Reason | None:
         """Returns why the program has to be stopped, or None if it has ended by itself."""
         while not tree.exited.wait(POLL_SECONDS / 10 if must_stop else POLL_SECONDS):
-            if must_stop and must_stop.is_set():
-                return Reason.PRUNED
-            if self._context.halt.reason:
-                return self._context.halt.reason
+            if reason := self._asked_to_stop(must_stop):
+                return reason
         return None
+
+    def _asked_to_stop(self, must_stop: threading.Event | None) -> Reason | None:
+        return Reason.PRUNED if must_stop and must_stop.is_set() else self._context.halt.reason
 
     def _await_halt(self) -> Reason | None:
         give_up_at = time.monotonic() + SHUTDOWN_SHOWS_SECONDS

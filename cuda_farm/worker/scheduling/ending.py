@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cuda_farm.worker.execution.halt import Reason
@@ -25,6 +25,8 @@ class Ending:
     is_guess: bool = False  # whether those words may not be the reason
     advice: str = ""
     is_refusal: bool = False
+    failed_child: str = ""  # which the program left running, and whose exit code this is
+    problem: str = ""  # why we failed it
     was_terminated: bool = False  # it ended in an orderly way, for a SIGTERM that wasn't ours
     ran_out_of_gpu_memory: bool = False
     checkpoint_is_whole: bool = True
@@ -58,6 +60,11 @@ class Ending:
             )
         if not self.exit_code:
             return ""
+        if self.problem:
+            return self.problem
+        if self.failed_child:
+            said = replace(self, failed_child="").reason.removeprefix("it ")
+            return f"{self.failed_child}, which it left running, {said}"
         if self.is_refusal:
             return self.last_words
         if self.was_terminated:
