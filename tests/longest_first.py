@@ -11,6 +11,7 @@ LONGEST = (
     "release/test_project.py",
     "cuda_farm/cli/test_run.py",
     "job_bundles/test_keeping_work.py",
+    "as_at_home/test_differences.py",
     "cuda_farm/cli/test_follow.py",
     "release/test_stored_runs.py",
     "job_bundles/test_resuming_anywhere.py",

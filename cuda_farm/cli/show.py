@@ -137,6 +137,7 @@ def _write_files(
 
 
 def _print_run(run: "Overview", cost: float | None, screen: "Screen", *, everything: bool) -> None:
+    from cuda_farm.report.lineage import lineage_text
     from cuda_farm.report.objective import in_order_of_interest, metrics_seen
     from cuda_farm.report.page import metric_text, parameters_of, status_text, value_text
     from cuda_farm.report.restarts import restart_lines
@@ -148,7 +149,7 @@ def _print_run(run: "Overview", cost: float | None, screen: "Screen", *, everyth
     if cost is not None:
         facts["Cost"] = f"{dollars(cost)}, the service's estimate, which lags"
     say("\n".join(filter(None, [run.reason, *(f"{name}: {text}" for name, text in facts.items())])))
-    for line in restart_lines(trials):
+    for line in filter(None, [*restart_lines(trials), lineage_text(trials)]):
         say(line)
     names = in_order_of_interest(metrics_seen(trials), run.objective)
     if len(trials) < 2:

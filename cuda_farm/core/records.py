@@ -11,8 +11,9 @@ from typing import Any, Literal, NotRequired, TypedDict, cast
 from cuda_farm.core.layout import SUMMARY, holds_run
 
 # The last two are only ever shown, of a job that hasn't ended.
-RunStatus = Literal["succeeded", "stopped", "failed", "running", "pending"]
-TrialStatus = RunStatus | Literal["pruned"]
+_Status = Literal["succeeded", "stopped", "failed", "running", "pending"]
+RunStatus = _Status | Literal["partial", "diverged"]
+TrialStatus = _Status | Literal["pruned"]
 # How a job ended before its report step, as in "it was cancelled". Empty while it runs.
 CutShort = Literal["", "cancelled", "interrupted", "cut short"]
 ENDED = ("succeeded", "pruned", "failed")

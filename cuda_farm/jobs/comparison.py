@@ -68,7 +68,7 @@ class Comparison:
 
     def results_as_text(self) -> dict[str, list[str]]:
         seconds = [sum(row.get("seconds", 0) for row in run.trials) for run in self.runs]
-        rows = {"Status": [run.status for run in self.runs]}
+        rows: dict[str, list[str]] = {"Status": [run.status for run in self.runs]}
         if any(run.trials[1:] for run in self.runs):
             rows["Best trial"] = [run.best or "not ranked" for run in self.runs]
         rows["Time"] = [duration(each) if each else "" for each in seconds]

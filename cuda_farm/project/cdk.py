@@ -86,5 +86,6 @@ def deploy(assembly: Path, *, profile: str | None) -> bool:
         *(["--profile", profile] if profile else []),
     ]
     # Run from the assembly, so that no other project's cdk.json is read.
-    result = subprocess.run([*command, "deploy", "--app", ".", *options], cwd=assembly, check=False)
-    return result.returncode == 0
+    words = [*command, "deploy", "--app", ".", *options]
+    env = {"CDK_DISABLE_CLI_TELEMETRY": "true", **os.environ}
+    return subprocess.run(words, cwd=assembly, env=env, check=False).returncode == 0

@@ -12,6 +12,7 @@ from cuda_farm.core.layout import REPORT, SUMMARY
 from cuda_farm.core.records import Summary
 from cuda_farm.report.collection import Collected, collect_from_store, read_task_records
 from cuda_farm.report.details import details_by_trial, promote
+from cuda_farm.report.lineage import lineage_text
 from cuda_farm.report.objective import in_order_of_interest, metrics_seen, ranking_text
 from cuda_farm.report.page import metric_text, render_report, value_text
 from cuda_farm.report.rung_counts import early_stopping_text
@@ -77,6 +78,7 @@ def _results(summary: Summary) -> Iterator[str]:
         shown = [f"{name} {metric_text(rows[0], name)}" for name in names[:METRICS_IN_THE_LOG]]
         more = f", and {len(names) - len(shown)} more in {SUMMARY}" if names[len(shown) :] else ""
         yield f"Metrics: {', '.join(shown)}{more}"
+    yield from filter(None, [lineage_text(rows)])
     diverged = [row["name"] for row in rows if row.get("diverged")]
     if diverged and summary["status"] != "diverged":  # which the job's last step says
         yield "It diverged." if len(rows) == 1 else f"{counted(len(diverged), 'trial')} diverged."

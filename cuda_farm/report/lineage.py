@@ -1,10 +1,12 @@
 """Says which of a run's results didn't come wholly from the code and the data that it names."""
 
-from cuda_farm.core.records import Summary
+from collections.abc import Sequence
+
+from cuda_farm.core.records import TrialSummary
 
 
-def lineage_text(summary: Summary) -> str:
-    rows = [row for row in summary["trials"] if "began_at" in row]
+def lineage_text(trials: Sequence[TrialSummary]) -> str:
+    rows = [row for row in trials if "began_at" in row]
     if not rows:
         return ""
     who = rows[0]["name"] + (f" and {len(rows) - 1:,} more" if rows[1:] else "")
@@ -14,6 +16,6 @@ def lineage_text(summary: Summary) -> str:
         when += f", at commit {', '.join(commits)}"
     elif not any(row.get("resumed") for row in rows):
         when = "under an earlier release, which didn't record its code"
-    if len(summary["trials"]) == 1:
+    if len(trials) == 1:
         return f"Its training began {when}."
     return f"{who} began {when}. For a ranking of new work alone, run it without --resume."

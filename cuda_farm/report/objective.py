@@ -95,14 +95,14 @@ def final_value(
 ) -> float | None:
     """The objective of a trial that ran to its end, and didn't diverge."""
     name = same_metric(metric, record["metrics"])
-    if name is None or record["status"] != "succeeded" or _has_diverged(record, name):
+    if name is None or record["status"] != "succeeded" or has_diverged(record, name):
         return None
     if uses_best and name in record.get("ranges", {}):
         return record["ranges"][name][goal == "maximize"]
     return record["metrics"][name]
 
 
-def _has_diverged(outcome: MetricFacts, metric: str) -> bool:
+def has_diverged(outcome: MetricFacts, metric: str) -> bool:
     broken = outcome.get("not_finite", {})
     return metric in broken or any(map(_is_a_loss, broken))
 
@@ -140,7 +140,7 @@ def _judged(row: TrialSummary, objective: Objective | None, *, is_alone: bool) -
     # A mean reward or a precision is NaN where there was nothing to count.
     if is_alone and objective and objective["guessed"] and objective["goal"] == "maximize":
         metric = ""
-    return judged | {"diverged": True} if _has_diverged(row, metric) else judged
+    return judged | {"diverged": True} if has_diverged(row, metric) else judged
 
 
 def _place(row: TrialSummary, objective: Objective | None) -> tuple[bool, bool, int, int, float]:

@@ -22,6 +22,7 @@ from cuda_farm.report import plots
 from cuda_farm.report.collection import Collected
 from cuda_farm.report.failures import failures_of
 from cuda_farm.report.file_list import file_list
+from cuda_farm.report.lineage import lineage_text
 from cuda_farm.report.objective import in_order_of_interest, metrics_seen, ranking_text
 from cuda_farm.report.restarts import outcome_text, restarts_text
 from cuda_farm.report.run_charts import learning_curves, parameter_charts
@@ -97,6 +98,7 @@ def render_report(
         ranking=ranking_text(summary),
         early_stopping=early_stopping_text(summary),
         restarts=restarts_text(rows),
+        lineage=lineage_text(rows),
         outcome_text=outcome_text,
         metrics=metrics,
         columns=metrics[:MAX_METRIC_COLUMNS],

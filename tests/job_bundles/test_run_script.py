@@ -62,6 +62,7 @@ def test_an_unmodified_script_with_its_data_and_secret(cloud, farm, user, script
     arguments = ["--lr", "3e-4", "it's $(date) {{Param.Command}}", "two\nlines", ""]
     command = script("""
     print("key:", os.environ["KEY"])
+    assert sys.argv.pop() == "--key=" + os.environ["KEY"]
     tell(argv=sys.argv[1:], data=Path(os.environ["DATA_DIR"], "a.txt").read_text(),
          files=sorted(os.listdir()))
     metrics(length=len(os.environ["KEY"])); Path("results/model.pt").write_text("model")
@@ -74,7 +75,7 @@ def test_an_unmodified_script_with_its_data_and_secret(cloud, farm, user, script
     for name, text in {".gitignore": ".env", ".env": "private", "env/pyvenv.cfg": ""}.items():
         (code / name).write_text(text)
     options = ("--secret", "KEY=wandb-key", "-p", "DataUri=s3://datasets/scans")
-    output = user.run(*command, *options, "--", *arguments)
+    output = user.run(*command, *options, "--", *arguments, "--key={secret.KEY}")
 
     assert f"It runs in {code}. --workdir chooses another folder.\nCode: 2 files, " in output
     trial = user.project / "out/trials/main"
@@ -115,9 +116,9 @@ def test_sigterm_and_then_sigkill_lose_nothing(cloud, farm, user, script):
 @pytest.mark.slow
 def test_a_job_that_ran_out_of_hours_is_resumed(farm, user, script):
     command = script(COUNTS)
-    output = user.run(*command, "--max-hours", "0.0005", "--", "--until", "5")
+    output = user.run(*command, "--max-hours", "0.0005", "--", "--until", "5", expect=3)
     earlier = farm.latest_job().ids["jobId"]
-    assert output.endswith(f"--resume {earlier}\nMaxHours passed with the run unfinished.\n")
+    assert output.endswith(f"unfinished. To continue, run it again with --resume {earlier}\n")
     output = user.run(*command[:3], "--resume", "out", "--output", "out")
     assert "Command=python train.py --until 5" in output
     assert (summary(user)["status"], summary(user)["metrics"]) == ("succeeded", {"step": 10})
@@ -157,6 +158,7 @@ def test_a_failed_sweep_from_the_plain_client_delivers_its_report(farm, user, tm
         (["-p", "Ranks=4"], "gpus_per_worker: 4"),
         (["-p", "Ranks=2", "--gpus", "1"], "pass --gpus 0"),
         (["-p", "DataUri=s3://datasets/private"], "Add it to `data:` in farm.yaml"),
+        (["--env", f"API_KEY={SECRET}"], "pass --secret API_KEY=api-key"),
         (["--secret", "KEY=payroll"], "which `secrets:` in farm.yaml must list"),
         (["--resume", "job-123"], "This farm has no job job-123"),
     ],

@@ -60,7 +60,7 @@ def test_every_trial_is_accounted_for_once(cloud, user, tmp_path):
         (tmp_path / "off").touch()
         cloud.autoscaler.hosts[0].power_off()
         output = process.communicate(timeout=240)[0]
-    assert process.returncode == 0, output
+    assert process.returncode == 3, output
 
     summary = json.loads((user.project / "out/summary.json").read_text())
     rows = {row["name"]: row for row in summary["trials"]}

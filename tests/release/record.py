@@ -75,7 +75,7 @@ def cuda_farm(line, env=os.environ):
     command = [Path(sys.executable).with_name("cuda-farm"), *line.split()]
     env = {name: value for name, value in env.items() if value is not None}
     env["XDG_CONFIG_HOME"] = str(RECORDED_IN / "settings")
-    subprocess.run(command, cwd=RECORDED_IN, env=env, check=True)
+    assert subprocess.run(command, cwd=RECORDED_IN, env=env).returncode in (0, 3)  # 3 is stopped
 
 
 def record_local_runs():

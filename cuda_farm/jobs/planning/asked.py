@@ -1,7 +1,7 @@
 """Works out all that was asked for, from the command line, a job file and the resumed run."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -24,6 +24,7 @@ from cuda_farm.jobs.planning.program import (
 )
 from cuda_farm.jobs.planning.shell_lines import as_a_shell_reads_it
 from cuda_farm.jobs.planning.sweeps import running_a_sweep_file
+from cuda_farm.jobs.planning.typed_secrets import without_secrets
 from cuda_farm.spec.run_spec import PARAMETERS, RunSpec
 
 
@@ -45,6 +46,7 @@ class Asked:
     definitions: dict[str, Definition]
     earlier: EarlierRun | None
     job_file: Path | None
+    typed_secrets: dict[str, str] = field(repr=False)
 
 
 def merge_sources(typed: RunSpec, site: HasRuns, emit: Emit) -> Asked:
@@ -84,6 +86,7 @@ def merge_sources(typed: RunSpec, site: HasRuns, emit: Emit) -> Asked:
         earlier_spec.refuse_lost(spec, earlier, only_program=True)
     if program := find_program(spec):
         spec = with_program(spec, program, new=new)
+    spec, typed_secrets = without_secrets(spec, is_local=site.is_local, emit=emit)
     if earlier:
         earlier_spec.refuse_lost(spec, earlier)
         spec = spec.updated(resume=earlier.id)
@@ -96,6 +99,7 @@ def merge_sources(typed: RunSpec, site: HasRuns, emit: Emit) -> Asked:
         definitions=definitions,
         earlier=earlier,
         job_file=job_file,
+        typed_secrets=typed_secrets,
     )
 
 

@@ -101,7 +101,7 @@ def routes_for(
         elif next(files_under(path), None) is None:
             routes.append(_for_new(named, hosts))
         else:
-            routes.append(_for_existing(named, hosts, excluded, must_send=included.matches(path)))
+            routes.append(_for_existing(named, hosts, excluded, included))
     return routes
 
 
@@ -140,8 +140,8 @@ def _for_new(named: Named, hosts: Hosts) -> Route:
     return Route(named=named, in_place=in_place, has_place=named.role == "output" or may_be_new)
 
 
-def _for_existing(named: Named, hosts: Hosts, excluded: Patterns, *, must_send: bool) -> Route:
-    path, was_agreed = named.path, False
+def _for_existing(named: Named, hosts: Hosts, excluded: Patterns, included: Patterns) -> Route:
+    path, was_agreed, must_send = named.path, False, included.matches(named.path)
     size, count = _measured(path)
     has_too_many = count > code_folder.MAX_FILES
     is_large = has_too_many or size > code_folder.ASK_ABOVE_BYTES
@@ -159,7 +159,9 @@ def _for_existing(named: Named, hosts: Hosts, excluded: Patterns, *, must_send: 
             return Route(named=named, in_place="always")
     is_shared = hosts.are_own and named.outside and named.role != "output"
     without_stores = Patterns("", [STATE, *excluded.typed], excluded.starts)
-    files = Selection(path.parent, excluded=without_stores).of({path: False})
+    by_name = [each for each, typed in included.paths.items() if Path(typed).name == each.name]
+    parts = {each: False for each in (path, *by_name) if each.is_relative_to(path)}
+    files = Selection(path.parent, excluded=without_stores).of(parts)
     in_place: InPlace = "if same" if is_shared else "never"
     return Route(named=named, in_place=in_place, files=files, was_agreed=was_agreed)
 

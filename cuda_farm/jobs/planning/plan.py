@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -42,7 +42,7 @@ from cuda_farm.jobs.planning.sweeps import checked_sweep
 from cuda_farm.spec.kinds import assignments
 from cuda_farm.spec.notebooks import check_notebook_job
 from cuda_farm.spec.run_spec import MAX_WORKERS, MORE_PARAMETERS, STORED_SPEC, RunSpec
-from cuda_farm.spec.stored import StoredSpec, private_variables, stored_spec
+from cuda_farm.spec.stored import StoredSpec, stored_spec
 from cuda_farm.spec.sweep import Sweep
 
 RUNTIME_RETRIES = 20
@@ -74,6 +74,7 @@ class Plan:
     stored: StoredSpec
     project: Path  # where the paths in `stored` start
     retries: int | None  # None leaves it to the bundle
+    typed_secrets: dict[str, str] = field(repr=False)  # only a local run has any
     advice_on_success: str = ""
 
     @property
@@ -101,8 +102,7 @@ class Plan:
 
     def remember(self, job_id: str, emit: Emit) -> None:
         """Notes what stays on this machine, and whose the output folder now is."""
-        private = {"project": str(self.project), "variables": private_variables(self.spec)}
-        receipts.remember(self.stored["id"], private)
+        receipts.remember(self.stored["id"], {"project": str(self.project)})
         is_in_store = STORED_SPEC in self.inputs.long_values
         receipts.remember(job_id, None if is_in_store else {"spec": self.stored})
         earlier = {}
@@ -175,6 +175,7 @@ def make_plan(
         earlier=asked.earlier,
         stored=stored,
         project=project,
+        typed_secrets=asked.typed_secrets,
         retries=_default_retries(bundle) if spec.retries is None else spec.retries,
     )
 

@@ -12,6 +12,7 @@ from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning import code_folder
 from cuda_farm.jobs.planning.code_folder import CodeFolder, Selection, TooLarge, Upload, listed
 from cuda_farm.jobs.planning.empty_folders import folders_left_out
+from cuda_farm.jobs.planning.files_with_secrets import refuse_secrets_in
 from cuda_farm.jobs.planning.git import repository_of
 from cuda_farm.jobs.planning.git_history import History
 from cuda_farm.jobs.planning.named_paths import find_named
@@ -88,7 +89,10 @@ def choose_upload(
     outside = {each.path for each in named if each.outside}
     excluded.paths |= {r.named.path: "" for r in routes if r.in_place == "always"}
     parts = {**needed, **dict.fromkeys(_program_files(spec.command, cwd, widest), False)}
-    parts |= {p: False for p in _included(included, widest, excluded) if p not in outside}
+    asked_for = _included(included, widest, excluded)
+    parts |= {path: False for path in asked_for if path not in outside}
+    files = (r.named.path for r in routes if r.files and not r.named.outside)
+    parts |= {path: False for path in files if path.is_file() and looks_like_credentials(path)}
     requirements = spec.requirements and resolved(spec.requirements)
     if requirements and (parts.keys() & needed or requirements.is_relative_to(widest)):
         parts[requirements] = False
@@ -105,6 +109,7 @@ def choose_upload(
     root = Path(os.path.commonpath([*folders, *projects, *filter(None, [repository])]))
     wider = [project for project in projects if not project.is_relative_to(cwd)]
     code = _widest_that_fits(root, wider, own | parts, excluded, emit)
+    refuse_secrets_in((p for p in (*needed, requirements) if p in parts.keys() - asked_for), root)
     code.history = History.of(repository) if repository else None
     code.empty_folders += folders_left_out(code) if has_work_dir else ()
     _report(code, routes, excluded, hosts, emit)
@@ -122,8 +127,7 @@ def resolved(file: Path) -> Path:
 def _program_files(command: Sequence[str], cwd: Path, project: Path) -> list[Path]:
     """They travel even if git ignores them."""
     paths = (Path(os.path.normpath(cwd / word)) for word in command[:2] if len(word) < 255)
-    found = (path for path in paths if path.is_relative_to(project) and os.path.isfile(path))  # noqa: PTH113
-    return [path for path in found if not looks_like_credentials(path)]
+    return [path for path in paths if path.is_relative_to(project) and os.path.isfile(path)]  # noqa: PTH113
 
 
 def _included(patterns: Patterns, folder: Path, excluded: Patterns) -> dict[Path, bool]:

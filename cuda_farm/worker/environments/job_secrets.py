@@ -9,6 +9,7 @@ from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.secret_placeholders import TYPED_SECRETS_VARIABLE, with_secrets
 from cuda_farm.store.retry import with_retries
 from cuda_farm.worker.environments.environment import Environment
+from cuda_farm.worker.execution.placeholders import Placeholders
 
 # Hiding a password such as `test` or `1234` would spoil the log, and the metrics read from it.
 MIN_HIDDEN_CHARACTERS = 6
@@ -33,10 +34,12 @@ def command_with_secrets(
     command: Sequence[str], spec: RunSpec, variables: Mapping[str, str]
 ) -> list[str]:
     """`variables` are the program's."""
-    secrets = _typed() | {name: variables[name] for name in spec.secrets if name in variables}
+    typed, fetched = _typed(), {name: variables[name] for name in spec.secrets if name in variables}
     if is_notebook(spec.command[0]):  # whose arguments are JSON by now
-        secrets = {name: json.dumps(value)[1:-1] for name, value in secrets.items()}
-    return [with_secrets(word, secrets) for word in command]
+        typed, fetched = ({n: json.dumps(v)[1:-1] for n, v in e.items()} for e in (typed, fetched))
+    # A typed one goes back as it stood in the line. A shell must not read one that was fetched.
+    words = Placeholders({f"secret.{name}": fetched[name] for name in fetched}).in_command(command)
+    return [with_secrets(word, typed) for word in words]
 
 
 def _typed() -> dict[str, str]:

@@ -88,6 +88,24 @@ def register_kernel(folder: Path) -> None:
     os.environ.pop("MPLBACKEND", None)  # so that the kernel draws plots into the notebook
 
 
+def hide_secrets_in(result: Path) -> None:
+    """papermill writes the notebook after each cell, with its parameters."""
+    from papermill.iorw import papermill_io
+    from papermill.translators import PythonTranslator
+
+    secrets = json.loads(os.environ.pop("CUDA_FARM_HIDDEN", "[]"))
+    secrets += [PythonTranslator.translate_str(secret)[1:-1] for secret in secrets]
+    handler = papermill_io.get_handler(str(result))
+    write = handler.write
+
+    def write_without_secrets(text: str, path: str) -> None:
+        for secret in secrets:
+            text = text.replace(json.dumps(secret, ensure_ascii=False)[1:-1], "[secret]")
+        write(text, path)
+
+    handler.write = write_without_secrets
+
+
 def main(path: Path, parameters: str) -> int:
     sys.path.insert(0, str(LIBRARIES))
     import nbformat
@@ -102,6 +120,7 @@ def main(path: Path, parameters: str) -> int:
     notebook["metadata"]["kernelspec"] = {**own_kernel, "language": "python"}
     (folder / path.name).write_text(json.dumps(notebook))
     result = Path(os.environ["OUTPUT_DIR"], path.name)
+    hide_secrets_in(result)
     try:
         papermill.execute_notebook(
             str(folder / path.name),

@@ -25,6 +25,7 @@ from cuda_farm.worker.environments.environment import BuildSite, Environment, Wr
 from cuda_farm.worker.environments.home_python import stand_in_for_environments
 from cuda_farm.worker.environments.hook_files import hook_environment, write_hooks
 from cuda_farm.worker.environments.images import Agree, pinned_name
+from cuda_farm.worker.environments.job_secrets import environment_with_secrets
 from cuda_farm.worker.environments.notebook import NotebookRunner, notebook_runner
 from cuda_farm.worker.environments.pytorch_build import pytorch_fault, trains_with_pytorch
 from cuda_farm.worker.environments.work_folders import WorkFolder, WorkFolders
@@ -238,14 +239,8 @@ def _main_source(command: list[str], cwd: Path) -> list[Path]:
 
 def _variables_and_secrets(spec: RunSpec) -> Environment:
     defaults = {"PYTHONUNBUFFERED": "1"} | cache_variables()
-    variables = defaults | dict(os.environ) | dict(spec.variables)
-    plain = Environment(variables=variables, secrets=[], given=[*spec.variables, *spec.secrets])
-    if not spec.secrets:
-        return plain
-    from cuda_farm.core.secrets import fetch_secrets, texts_to_hide  # boto3 is slow to import
-
-    values = with_retries(lambda: fetch_secrets(dict(spec.secrets)), what="fetching the secrets")
-    return replace(plain, variables=variables | values, secrets=texts_to_hide(values.values()))
+    environment = environment_with_secrets(spec, defaults | dict(os.environ) | dict(spec.variables))
+    return replace(environment, given=[*spec.variables, *spec.secrets])
 
 
 def _data_dir(spec: RunSpec, scratch: Path, earlier_files: Mapping[str, DataFile]) -> Path:

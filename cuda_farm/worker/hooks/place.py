@@ -66,7 +66,8 @@ def _fold_variables(variables: Mapping[str, str]) -> list[tuple[str, str]]:
 def _own_arguments(words: Sequence[str]) -> list[str]:
     """Those of the run's own command are left out, as a resume may change them."""
     arguments, command = list(words[1:]), list(trial.settings().get("command", []))
-    while arguments and command and arguments[-1] == command.pop():
+    while arguments and command and (arguments[-1] == command[-1] or "{secret." in command[-1]):
+        command.pop()
         arguments.pop()
     return [_without_place_or_time(word) for word in arguments]
 

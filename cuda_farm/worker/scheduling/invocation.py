@@ -11,6 +11,7 @@ from cuda_farm.spec.sweep import Trial, typed
 from cuda_farm.worker.checkpoints.resumption import latest_in
 from cuda_farm.worker.checkpoints.save_files import SaveFiles, checkpoint_among
 from cuda_farm.worker.environments.hook_files import prepare_hook_folder
+from cuda_farm.worker.environments.job_secrets import command_with_secrets
 from cuda_farm.worker.environments.preparation import PreparedEnvironment
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.environments.work_folders import WorkFolder
@@ -52,10 +53,10 @@ class Invocation:
         self._paths = self._context.named.replacements(work)
         words = TrialWords(self._places, self._trial.values, self._paths)
         program = self._program(environment, words)
-        command, for_launcher = self._launched(program, environment, place)
-        given = (
-            self._given_variables(work, words) | for_launcher | self._hooked(program, environment)
-        )
+        command = command_with_secrets(program, self._context.spec, environment.env)
+        command, for_launcher = self._launched(command, environment, place)
+        given = self._given_variables(work, words) | for_launcher
+        given |= self._hooked(program, environment)
         network = place.network_variables | folder_variable(work.cwd) if place else {}
         own = environment.env | {
             name: words.in_text(value) for name, value in self._filled_variables(environment)

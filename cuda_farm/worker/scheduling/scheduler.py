@@ -13,6 +13,7 @@ from dataclasses import replace
 from cuda_farm.core.console import counted, duration, say, size_text
 from cuda_farm.core.errors import Unreachable
 from cuda_farm.core.records import TrialRecord
+from cuda_farm.report.objective import has_diverged
 from cuda_farm.spec.sweep import Trial
 from cuda_farm.store import retry
 from cuda_farm.worker.execution.halt import Reason
@@ -238,7 +239,9 @@ class Scheduler:
         if is_over or self.host_fault:
             self.records[run.trial.key] = record
         if is_over:
-            how = f"{record['status'].capitalize()} after {duration(record['seconds'])}"
+            is_nan = has_diverged(record, self._context.objective)
+            status = "diverged" if is_nan and record["status"] == "succeeded" else record["status"]
+            how = f"{status.capitalize()} after {duration(record['seconds'])}"
             say(
                 f"{run.label}{how}: {record['reason']}"
                 if record["reason"]

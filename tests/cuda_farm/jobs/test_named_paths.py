@@ -6,6 +6,7 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, OUTSIDE
 from cuda_farm.jobs.planning import code_folder, named_routes
 from cuda_farm.jobs.start import confirm_size, confirmation
+from tests.made_up_secrets import HUGGING_FACE
 from tests.plans import plan
 from tests.projects import commit, write_files
 
@@ -146,3 +147,12 @@ def test_a_local_run_records_them_and_a_resume_takes_the_shells_again(shell, mon
     monkeypatch.delenv("C")
     assert plan(after=first, is_local=True)["Variables"] == "A=typed B=new C=c D=d"
     assert "B=typed" in plan(after=first, env={"B": "typed"}, is_local=True)["Variables"]
+
+
+def test_a_file_with_a_token_travels_only_if_it_is_named_itself(project, tmp_path):
+    write_files(project, {"data/c.yaml": f"token: {HUGGING_FACE}"})
+    with pytest.raises(FarmError, match=r"data/c.yaml, line 1.*\n.*--include data/c.yaml"):
+        plan("t.py", args=["data"])
+    assert "data/c.yaml" in added(plan("t.py", args=["data"], include=["data/c.yaml"]), tmp_path)
+    (project / "data/c.yaml").rename(project / "c.yaml")
+    assert "c.yaml" in plan("t.py", args=["--config", "c.yaml"]).files

@@ -9,6 +9,7 @@ import pytest
 
 from cuda_farm.core.errors import FarmError
 from cuda_farm.jobs.events import ignore
+from cuda_farm.jobs.history import receipts
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.stored import stored_spec_of_task
 from tests.plans import plan
@@ -116,18 +117,20 @@ def test_a_spec_from_elsewhere_reaches_no_file_outside_the_project(project):
     assert plan(after=first)["DataDir"] == str(private)
 
 
-def test_a_variable_that_looks_like_a_secret_stays_out_of_the_store(project):
-    env = {"HF_TOKEN": "hf_abcdefgh", "TOKENIZERS_PARALLELISM": "false"}
-    first = plan("src/t.py", env=env)
-    assert "hf_abcdefgh" not in json.dumps(first.plan.stored)
+def test_a_secret_variable_that_an_earlier_release_withheld(project, monkeypatch):
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    known = {"stored": (stored := plan("src/t.py").plan.stored)}
+    stored["settings"]["variables"] = {"HF_TOKEN": None}
     with pytest.raises(FarmError, match=r"^[^\n]* Add --env HF_TOKEN=VALUE\.$"):
-        plan(after=first)
-    assert plan(after=first, env={"HF_TOKEN": "hf_abcdefgh"})["Variables"] == first["Variables"]
-    submitted = {"Variables": {"string": first["Variables"]}}
-    known = {"stored": first.plan.stored, "submitted": submitted}
-    assert plan(after=known)["Variables"] == first["Variables"]
-    first.plan.remember("job-1", ignore)
-    assert plan(after=first)["Variables"] == first["Variables"]
+        plan(after=known, is_local=True)
+    receipt = {"project": str(Path.cwd()), "variables": {"HF_TOKEN": "hf_abcdefgh"}}
+    receipts.remember(stored["id"], receipt)
+    here = plan(after=known, is_local=True)
+    assert here.plan.typed_secrets == {"HF_TOKEN": "hf_abcdefgh"}
+    assert "hf_abcdefgh" not in json.dumps([here.plan.stored, here["Variables"], here.said])
+    with pytest.raises(FarmError, match="pass --secret HF_TOKEN="):
+        plan(after=known)
+    assert plan(after=known, secrets={"HF_TOKEN": "hub"})["Variables"] == here["Variables"]
 
 
 def test_nor_does_the_store_get_a_file_that_holds_a_login(project):

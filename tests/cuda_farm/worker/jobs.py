@@ -50,6 +50,7 @@ class Job:
         self.env = inherited | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "CUDA_FARM_SCRATCH": str(folder / "scratch"),
+            "CUDA_FARM_IDLE_SECONDS": "2",
             "SHARED": str(self.shared),
             "XDG_CACHE_HOME": str(folder / "cache"),
         }
@@ -77,7 +78,8 @@ class Job:
         self.wait(self._start("report", self.output))
         self.summary = json.loads((self.output / "summary.json").read_text())
         self.trials = {trial["name"]: trial for trial in self.summary["trials"]}
-        self.wait(self._start("check", self.output), expect=self.summary["status"] == "failed")
+        has_failed = self.summary["status"] in ("failed", "diverged")
+        self.wait(self._start("check", self.output), expect=has_failed)
         return self
 
     def run(self, **options):

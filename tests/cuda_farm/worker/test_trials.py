@@ -127,7 +127,7 @@ def test_a_failed_trial_is_marked_and_the_rest_are_ranked(tmp_path):
     job = Job(tmp_path / "a", script, sweep="grid: {x: [1, 0, 4, 2]}").run()
     rows = [(row["parameters"]["x"], row["status"]) for row in job.summary["trials"]]
     assert rows == [(4, "succeeded"), (2, "succeeded"), (1, "succeeded"), (0, "failed")]
-    assert (job.summary["status"], job.summary["metrics"]["val_loss"]) == ("succeeded", 0.25)
+    assert (job.summary["status"], job.summary["metrics"]["val_loss"]) == ("partial", 0.25)
     assert "ZeroDivisionError" in job.trials["trial-002"]["reason"]
     job = Job(tmp_path / "b", script, sweep="grid: {x: [4, 1]}\nmaximize: ACC").run()
     assert job.summary["best"] == "trial-002"
