@@ -28,19 +28,20 @@ CLOCK_TICK_NS = 2 * 10**9
 READS_AT_ONCE = 8
 NAMES_SHOWN = 8
 _SKIPPED = {*CLUTTER, STATE, EMPTY_FOLDER_MARK, ".DS_Store", ".ipynb_checkpoints"}
+# Further down, notes, documents and logs may well be a program's data.
 _NO_INPUT = re.compile(
-    r"(^|/)((readme|changelog|changes|contributing|licen[cs]e|notice|notes|todo|authors|citation)"
-    r"([-_][^/.]*)?(\.(md|rst|txt|cff))?$|\.(github|idea|vscode|ipynb_checkpoints)/"
-    r"|\.(gitignore|gitattributes|editorconfig|ds_store|pre-commit-config\.yaml)$"
-    r"|docs?/.*\.(md|rst|png|jpe?g|gif|svg|pdf|html)$|(log|log\.txt|nohup\.out|slurm-.*\.out)$)"
-    r"|\.(log|swp)$|~$",
+    r"((.*/)?(readme|licen[cs]e)|changelog|changes|contributing|notice|notes|todo|authors|citation)"
+    r"([-_][^/.]*)?(\.(md|rst|txt|cff))?|docs?/.*\.(md|rst|png|jpe?g|gif|svg|pdf|html)"
+    r"|(logs?/.*|[^/]*)\.log|log(\.txt)?|nohup\.out|slurm-[^/]*\.out|.*(\.swp|~)"
+    r"|(.*/)?\.((github|idea|vscode|ipynb_checkpoints)/.*|git(ignore|attributes)|editorconfig"
+    r"|ds_store|pre-commit-config\.yaml)",
     re.IGNORECASE,
 )
 
 
 def can_change_a_result(name: str) -> bool:
     """For a project's file that no argument names. Documents and logs can't."""
-    return not _NO_INPUT.search(name)
+    return not _NO_INPUT.fullmatch(name)
 
 
 def files_under(path: Path, *, without: Path | None = None) -> Iterator[tuple[str, int, int]]:
@@ -104,7 +105,8 @@ class Hasher:
         return combined(self._of_listed(path, listing))
 
     def of_files(self, folder: Path, names: Iterable[str]) -> Contents:
-        found = ((name, os.stat(f"{folder}/{name}".rstrip("/"))) for name in names)  # noqa: PTH116
+        """A name may lead out of `folder`, or be absolute."""
+        found = ((name, os.stat(os.path.join(folder, name))) for name in names)  # noqa: PTH116, PTH118
         return self._of_listed(folder, {name: (s.st_size, s.st_mtime_ns) for name, s in found})
 
     def _of_listed(self, top: Path, listing: Listing) -> Contents:
@@ -119,7 +121,8 @@ class Hasher:
                 shares = [unread[start::READS_AT_ONCE] for start in range(READS_AT_ONCE)]
                 for share in pool.map(lambda names: {n: _hash(top / n) for n in names}, shares):
                     hashes |= share
-            known = {n: [*listing[n], hashes[n]] for n in listing if listing[n][1] < settled_at}
+            known = known if len(known) < 2 * MAX_READ_FILES else {}
+            known |= {n: [*listing[n], hashes[n]] for n in listing if listing[n][1] < settled_at}
             with suppress(OSError):  # it only saves time
                 if file:
                     write_atomically(file, json.dumps(known).encode())

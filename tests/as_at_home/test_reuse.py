@@ -119,3 +119,10 @@ def test_a_file_is_read_again_only_once_its_size_or_time_has_changed(tmp_path, m
     assert read == ["new"]  # which could have changed again within the clock's tick
     (data / "a").write_text("9")
     assert Hasher(tmp_path / "cache").of_path(data) != before
+
+
+def test_only_documents_and_logs_in_their_usual_places_are_passed_over():
+    passed_over = "README.md sub/README LICENSE NOTES.md docs/a/b.png train.log .vscode/a.json"
+    counted = "prompt.md data/notes.txt data/docs/a.md data/hdfs.log notes.py docs/conf.py logger"
+    assert not any(map(contents.can_change_a_result, passed_over.split()))
+    assert all(map(contents.can_change_a_result, counted.split()))

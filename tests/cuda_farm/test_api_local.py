@@ -160,7 +160,7 @@ def test_a_mistake_raises_and_starts_nothing(tmp_path, options, message):
 
 def test_it_never_asks_but_says_what_it_would_have(monkeypatch):
     monkeypatch.setattr(code_folder.CodeFolder, "size", 2**31)
-    with pytest.raises(cuda_farm.FarmError, match=r"Most of it is train\.py .* pass yes=True"):
+    with pytest.raises(cuda_farm.FarmError, match=r"Most of it is code .* pass yes=True"):
         cuda_farm.Local().run("code/train.py")
     assert cuda_farm.Local().run("code/train.py", ["--lr", 1], yes=True).wait().succeeded
 

@@ -7,15 +7,19 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from cuda_farm.core.code_files import is_environment
 from cuda_farm.core.credential_files import looks_like_credentials
+from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import OUTSIDE
 from cuda_farm.core.named_paths import Role
 from cuda_farm.core.shell import user_path
+from cuda_farm.jobs.planning.code_folder import MAX_FILES
 from cuda_farm.jobs.planning.path_words import PathWord
 
+MAX_MATCHES = 1000
 _OF_THE_SYSTEM = re.compile(
     r"/((dev|proc|sys|usr|s?bin|lib\d*|etc|run(?!/media)|var/run)(/.*)?|(var/)?tmp|mnt|opt|var|)"
 )
@@ -59,6 +63,8 @@ def find_named(words: Iterable[PathWord], *, cwd: Path, project: Path) -> list[N
     for path in found.keys() - inside:
         around = [each for each in (path, *path.parents) if each in found and each not in inside]
         found[path].outside = around[-1]
+    if len(found) > MAX_FILES:
+        raise FarmError(f"The arguments name more than {MAX_FILES:,} files. Pass them as --data.")
     return sorted(found.values(), key=lambda named: named.path)
 
 
@@ -75,7 +81,12 @@ def _paths_of(word: PathWord, cwd: Path, project: Path) -> Iterator[tuple[str, P
             yield text.rstrip("/"), path
         return
     is_glob = text != word.text and not re.search(r"[{$]|^~", word.text)
-    names = glob.iglob(word.text, root_dir=cwd, recursive=True) if is_glob else [text]  # noqa: PTH207
+    matches = glob.iglob(word.text, root_dir=cwd, recursive=True)  # noqa: PTH207
+    names = list(islice(matches, MAX_MATCHES + 1)) if is_glob else [text]
+    if names[MAX_MATCHES:] and text:
+        names = [text]  # their folder
+    elif names[MAX_MATCHES:]:
+        names += islice(matches, MAX_FILES)
     for path in (Path(os.path.normpath(cwd / name)) for name in names if name not in _TRACKERS):
         has_folder = path.parent.is_dir() and not cwd.is_relative_to(path.parent)
         is_meant = (path.exists() or has_folder) and _may_be_meant(path, cwd, project)

@@ -87,10 +87,10 @@ def routes_for(
 ) -> list[Route]:
     """`all_named` has a folder before what is in it."""
     routes: list[Route] = []
+    linked: set[Path] = set()
     for named in all_named:
         path = named.path
-        around = [route for route in routes if path.is_relative_to(route.named.path)]
-        if any(route.in_place == "always" for route in around) and not named.outside:
+        if not (named.outside or linked.isdisjoint(path.parents)):
             routes.append(Route(named=named, has_place=False))  # the link to that folder serves it
         elif any(map(excluded.matches, (path, *path.parents))):
             routes += [Route(named=named, in_place="if there", has_place=False)] * bool(named.texts)
@@ -102,6 +102,7 @@ def routes_for(
             routes.append(_for_new(named, hosts))
         else:
             routes.append(_for_existing(named, hosts, excluded, included))
+            linked |= {path} if routes[-1].in_place == "always" else set()
     return routes
 
 
@@ -158,7 +159,7 @@ def _for_existing(named: Named, hosts: Hosts, excluded: Patterns, included: Patt
         if not was_agreed:
             return Route(named=named, in_place="always")
     is_shared = hosts.are_own and named.outside and named.role != "output"
-    without_stores = Patterns("", [STATE, *excluded.typed], excluded.starts)
+    without_stores = Patterns("", [STATE, *excluded.typed] * path.is_dir(), excluded.starts)
     by_name = [each for each, typed in included.paths.items() if Path(typed).name == each.name]
     parts = {each: False for each in (path, *by_name) if each.is_relative_to(path)}
     files = Selection(path.parent, excluded=without_stores).of(parts)

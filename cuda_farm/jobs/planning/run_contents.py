@@ -34,12 +34,16 @@ def contents_of(
     hasher, contents = Hasher(writable_folder("hashes")), Contents()
     if upload:
         cwd = upload.code.root / upload.work_dir
-        contents |= _of_code(spec, upload, hasher)
+        code, named = _of_code(spec, upload), set(_sent(routes, cwd))
+        contents |= hasher.of_files(cwd, [*code, *sorted(named.difference(code))])
         settings = {_label(path.resolve(), cwd) for path in settings_files}
-        for label in contents.keys() & {*settings, *(each for each in before if not before[each])}:
-            contents[label] = before.get(label, "")
-        for route in routes:
-            contents |= _of_named(route, cwd, hasher, spec, is_local=is_local)
+        settings |= {label for label in before if not before[label]}
+        contents |= {each: before.get(each, "") for each in settings & contents.keys() - named}
+        # Of the farm's hosts, a worker adds what it uses in place.
+        for route in (each for each in routes if is_local and each.in_place != "never"):
+            if route.named.role != "output":
+                digest = hasher.of_path(route.named.path, without=spec.output_dir)
+                contents[_label_of(route, cwd)] = digest
     if data := spec.data_dir or spec.data_file:
         contents[DATA] = hasher.of_path(data, without=spec.output_dir)
     if before and (changes := differences(before, contents)):
@@ -47,31 +51,27 @@ def contents_of(
     return contents
 
 
-def _of_code(spec: RunSpec, upload: Upload, hasher: Hasher) -> Contents:
+def _of_code(spec: RunSpec, upload: Upload) -> list[str]:
     runs_notebooks = any(".ipynb" in word for word in spec.command)
     names = [
         name
         for name in map(Path.as_posix, upload.code.sizes)
         if can_change_a_result(name) and (runs_notebooks or not is_notebook(name))
     ]
-    hashes = hasher.of_files(upload.code.root, names)
     if not upload.work_dir.parts:
-        return hashes
-    return {_label(Path("/", name), "/" / upload.work_dir): hashes[name] for name in hashes}
+        return names
+    return [_label(Path("/", name), "/" / upload.work_dir) for name in names]
 
 
-def _of_named(
-    route: Route, cwd: Path, hasher: Hasher, spec: RunSpec, *, is_local: bool
-) -> Iterator[tuple[str, str]]:
-    """A worker adds what it uses in place."""
-    named = route.named
-    label = named.path.as_posix() if named.outside else _label(named.path, cwd)
-    if route.files:
-        inside = [name.as_posix().partition("/")[2] for name in route.files.sizes]
-        for name, digest in hasher.of_files(named.path, inside).items():
-            yield f"{label}/{name}".rstrip("/"), digest
-    elif is_local and route.in_place != "never" and named.role != "output":
-        yield label, hasher.of_path(named.path, without=spec.output_dir)
+def _sent(routes: Sequence[Route], cwd: Path) -> Iterator[str]:
+    for route in routes:
+        label = _label_of(route, cwd)
+        for name in route.files.sizes if route.files else ():
+            yield "/".join([label, *name.parts[1:]])
+
+
+def _label_of(route: Route, cwd: Path) -> str:
+    return route.named.path.as_posix() if route.named.outside else _label(route.named.path, cwd)
 
 
 def _label(path: Path, cwd: Path) -> str:

@@ -23,6 +23,7 @@ class Patterns:
     starts: Sequence[Path] = ()  # the nearest first
     paths: dict[Path, str] = field(init=False, default_factory=dict)  # with the pattern of each
     names: dict[str, str] = field(init=False, default_factory=dict)
+    _absent: dict[Path, str] = field(init=False, default_factory=dict)
     _used: set[str] = field(init=False, default_factory=set)
 
     def __post_init__(self) -> None:
@@ -36,9 +37,12 @@ class Patterns:
                 self._used.add(typed)
             elif is_bare:
                 self.names[name] = typed
+            elif Path(text).is_absolute():  # which an argument may name as an output
+                self._absent[Path(text)] = typed
 
     def matches(self, path: Path) -> bool:
         typed = [self.names[name] for name in self.names if fnmatchcase(path.name, name)]
+        typed += [self._absent[path]] if self._absent and path in self._absent else []
         self._used.update(typed)
         return bool(typed) or path in self.paths
 

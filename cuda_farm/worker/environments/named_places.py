@@ -4,7 +4,6 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -52,22 +51,25 @@ class NamedPlaces:
             )
         return {text: path for each, path in paths for text in each["texts"]}
 
-    def collect(self, work: WorkFolder, *, since_ns: int) -> Iterator[str]:
+    def collect(self, work: WorkFolder, *, since_ns: int, output_dir: Path) -> Iterator[str]:
         """Copies what was written in place among the trial's files, and says what it can't."""
         for each in self._in_place:
             top = Path(each["at_home"])
-            files = list(islice(files_under(top), MAX_WATCHED_FILES + 1))
+            files = list(islice(files_under(top, without=output_dir), MAX_WATCHED_FILES + 1))
             if files[MAX_WATCHED_FILES:]:
                 yield f"{top} has too many files to look through. What was written there stays."
                 continue
             latest_ns = time.time_ns() + MAX_CLOCK_SKEW_NS
-            for name in (name for name, _, at in files if since_ns <= at < latest_ns):
+            new = (name for name, _, at in files if since_ns <= at < latest_ns)
+            for name in (name for name in new if not looks_like_credentials(top / name)):
                 copy = work.place_for_copies(top) / name
-                with suppress(FileNotFoundError, PermissionError):  # another trial's, and gone
-                    if not looks_like_credentials(top / name):
-                        copy.parent.mkdir(parents=True, exist_ok=True)
-                        copy.unlink(missing_ok=True)
-                        shutil.copy2(top / name, copy)
+                try:
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    copy.unlink(missing_ok=True)
+                    shutil.copy2(top / name, copy)
+                except OSError as error:
+                    copy.unlink(missing_ok=True)
+                    yield f"{top / name} stays where it is, and can't be copied: {error.strerror}."
 
 
 def _is_apart(named: NamedPath) -> bool:

@@ -44,6 +44,7 @@ class Follower:
         """Returns whether the run is over, or else must start again with all its nodes."""
         self._folders = TrialFolders(context.scratch / trial.name)
         self._folders.work = context.environment.work_folders.take()
+        context.named.lay_out(self._folders.work)
         self._invocation = Invocation(context, trial, self._folders, lease, 1)
         self._context, self._cards = context, list(lease.mib_by_card)
         self._status["is_ready"] = True

@@ -62,7 +62,7 @@ class TrialRun:
     ) -> None:
         self.trial, self._context, self._run = trial, context, run
         self.label = "" if trial.name == SINGLE_RUN else f"[{trial.name}] "
-        self._destination = output_dir / TRIALS / trial.name
+        self._output_dir, self._destination = output_dir, output_dir / TRIALS / trial.name
         self._folders = folders or _folders_for(trial, context)
         self._writer = TrialWriter(run, trial.key, commit=context.spec.commit)
         self._keeper = SnapshotKeeper(
@@ -116,7 +116,7 @@ class TrialRun:
         self._put_back(ending)
         if ending.stopped_by not in INTERRUPTIONS:
             for line in (
-                *context.named.collect(work, since_ns=started_ns),
+                *context.named.collect(work, since_ns=started_ns, output_dir=self._output_dir),
                 *what_stays_behind(folders, copied=ending.copied_for_links),
             ):
                 say(self.label + line)

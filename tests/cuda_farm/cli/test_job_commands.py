@@ -45,7 +45,7 @@ def await_file(job, name):
 
 def test_get_follows_a_running_job_and_spares_the_users_files(local, tmp_path):
     options = {"parameters": {"CheckpointSeconds": 0.2}, "env": {"GO": tmp_path}, "detach": False}
-    job = local.run("code/train.py", output="out", **options)
+    job = local.run("code/train.py", workdir="code", output="out", **options)
     assert await_file(job, "checkpoint-1/model").provisional
     trial = job.get(output="copy") / "trials/main"
     assert (trial / "checkpoint/checkpoint-1/model").read_text() == "1"
@@ -129,7 +129,7 @@ def test_a_resume_merges_arguments_and_variables_unless_told_to_replace_them(loc
     run("--lr", "0.1", "--epochs", "3", env={"A": 1}, output="out")
     log, notices = run("--epochs", "5", env={"B": 2}, resume="out")
     assert "got ['--lr', '0.1', '--epochs', '5'] 1 2" in log
-    assert "Resuming with: A=1 B=2 python train.py --lr 0.1 --epochs 5" in notices
+    assert "Resuming with: A=1 B=2 python code/train.py --lr 0.1 --epochs 5" in notices
     with pytest.raises(cuda_farm.FarmError, match="--replace-args"):
         run("data.csv", resume="out")
     assert "got ['data.csv'] None None" in run("data.csv", resume="out", replace_args=True)[0]
@@ -169,7 +169,7 @@ def test_a_program_may_print_what_the_agent_does(local, tmp_path):
 
 def test_what_get_fetched_stays_when_the_store_has_gone(local, tmp_path):
     options = {"parameters": {"CheckpointSeconds": 0.2}, "env": {"GO": tmp_path}}
-    job = local.run("code/train.py", output="out", **options)
+    job = local.run("code/train.py", workdir="code", output="out", **options)
     await_file(job, "checkpoint-1/model")
     job.get(output="copy")
     job.cancel()
@@ -180,7 +180,7 @@ def test_what_get_fetched_stays_when_the_store_has_gone(local, tmp_path):
 
 def test_a_local_run_delivers_around_the_users_files(local, tmp_path):
     options = {"parameters": {"CheckpointSeconds": 0.2}, "env": {"GO": tmp_path}, "detach": False}
-    job = local.run("code/train.py", output="out", **options)
+    job = local.run("code/train.py", workdir="code", output="out", **options)
     await_file(job, "checkpoint-1/model")
     trial = job.get() / "trials/main"
     for name in ("notes.md", "mine"):

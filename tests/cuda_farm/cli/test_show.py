@@ -53,6 +53,7 @@ def test_a_sweep_on_the_farm_is_seen_while_it_runs_and_afterwards(cloud, user, t
     (code / "sweep.yaml").write_text("grid: {lr: [6, -1, 2]}")
     options = ["-p", "CondaPackages=", "-p", f"SweepFile={code}/sweep.yaml", "--workers", "2"]
     options += ["-p", "CheckpointSeconds=0.3", "--name", "First try", "--output", "out", *OPTIONS]
+    options += ["--exclude", gate]  # so that the worker sees the very file
     with user.start("cuda-farm", "run", code / "train.py", *options, "--", "--gate", gate) as run:
         output = read_until(run, "2 of 3 trials, 1 failed")
         job = farm.latest_job().ids["jobId"]

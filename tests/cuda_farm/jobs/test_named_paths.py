@@ -156,3 +156,16 @@ def test_a_file_with_a_token_travels_only_if_it_is_named_itself(project, tmp_pat
     assert "data/c.yaml" in added(plan("t.py", args=["data"], include=["data/c.yaml"]), tmp_path)
     (project / "data/c.yaml").rename(project / "c.yaml")
     assert "c.yaml" in plan("t.py", args=["--config", "c.yaml"]).files
+
+
+def test_an_excluded_output_is_left_as_it_was_typed(project):
+    new = str(project.with_name("new"))
+    planned = plan("t.py", args=["--out", new], exclude=[new], is_local=True)
+    assert [each.has_place for each in planned.plan.inputs.routes if each.named.outside] == [False]
+    assert "matches nothing" not in planned.said
+
+
+def test_a_glob_with_many_matches_names_their_folder(project):
+    write_files(project, {f"data/{number}.jpg": "" for number in range(1001)})
+    planned = plan("t.py", args=["data/**/*.jpg"])
+    assert [route.named.path.name for route in planned.plan.inputs.routes] == ["data", "t.py"]

@@ -246,7 +246,7 @@ def test_a_changed_input_folder_runs_finished_trials_again(tmp_path):
     assert "Nothing is left to run" in job.resumed(DataDir=moved).run().log
     (moved / "rows").write_text("bbb")
     assert job.resumed().run().facts() == {"rows": "bbb"}
-    assert "The inputs have changed" in job.log
+    assert "Changed since the resumed run: the data." in job.log
 
 
 def test_a_first_save_that_was_cut_short_gives_way_to_a_fresh_start(tmp_path):
