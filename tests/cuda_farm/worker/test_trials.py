@@ -11,7 +11,7 @@ import pytest
 from tests.cuda_farm.worker.jobs import Job
 from tests.rehearsal.workstation import read_until
 
-HOSTILE = ['it\'s "a b"', "$(touch pwned) `id` {output}", "<script>alert(1)</script> é"]
+HOSTILE = ['it\'s "a b"', "$(touch pwned) `id` {other}", "<script>alert(1)</script> é"]
 MANY = {"CoresPerTrial": 0.05, "RamPerTrialGiB": 0.01}
 
 
