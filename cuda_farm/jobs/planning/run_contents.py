@@ -53,10 +53,14 @@ def contents_of(
 
 def _of_code(spec: RunSpec, upload: Upload) -> list[str]:
     runs_notebooks = any(".ipynb" in word for word in spec.command)
+    code = upload.code
+    repository = code.history.root.relative_to(code.root) if code.history else Path()
+    tops = {f"{top.as_posix()}/" for top in (repository, upload.work_dir)}
     names = [
         name
-        for name in map(Path.as_posix, upload.code.sizes)
-        if can_change_a_result(name) and (runs_notebooks or not is_notebook(name))
+        for name in map(Path.as_posix, code.sizes)
+        if all(can_change_a_result(name.removeprefix(top)) for top in tops)
+        if runs_notebooks or not is_notebook(name)
     ]
     if not upload.work_dir.parts:
         return names
