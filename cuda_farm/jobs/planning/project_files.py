@@ -84,6 +84,13 @@ def choose_upload(
     starts = list(dict.fromkeys([spec.folder, widest, cwd]))
     excluded = Patterns("--exclude", spec.exclude, starts)
     included = Patterns("--include", spec.include, starts)
+    # A script imports what lies beside it.
+    for word in (word for word in spec.command[:2] if has_work_dir and word.endswith(".py")):
+        folder = Path(os.path.normpath(cwd / word)).parent
+        if Path(word).is_absolute() and not folder.is_relative_to(widest):
+            words = [*words, PathWord(str(folder))]
+        elif os.path.isfile(cwd / word) and not (folder.is_relative_to(cwd) or _holds_home(folder)):  # noqa: PTH113
+            own[folder] = True
     named = find_named(words if has_work_dir else (), cwd=cwd, project=widest)
     routes = routes_for(named, hosts, cwd=cwd, excluded=excluded, included=included)
     outside = {each.path for each in named if each.outside}
@@ -98,9 +105,6 @@ def choose_upload(
         parts[requirements] = False
     if not has_work_dir:
         parts = {path: parts[path] for path in parts if path.is_relative_to(cwd)}
-    # A script imports what lies beside it.
-    script = Path(spec.what).parent
-    own |= {script: True} if script.is_absolute() and not script.is_relative_to(cwd) else {}
 
     is_git_wanted = has_work_dir and ".git" not in (text.strip("/") for text in spec.exclude)
     repository = own_repository(home or cwd) if is_git_wanted else None

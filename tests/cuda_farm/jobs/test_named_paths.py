@@ -71,6 +71,13 @@ def test_so_is_what_a_sweep_or_a_shell_line_names(project, tmp_path):
     assert added(planned, tmp_path) == {"data/a.txt", "h.txt"}
 
 
+@pytest.mark.parametrize("is_absolute", [True, False])
+def test_a_script_outside_the_project_brings_its_neighbours(project, tmp_path, is_absolute):
+    script = write_files(project.with_name("lib"), {"run.py": "", "helper.py": ""}) / "run.py"
+    planned = plan(command=["python", str(script) if is_absolute else "../lib/run.py"])
+    assert {"lib/run.py", "lib/helper.py"} <= added(planned, tmp_path)
+
+
 def test_the_question_about_size_counts_named_files(project, monkeypatch):
     write_files(project.with_name("far"), {"big.bin": "x" * 5000})
     monkeypatch.setattr("cuda_farm.jobs.start.ASK_ABOVE_BYTES", 1000)
