@@ -13,7 +13,7 @@ from cuda_farm.core.yaml_file import YamlFile
 from cuda_farm.spec.kinds import without_continuations
 
 _MARK = "\ue000"  # for private use, so no text has it
-_AT_LINE_END = r"(?=[ \t]*\r?\n)"
+_AT_LINE_END = r"(?=[ \t]*[\r\n])"
 _CONTINUATION = re.compile(rf"(?<!\\)((?:\\\\)*)\\{_AT_LINE_END}")
 # There, YAML itself joins after a single backslash, and reads two as one.
 _IN_DOUBLE_QUOTES = re.compile(rf"(?<!\\)()\\\\{_AT_LINE_END}")

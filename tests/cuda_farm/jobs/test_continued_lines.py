@@ -14,6 +14,7 @@ FORMS = {
     "double quotes": '"START \\\n    --lr 1e-4 \\\\\n      --to a\\\\ b"',
     "spaces after it": "START \\ \n    --lr 1e-4 \\  \n    --to a\\ b",
     "Windows": "|\r\n    START \\\r\n    --lr 1e-4 \\ \r\n    --to a\\ b\r\n",
+    "carriage returns alone": "START \\\r    --lr 1e-4 \\\r    --to a\\ b\r",
 }
 WORDS = ["--lr", "1e-4", "--to", "a b"]
 
