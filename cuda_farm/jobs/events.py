@@ -24,7 +24,10 @@ class StepProgress:
     def summary(self) -> str:
         counts = f", {self.done} of {self.total} {self.noun}"
         counts += f", {self.failed} failed" if self.failed else ""
-        return self.status.lower().replace("_", " ") + (counts if self.total > 1 else "")
+        # The service calls the trials' step a success whatever came of them.
+        is_over = (self.status, self.noun) == ("SUCCEEDED", "trials")
+        status = "ended" if is_over else self.status.lower().replace("_", " ")
+        return status + (counts if self.total > 1 else "")
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from cuda_farm.report.collection import Collected, collect_from_store, read_task
 from cuda_farm.report.details import details_by_trial, promote
 from cuda_farm.report.lineage import lineage_text
 from cuda_farm.report.objective import in_order_of_interest, metrics_seen, ranking_text
-from cuda_farm.report.page import metric_text, render_report, value_text
+from cuda_farm.report.page import metric_text, render_report, status_text, value_text
 from cuda_farm.report.rung_counts import early_stopping_text
 from cuda_farm.report.summary import build_summary
 from cuda_farm.report.trial_files import TrialFiles
@@ -63,7 +63,7 @@ def _write(path: Path, text: str) -> None:
 def _results(summary: Summary) -> Iterator[str]:
     rows = summary["trials"]
     if len(rows) > 1:
-        counts = Counter(row["status"] for row in rows)
+        counts = Counter(map(status_text, rows))
         yield f"Trials: {', '.join(f'{n:,} {status}' for status, n in counts.items())}."
         yield from filter(None, [early_stopping_text(summary), ranking_text(summary)])
     objective = summary["objective"]
@@ -79,9 +79,8 @@ def _results(summary: Summary) -> Iterator[str]:
         more = f", and {len(names) - len(shown)} more in {SUMMARY}" if names[len(shown) :] else ""
         yield f"Metrics: {', '.join(shown)}{more}"
     yield from filter(None, [lineage_text(rows)])
-    diverged = [row["name"] for row in rows if row.get("diverged")]
-    if diverged and summary["status"] != "diverged":  # which the job's last step says
-        yield "It diverged." if len(rows) == 1 else f"{counted(len(diverged), 'trial')} diverged."
+    if len(rows) == 1 and rows[0].get("diverged") and summary["status"] != "diverged":
+        yield "It diverged."  # which the job's last step otherwise says
     if too_big := [row for row in rows if "outgrew_mib" in row]:
         yield f"No running worker had a card big enough for {counted(len(too_big), 'trial')}."
         yield f"  {too_big[0]['name']}: {too_big[0]['reason']}"

@@ -29,6 +29,8 @@ _QUALIFIERS = {
     *("metrics", "charts", "rollout", "environment"),
 }.union(*_SPLITS)
 NAMES_LISTED = 40
+# It stands among the metrics that aren't finite, where a program logs no loss and prints a NaN one.
+PRINTED_LOSS = "printed loss"
 _STATUS_ORDER = {"succeeded": 0, "running": 0, "stopped": 1, "pruned": 2, "pending": 3, "failed": 4}
 
 
@@ -104,10 +106,10 @@ def final_value(
 
 def has_diverged(outcome: MetricFacts, metric: str) -> bool:
     broken = outcome.get("not_finite", {})
-    return metric in broken or any(map(_is_a_loss, broken))
+    return metric in broken or any(map(is_a_loss, broken))
 
 
-def _is_a_loss(name: str) -> bool:
+def is_a_loss(name: str) -> bool:
     """A `best_loss` starts as infinity, and a `loss_scale` may reach it."""
     return "loss" in (words := _words(name)) and not {"best", "min", "scale"} & {*words}
 
@@ -160,7 +162,7 @@ def ranking_text(summary: Summary) -> str:
         at_best = ", each at its best" if objective.get("uses_best") else ""
         guess = " That is a guess: `minimize:` or `maximize:` in the sweep file chooses."
         return f"Ranked by {goal} {objective['metric']}{at_best}.{guess * objective['guessed']}"
-    if not seen:
+    if seen in ([], [PRINTED_LOSS]):
         return (
             f"No trial reported {objective['metric'] if objective else 'a metric'}, so they aren't "
             "ranked. For one that is only printed, pass --metric NAME=REGEX."

@@ -18,6 +18,7 @@ _SEGMENT = re.compile(r"([^\r\n]+)(\r(?!\n))?")
 _EXPONENT = re.compile(r"[eE][-+]?\d+")
 _RANK_LABEL = re.compile(r"(?<![^\r\n])\[rank\d+\]: ")
 _NOT_FINITE = re.compile(r"\b(nan|inf)\b", re.IGNORECASE)
+_LOSS = re.compile(r"""loss['"]? *[:=]? *['"]?(?:tensor\()?-?(?:(nan)\b|\.?\d)""", re.IGNORECASE)
 
 
 class PrintedMetrics:
@@ -71,6 +72,11 @@ class PrintedMetrics:
             )
             if math.isfinite(step):
                 report(name, step, value)
+
+
+def last_loss_is_nan(text: str) -> bool:
+    """Infinity doesn't count, since limits and best losses are printed as that."""
+    return any(_LOSS.findall(text)[-1:])
 
 
 def _search(pattern: Any, line: str) -> Any:

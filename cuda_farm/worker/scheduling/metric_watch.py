@@ -14,7 +14,9 @@ from cuda_farm.core.files import Version
 from cuda_farm.core.records import StoredCurves
 from cuda_farm.report.curve_records import curves_record
 from cuda_farm.report.metrics import SOURCES, MetricReader, read_stated
+from cuda_farm.report.objective import PRINTED_LOSS, is_a_loss
 from cuda_farm.report.rewrites import Rewrites
+from cuda_farm.report.sources.printed import last_loss_is_nan
 from cuda_farm.store.run import Run
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.scheduling.context import TaskContext
@@ -27,6 +29,7 @@ LATENESS, LEAST_POLL_SECONDS = 0.02, 0.02
 REST = 50
 # Of printed text that waits to be searched. Past this, the oldest is dropped.
 MAX_WAITING_CHARACTERS = 2**24
+LAST_CHARACTERS = 2**15  # in which its last loss is looked for
 _STATED = (f"{layout.OUTPUT}/{layout.METRICS}", f"{layout.WORK}/{layout.CODE}/{layout.METRICS}")
 
 
@@ -59,11 +62,13 @@ class MetricWatch:
         self._restored_up_to: dict[str, float] | None = None
         self._restored_log_bytes = folders.log.stat().st_size if folders.log.exists() else 0
         self._said: set[str] = set()
+        self._last_printed = ""
         self.latest = curves_record({}, {})
         threading.Thread(target=self._follow, daemon=True).start()
 
     def read_output(self, text: str) -> None:
         """Called by the thread that drains the program's output, so it only queues."""
+        self._last_printed = (self._last_printed + text)[-LAST_CHARACTERS:]
         if self._context.metric_patterns:
             with self._hearing:
                 self._waiting.append(text)
@@ -76,6 +81,10 @@ class MetricWatch:
         self._done.set()
         with self._reading:
             curves = self._look(is_whole=is_whole)
+            broken = self.latest.get("not_finite", {})
+            logs_a_loss = any(map(is_a_loss, (*self.latest["metrics"], *broken)))
+            if not logs_a_loss and last_loss_is_nan(self._last_printed):
+                self.latest["not_finite"] = broken | {PRINTED_LOSS: "NaN"}
             if self._referee:
                 self._referee.observe_end(curves, has_succeeded=is_whole)
             self._reader = MetricReader({})  # a trial may wait long for its upload

@@ -50,6 +50,7 @@ def test_everything_says_the_same(tmp_path, metric, values, status, code, last_l
         last = result.output.splitlines()[-1]
         assert (result.exit_code, last[: len(last_line)]) == (code, last_line)
         assert last.endswith(f"--resume {tmp_path / 'out'}") == (code == 3)
+    assert ("Trials: 1 succeeded, 1 diverged." in ran.output) == (values == ["1", "nan"])
 
     job = cuda_farm.Local().job("out")
     assert job.wait().exit_status == code
@@ -62,6 +63,26 @@ def test_everything_says_the_same(tmp_path, metric, values, status, code, last_l
     )
     (tmp_path / "out").rename(tmp_path / "moved")
     assert command("follow", "moved").exit_code == code
+
+
+@pytest.mark.parametrize(
+    ("printed", "logged", "code"),
+    [
+        ("step 1: loss 2.5\nstep 2: loss nan, time 8 ms\nSaved.", "", 1),
+        ("Test set: Average loss: nan, Accuracy: 980/10000", "", 1),
+        ("{'train_loss': 'nan', 'epoch': '1'}", "", 1),
+        ("loss=tensor(nan, grad_fn=<MeanBackward0>)", '{"accuracy": 0.1}', 1),
+        ("loss nan, so the batch is skipped\nloss .5", "", 0),
+        ("max_loss: inf\nloss nanoseconds", "", 0),
+        ("loss nan\nBack to the best weights.", '{"val_loss": 0.5}', 0),
+    ],
+)
+def test_a_loss_that_is_only_printed_can_diverge(tmp_path, printed, logged, code):
+    logs = f"open('metrics.json', 'w').write({logged!r})" if logged else ""
+    (tmp_path / "t.py").write_text(f"print({printed!r})\n{logs}")
+    ran = command("run", "t.py", "--local", "--output", "out")
+    assert (ran.exit_code, "succeeded" in ran.output) == (code, False)
+    assert ("It diverged: printed loss stopped being finite." in ran.output) == bool(code)
 
 
 @pytest.mark.parametrize("verb", ["follow", "cancel", "logs", "ls", "get", "show", "tensorboard"])

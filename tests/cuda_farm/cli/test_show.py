@@ -70,7 +70,7 @@ def test_a_sweep_on_the_farm_is_seen_while_it_runs_and_afterwards(cloud, user, t
             board.send_signal(signal.SIGTERM)
             assert board.wait(30) == 0
         assert served(url, "First%20try/trial-003") is None
-    assert "[Run] 100%, succeeded, 3 of 3 trials, 1 failed" in output
+    assert "[Run] 100%, ended, 3 of 3 trials, 1 failed" in output
     assert "cuda_farm_trials" not in output
 
     (user.project / "out").rename(user.project / "moved")
