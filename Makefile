@@ -71,7 +71,7 @@ benchmark: setup $(FRAMEWORKS)/ultralytics/.installed .venv/peers/sweeps/.instal
 	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.projects
 	$(BIN)/python -m benchmarks.planning
-	$(BIN)/python -m benchmarks.secrets
+	$(BIN)/python -m benchmarks.secret_search
 	$(OFFLINE) $(BIN)/python -m benchmarks.metrics
 	$(OFFLINE) $(BIN)/python -m benchmarks.sweeps.against_ray
 	$(BIN)/python -m benchmarks.sweeps.search

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.job_bundles.gsplat_pipeline.captures import write_capture
+from tests.projects import commit
 from tests.rehearsal.worker.own_machine import credential_process, own_hosts
 
 ON_THE_GPU = """\
@@ -30,6 +31,7 @@ import json, os
 size = os.path.getsize(os.environ["DATA_DIR"] + "/large.bin")
 json.dump({"bytes": size}, open(os.environ["OUTPUT_DIR"] + "/metrics.json", "w"))
 """
+PYTHON_ALONE = "-p CondaPackages=python=3.12 -p Device=cpu"
 DATA_BYTES = 10 * 2**20
 PROJECT = '[project]\nname = "check"\nversion = "1"\ndependencies = ["torch", "numpy"]\n'
 SAVES_SLOWLY = """\
@@ -129,19 +131,23 @@ CHECKS = (
     question("Overcommit", "overcommit"),
     Check(
         "Large input",
-        "run code/measures.py --data data -p CondaPackages=python=3.12",
+        f"run code/measures.py --workdir code --data data {PYTHON_ALONE}",
         {"bytes": DATA_BYTES},
     ),
-    Cancellation("Cancellation", "run code/saves.py -p CondaPackages=python=3.12", {"restored": 1}),
+    Cancellation(
+        "Cancellation",
+        f"run code/saves.py --workdir code {PYTHON_ALONE}",
+        {"restored": 1},
+    ),
     Check("Package build", "build cuda-hello"),
     Check("Its kernel", "run run_script -p CondaPackages=cuda-hello -p Command=cuda-hello"),
-    Check("A PyTorch script", "run code/on_the_gpu.py", {"total": 499_500}),
+    Check("A PyTorch script", "run code/on_the_gpu.py --workdir code", {"total": 499_500}),
+    Check("Its own PyTorch", "run project/on_the_gpu.py --workdir project", {"total": 499_500}),
     Check(
-        "Its own PyTorch",
-        "run code/on_the_gpu.py -p Requirements=code/pyproject.toml",
-        {"total": 499_500},
+        "Container image",
+        "run code/in_an_image.py --workdir code --image python:3.12-slim",
+        {"gpus": 1},
     ),
-    Check("Container image", "run code/in_an_image.py --image python:3.12-slim", {"gpus": 1}),
     Check("RL training", "run rl_training -p Timesteps=3e4", {"mean_reward": 100}),
     Check(
         "Gaussian splat",
@@ -156,12 +162,11 @@ CHECKS = (
 
 
 def write_inputs(folder):
-    (folder / "code").mkdir()
-    (folder / "code/on_the_gpu.py").write_text(ON_THE_GPU)
-    (folder / "code/in_an_image.py").write_text(IN_AN_IMAGE)
-    (folder / "code/pyproject.toml").write_text(PROJECT)
-    (folder / "code/saves.py").write_text(SAVES_SLOWLY)
-    (folder / "code/measures.py").write_text(MEASURES_ITS_DATA)
+    # Each is a repository, or the checkout around the folder would be its project.
+    scripts = {"on_the_gpu.py": ON_THE_GPU}
+    commit(folder / "project", scripts | {"pyproject.toml": PROJECT})
+    scripts |= {"in_an_image.py": IN_AN_IMAGE, "saves.py": SAVES_SLOWLY}
+    commit(folder / "code", scripts | {"measures.py": MEASURES_ITS_DATA})
     (folder / "data").mkdir()
     (folder / "data/large.bin").write_bytes(bytes(DATA_BYTES))
     shutil.copytree(Path(__file__).with_name("questions"), folder / "questions")

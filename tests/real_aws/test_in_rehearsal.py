@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.projects import commit
 from tests.real_aws.checks import CHECKS
 from tests.rehearsal.worker.host import write_command
 from tests.rehearsal.workstation import REPOSITORY, read_until
@@ -16,6 +17,8 @@ COMMAND = (sys.executable, "-m", "tests.real_aws.run")
 @pytest.fixture(autouse=True)
 def _leaves_nothing(cloud, user):
     user.environment |= cloud.machine_environment | {"PYTHONPATH": str(REPOSITORY)}
+    # As in a checkout, whose packages the checks mustn't get.
+    commit(user.project, {".gitignore": "runs/", "requirements.txt": "no-such-package"})
     yield
     assert not cloud.state.records["farm"]
     assert not cloud.client("s3").list_buckets()["Buckets"]
