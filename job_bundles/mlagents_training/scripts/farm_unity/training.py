@@ -132,6 +132,7 @@ def _options(learn: Any, config: Config, folder: Path) -> Any:
     resumes = any(folder.glob("*/checkpoint.pt"))
     for trainer in trainers_in(config) if resumes else ():
         trainer.pop("init_path", None)  # which would win over the checkpoint
+    Path(RESULTS_LINK).unlink(missing_ok=True)  # a restart restores the last start's
     Path(RESULTS_LINK).symlink_to(folder.parent)
     config["checkpoint_settings"] = {
         "results_dir": RESULTS_LINK,
