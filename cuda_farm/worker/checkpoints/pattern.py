@@ -69,6 +69,7 @@ class SavePattern:
         self._accepted: set[str] = set()
         self._laps: dict[str, int] = {}
         self._open_since: dict[str, float] = {}
+        self._closed_at: dict[str, float] = {}  # of late, files that were long open
         self._outlasted: set[str] = set()  # files that stayed open through a whole lap
         self._last_slot, self._removed_at = "", -math.inf
         slots = self._slots_of(files)
@@ -97,6 +98,12 @@ class SavePattern:
     ) -> None:
         if files != self._files:
             self._note_changes(files, now)
+        self._closed_at = {
+            name: at for name, at in self._closed_at.items() if now - at < AT_REST_SECONDS
+        }
+        for name, since in self._open_since.items():
+            if name not in open_names and now - since > QUIET_SECONDS:
+                self._closed_at[name] = now
         self._open_since = {n: self._open_since.get(n, now) for n in open_names if n in files}
         self._outlasted &= self._open_since.keys()
 
@@ -161,7 +168,11 @@ class SavePattern:
             return True
         if not size:
             return bool(usual) and age < OPENING_SECONDS
-        return usual >= MIN_COMPARED_BYTES and size < SHRUNK * usual and age < AT_REST_SECONDS
+        # An exception closes a write that has stalled, and the program takes a while to die of it.
+        is_recent = name in self._closed_at or (
+            usual >= MIN_COMPARED_BYTES and age < AT_REST_SECONDS
+        )
+        return is_recent and size < SHRUNK * usual
 
     def _held(self, now: float, has_ended: bool) -> Iterable[str]:
         """A save's own file isn't open before, and long after, another file is written."""

@@ -88,7 +88,11 @@ for n in "123":
 
 @pytest.mark.parametrize(
     "accident",
-    ["time.sleep(600)", "os.kill(os.getpid(), 9)", "file.close(); raise OSError('disk full')"],
+    [
+        "time.sleep(600)",
+        "os.kill(os.getpid(), 9)",
+        "file.close(); time.sleep(1.2); raise OSError('disk full')",
+    ],
     ids=["host lost", "program killed", "program failed"],
 )
 def test_a_half_written_file_never_replaces_a_good_one(tmp_path, bucket, accident):
@@ -102,7 +106,7 @@ file = (CKPT / "state").open("w"); file.write("ha"); file.flush()
     await_stored(bucket, "good and whole")
     (job.shared / "go").touch()
     job.await_file("half")
-    if "sleep" in accident:
+    if accident == "time.sleep(600)":
         lose_host(job, process)
     else:
         job.wait(process)

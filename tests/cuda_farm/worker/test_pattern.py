@@ -252,3 +252,20 @@ def test_a_new_file_with_a_deleted_ones_inode_is_no_rename():
         disk.files["last.ckpt"] = Version(1000, written + 3_000_000, freed)
         disk.sleep(0.9)
     assert disk.taken >= set(range(1, 8))
+
+
+@pytest.mark.parametrize("size", [20, 1000])
+@pytest.mark.parametrize("stall", [2, 60])
+def test_a_write_that_stalls_and_is_closed_short_is_not_taken_at_once(size, stall):
+    disk = Disk(seed=0)
+    for disk.step in (1, 2):
+        disk.files["state"] = Version(size, int(disk.now * 1e9), 1)
+        disk.sleep(3)
+    disk.step, disk.open = 3, {"state"}
+    disk.files["state"] = Version(size // 2, int(disk.now * 1e9), 1)
+    disk.sleep(stall)
+    disk.open = set()
+    disk.sleep(7)
+    assert disk.taken == {1, 2}
+    disk.sleep(2)
+    assert disk.taken == {1, 2, 3}
