@@ -69,7 +69,7 @@ class SavePattern:
         self._accepted: set[str] = set()
         self._laps: dict[str, int] = {}
         self._open_since: dict[str, float] = {}
-        self._closed_at: dict[str, float] = {}  # of late, files that were long open
+        self._closed_at: dict[str, float] = {}  # files just closed after being long open
         self._outlasted: set[str] = set()  # files that stayed open through a whole lap
         self._last_slot, self._removed_at = "", -math.inf
         slots = self._slots_of(files)

@@ -91,9 +91,10 @@ for n in "123":
     [
         "time.sleep(600)",
         "os.kill(os.getpid(), 9)",
+        "file.close(); raise OSError('disk full')",
         "file.close(); time.sleep(1.2); raise OSError('disk full')",
     ],
-    ids=["host lost", "program killed", "program failed"],
+    ids=["host lost", "program killed", "program failed", "program failed slowly"],
 )
 def test_a_half_written_file_never_replaces_a_good_one(tmp_path, bucket, accident):
     script = f"""
