@@ -18,6 +18,7 @@ class Details:
     earlier_steps: dict[str, float] = field(default_factory=dict)  # seconds, by the job's step
     curve: Sequence[tuple[int, float]] = ()  # by step
     curve_title: str = "While training"
+    curve_of: str = ""  # the logged metric that `curve` repeats, which then isn't drawn too
     pictures: dict[str, str] = field(default_factory=dict)  # captions, by the JPEG file's name
     clip: str = ""
     best_files: Sequence[str] = ()  # the best trial's are copied to the top of the output folder
