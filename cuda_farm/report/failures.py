@@ -3,15 +3,25 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
 
 from cuda_farm.core.records import TrialSummary
+from cuda_farm.report.tracebacks import MAX_LINE, THEN, Chain, chains_in, split_rank
 from cuda_farm.report.trial_files import TrialFiles
 
 MAX_LOGS = 30
 MAX_ERROR_LINES = 120
-LINES_WITHOUT_TRACEBACK = 15
-_TRACEBACK = "Traceback (most recent call last)"
-_CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+LAST_LINES = 15
+# Of a reason's root and its wrapper, which may both have been cut short.
+QUOTED = 200
+# What differs from one run of a program to the next, and says nothing of why it failed.
+_INCIDENTAL = re.compile(
+    r"(?<![^\s'\"(=])/[^\s'\"]*/scratch-\w{8}(/work-\d+)?|/tmp\w{8}\b|\b0x[0-9a-f]{9,}"
+    r"|\b(pid(\(s\))?|process)[ :=]{1,3}\d+"
+    r"|\d{4}-\d\d-\d\d[ T_/]\d\d[:-]\d\d[:-]\d\d([.,]\d+)?|(?<![\d:])\d\d:\d\d:\d\d([.,]\d+)?"
+    rf"|GPU \d+(;| has a total capac).*?(?={re.escape(THEN)}|$)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -22,12 +32,11 @@ class Failure:
 
 
 def failures_of(rows: Iterable[TrialSummary], files: TrialFiles) -> list[Failure]:
-    """The most common first. Reasons that differ only in numbers or a guess are one cause."""
-    groups: dict[str, list[TrialSummary]] = {}
+    """The most common first. A group's reason is true of each of its trials."""
+    groups: dict[tuple[int | None, str], list[TrialSummary]] = {}
     for row in (row for row in rows if row["status"] == "failed"):
-        said = row["reason"].partition(". Its last line was")[0]
-        cause = f"{row.get('exit_code')} {re.sub(r'[-+]?[0-9][0-9.e+-]*', '', said)}"
-        groups.setdefault(cause, []).append(row)
+        cause = _INCIDENTAL.sub("\0", row["reason"].replace(row["name"], "\0"))
+        groups.setdefault((row.get("exit_code"), cause), []).append(row)
     found = []
     for number, trials in enumerate(sorted(groups.values(), key=len, reverse=True)):
         first = trials[0]
@@ -37,29 +46,44 @@ def failures_of(rows: Iterable[TrialSummary], files: TrialFiles) -> list[Failure
 
 
 def whole_error(log: str, reason: str) -> str:
-    """The traceback that the reason is from, with its causes. Without one, the last lines."""
-    lines = log.rstrip().splitlines()
-    quoted = reason.partition(": ")[2][:40]
-    named = [n for n, line in enumerate(lines) if line.strip() and quoted and _says(line, quoted)]
-    starts = [n for n, line in enumerate(lines) if _TRACEBACK in line]
-    earlier = [start for start in starts if named and start < named[-1]]
-    if not earlier or not _is_one_traceback(lines[earlier[-1] + 1 : named[-1]]):
-        return "\n".join(lines[-LINES_WITHOUT_TRACEBACK:])
-    start = earlier.pop()
-    while earlier and any(text in line for line in lines[start - 2 : start] for text in _CHAINED):
-        start = earlier.pop()
-    end = next((each for each in starts if each > named[-1]), len(lines))
-    error, half = lines[start:end], MAX_ERROR_LINES // 2
-    if len(error) > MAX_ERROR_LINES:
-        error[half:-half] = [f"... {len(error) - MAX_ERROR_LINES:,} more lines are in the log ..."]
-    return "\n".join(error)
+    """The traceback that the reason is from, with its chain. Without one, the last lines."""
+    lines = [line[:MAX_LINE] for line in log.rstrip().splitlines()]
+    root = reason.partition(THEN)[0]
+    chains = chains_in(lines)
+    named = [chain for chain in chains if _quoted(chain.causes[0].words) in root]
+    if not named:
+        return "\n".join(_around_last_words(lines, root))
+    chain = max(named, key=lambda chain: (_length_quoted(chain, reason), chain.start))
+    if chain.start == chain.raised[-1].line:
+        return "\n".join(_around_last_words(lines, root))
+    starts = (c.start for c in chains if c.start >= chain.end and c.rank in (chain.rank, ""))
+    end = min(next(starts, len(lines)), chain.end + 2 * LAST_LINES)
+    own = [n for n in range(chain.start, end) if split_rank(lines[n])[0] == chain.rank]
+    return "\n".join(_shortened(lines, own, chain)).rstrip()
 
 
-def _says(line: str, quoted: str) -> bool:
-    text = re.sub(r"^\[rank\d+\]: ", "", line).strip()
-    return text.startswith(quoted) or (text.endswith(":") and quoted.startswith(text))
+def _quoted(words: str) -> str:
+    return words[:QUOTED].rstrip(".")
 
 
-def _is_one_traceback(frames: list[str]) -> bool:
-    """Or the program handled that error, and went on."""
-    return all(not line or line[0] in " [" for line in frames)
+def _length_quoted(chain: Chain, reason: str) -> int:
+    texts = {_quoted(raised.words) for raised in chain.causes}
+    return sum(len(text) for text in texts if text in reason)
+
+
+def _around_last_words(lines: list[str], root: str) -> list[str]:
+    """A launcher's summary may have pushed them out of the last lines."""
+    texts = [_quoted(split_rank(line)[1].strip()) for line in lines]
+    place = max(range(len(lines)), key=lambda n: (len(texts[n]) * (texts[n] in root), n), default=0)
+    start = max(0, min(place - LAST_LINES // 3, len(lines) - LAST_LINES))
+    return lines[start : start + LAST_LINES]
+
+
+def _shortened(lines: list[str], own: list[int], chain: Chain) -> Iterable[str]:
+    """It keeps the start, the frames nearest to the root, and those nearest to the end."""
+    root, last = (own.index(chain.causes[place].line) for place in (0, -1))
+    kept = {*range(10), *range(root - 45, root + 10), *range(last - 35, last + 20)}
+    is_short = len(own) <= MAX_ERROR_LINES
+    for is_kept, run in groupby(range(len(own)), lambda place: is_short or place in kept):
+        part = [lines[own[place]] for place in run]
+        yield from part if is_kept else [f"... {len(part):,} more lines are in the log ..."]

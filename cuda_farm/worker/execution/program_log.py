@@ -70,7 +70,7 @@ class ProgramLog:
 
     @property
     def last_words(self) -> str:
-        """The line that is most likely to say why the program failed."""
+        """The words that are most likely to say why the program failed."""
         return self.reason.text
 
     @property
