@@ -32,6 +32,7 @@ def run_training(prepared, folder, **given):
     for variable, name in (("OUTPUT_DIR", "out"), ("CHECKPOINT_DIR", "checkpoint")):
         (folder / name).mkdir(parents=True, exist_ok=True)
         variables[variable] = str(folder / name)
+    variables["XDG_CACHE_HOME"] = str(folder / "cache")
     handler = signal.getsignal(signal.SIGTERM)
     try:
         with mock.patch.dict(os.environ, variables, CUDA_FARM_VALUES="{}"):

@@ -51,7 +51,8 @@ def test_from_a_video_through_an_interruption_to_a_splat(cloud, user):
     assert (metrics["registered_images"], metrics["total_images"]) == (12, 12)
     assert metrics["psnr"] > metrics["psnr_baseline"] + 3
     assert len(read_ply(out / "splat.ply")["means"]) == metrics["splats"] <= 500
-    assert "(preview)" in (out / "viewer.html").read_text()
+    viewer = (out / "viewer.html").read_text()
+    assert ("(preview)" in viewer, "data:text/javascript" in viewer) == (True, True)
     assert "data:image/jpeg" in (out / "report.html").read_text()
     steps = json.loads((out / "trials/main/details.json").read_text())["earlier_steps"]
     assert list(steps) == ["Frames", "Cameras"]

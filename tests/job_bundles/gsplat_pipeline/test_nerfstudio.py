@@ -1,11 +1,13 @@
 """Our package of nerfstudio, run by the bundle's own commands. Only its CUDA kernel is replaced."""
 
 import json
+import os
 import subprocess
 import zipfile
 
 import pytest
 
+from farm_splat.results.libraries import MIRROR_VARIABLE
 from tests.job_bundles.gsplat_pipeline.steps import BUNDLE, parameters
 from tests.rehearsal.processes import wait_for
 
@@ -38,6 +40,7 @@ def test_splatfacto_trains_on_our_data_set_resumes_stops_and_exports(
     (tmp_path / "sitecustomize.py").write_text(WITHOUT_A_GPU)
     env = {"PATH": f"{splat_commands}:/usr/bin:/bin", "HOME": tmp_path, "CUDA_FARM_CORES": "1"}
     env["PYTHONPATH"] = f"{tmp_path}:{BUNDLE / 'scripts'}:{BUNDLE / 'worker.pyz'}"
+    env[MIRROR_VARIABLE] = os.environ[MIRROR_VARIABLE]
 
     def train(worker, steps, *, stop_at=None):
         """Each worker has the checkpoint at another path."""

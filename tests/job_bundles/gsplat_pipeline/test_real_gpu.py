@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from cuda_farm.core.cache import cache_root
+from farm_splat.results.libraries import MIRROR_VARIABLE
 from farm_splat.training.loss import photo_loss
 from farm_splat.training.splats import render
 from tests.cuda_farm.worker.jobs import ARCHIVE, Job
@@ -22,6 +23,7 @@ TRAIN = ARCHIVE.parents[1] / "gsplat_pipeline/scripts/train_splat.py"
 def train(job, prepared, **parameters):
     parameters |= {"OutputDir": prepared, "JobName": "Scene", "Trainer": "gsplat"}
     job.program = ["python", TRAIN, *(f"{name}={value}" for name, value in parameters.items())]
+    job.env.setdefault(MIRROR_VARIABLE, job.folder.as_uri())  # the GPU kit mustn't ask the CDN
     print(job.run().log)
     assert job.summary["status"] == "succeeded"
     return job.summary["metrics"]

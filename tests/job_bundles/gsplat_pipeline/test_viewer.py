@@ -5,6 +5,7 @@ import pytest
 import torch
 from playwright.sync_api import expect
 
+from farm_splat.results.libraries import MIRROR_VARIABLE
 from farm_splat.results.ply import sound_splats
 from farm_splat.results.viewer import first_view, write_viewer
 from farm_splat.training.loss import psnr
@@ -23,18 +24,29 @@ def made(prepared, tmp_path_factory):
     splats = first_splats(views.scene, most=1000, degree=3, opacity=0.7)
     splats["scales"] += torch.tensor([0, -1, -2])
     splats["shN"] = torch.randn_like(splats["shN"]) * 0.2
-    path = tmp_path_factory.mktemp("a viewer é") / "viewer.html"
-    write_viewer(sound_splats(splats), views, path, title=TITLE)
-    return path, render(splats, views[first_view(views)])[0]
+    folder = tmp_path_factory.mktemp("a viewer é")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+        with pytest.MonkeyPatch.context() as offline:
+            offline.setenv(MIRROR_VARIABLE, (folder / "nothing").as_uri())
+            write_viewer(sound_splats(splats), views, folder / "bare.html", title=TITLE)
+        write_viewer(sound_splats(splats), views, folder / "viewer.html", title=TITLE)
+    return folder / "viewer.html", render(splats, views[first_view(views)])[0]
+
+
+@pytest.fixture
+def bare(made):
+    """The same page, from a job that couldn't get the libraries."""
+    return made[0].with_name("bare.html")
 
 
 def says(page, text):
     expect(page.locator("#note")).to_contain_text(text, timeout=60_000)
 
 
-def test_it_opens_at_a_training_camera_with_our_own_picture_and_outlives_its_context(made):
+def test_it_opens_offline_at_a_training_camera_with_our_own_picture_and_outlives_its_context(made):
     path, ours = made
-    with opened(path, size=(64, 48)) as page:
+    with opened(path, size=(64, 48), is_online=False) as page:
         first = picture(page)
         assert psnr(ours, torch.tensor(first / 255)) > 30
         assert page.title() == TITLE
@@ -54,10 +66,10 @@ def test_it_opens_at_a_training_camera_with_our_own_picture_and_outlives_its_con
         assert np.abs(picture(page) / 255 - turned / 255).mean() < 0.005
 
 
-def test_it_names_what_keeps_it_from_drawing(made, tmp_path):
+def test_it_names_what_keeps_it_from_drawing(made, bare, tmp_path):
     whole, copy = made[0].read_bytes(), tmp_path / "copy.html"
     splats_at = whole.index(b'id="splats">')
-    with opened(made[0], size=(400, 300), is_online=False) as page:
+    with opened(bare, size=(400, 300), is_online=False) as page:
         says(page, "needs the internet")
         says(page, "splat.ply opens in any")
 
@@ -69,7 +81,10 @@ def test_it_names_what_keeps_it_from_drawing(made, tmp_path):
         says(page, "cut off: it holds 50% of the splats")
         open_copy(whole[: splats_at - 500])
         says(page, "This copy is cut off")
-        page.route(REMOTE, answer)
+        open_copy(whole[: splats_at // 2])
+        says(page, "This copy is cut off")
+        open_copy(whole.replace(b"base64,", b"base64,AAAA", 1))
+        says(page, "The libraries can't be read")
         open_copy(whole[: splats_at + 12] + b"AAAA" + whole[splats_at + 16 :])
         says(page, "this copy is damaged")
         page.add_init_script("HTMLCanvasElement.prototype.getContext = () => null")
@@ -77,8 +92,8 @@ def test_it_names_what_keeps_it_from_drawing(made, tmp_path):
         says(page, "takes WebGL 2")
 
 
-def test_a_phone_waits_for_a_slow_cdn_and_is_turned_and_turned_back(made):
-    with opened(made[0], size=(200, 400), is_phone=True, held=(held := [])) as page:
+def test_a_phone_waits_for_a_slow_cdn_and_is_turned_and_turned_back(bare):
+    with opened(bare, size=(200, 400), is_phone=True, held=(held := [])) as page:
         page.clock.run_for(5000)
         says(page, "Still waiting for cdn.jsdelivr.net")
         page.route(REMOTE, answer)

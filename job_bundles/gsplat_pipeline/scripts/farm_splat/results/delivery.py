@@ -53,6 +53,7 @@ def deliver(
         earlier_steps=earlier_steps or {},
         curve=curve,
         curve_title="Held-out PSNR while training, dB",
+        curve_of="psnr",
         pictures=pictures,
         best_files=(VIEWER, SPLAT),
     )

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from farm_splat.results.libraries import with_libraries
 from farm_splat.training.splats import Splats, degree_of
 from farm_splat.training.views import View, Views
 
@@ -32,7 +33,7 @@ def write_viewer(splats: Splats, views: Views, path: Path, *, title: str) -> Non
     packed = base64.b64encode(spz({name: each[shown] for name, each in splats.items()})).decode()
     count = f"{len(shown):,} of " * (len(shown) < len(near)) + f"{len(near):,}"
     camera = _camera(views[first_view(views)].to("cpu"), torch.tensor(views.scene.points).float())
-    page = Template(PAGE.read_text("utf-8")).substitute(
+    page = Template(with_libraries(PAGE.read_text("utf-8"))).substitute(
         title=html.escape(title),
         count=count,
         camera=json.dumps(camera),
