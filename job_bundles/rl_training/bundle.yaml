@@ -53,7 +53,7 @@ parameterDefinitions:
   type: INT
   default: 0
   minValue: 0
-  description: Evaluates after each so many steps, and delivers the best model too. 0 doesn't.
+  description: Steps between the evaluations that choose the model. 0 keeps their cost small.
   userInterface: {control: SPIN_BOX, label: Evaluate every, groupLabel: Training}
 - name: CudaGraphs
   type: STRING

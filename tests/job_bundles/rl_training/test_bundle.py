@@ -13,7 +13,8 @@ LOADS_WITHOUT_US = """\
 import pickle, sys
 sys.modules["farm_rl"] = sys.modules["cuda_farm"] = None
 from stable_baselines3 import PPO
-model, normalizer = PPO.load("out/model.zip"), pickle.load(open("out/vecnormalize.pkl", "rb"))
+model = PPO.load("out/final_model.zip")
+normalizer = pickle.load(open("out/final_vecnormalize.pkl", "rb"))
 print(model.num_timesteps, model.lr_schedule(0.5), round(normalizer.obs_rms.count))
 """
 

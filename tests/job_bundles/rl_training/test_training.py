@@ -17,7 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from benchmarks.rl_speed import CARTPOLE
 from cuda_farm.core.errors import FarmError
-from farm_rl import best, progress, replay, training, tuning
+from farm_rl import progress, replay, tuning
 from farm_rl.checkpoint import Checkpoint
 from farm_rl.environments import Environments
 from farm_rl.models import STOCK, build_model
@@ -80,14 +80,14 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(trainers, monkeypatch, al
     assert (stopped["timesteps"], "mean_reward" in stopped) == (200, False)
     assert broken.run(values, Algorithm=algorithm, Env=env, Timesteps=300)["timesteps"] == 300
 
-    models = [STOCK[algorithm].load(each.output / "model.zip") for each in (whole, broken)]
+    models = [STOCK[algorithm].load(each.output / "final_model.zip") for each in (whole, broken)]
     optimizers = [getattr(model, "critic", model.policy).optimizer for model in models]
     assert models[0]._n_updates == models[1]._n_updates > 0
     assert optimizers[0].param_groups[0]["lr"] == optimizers[1].param_groups[0]["lr"]
     assert len({int(next(iter(each.state.values()))["step"]) for each in optimizers}) == 1
     assert len({getattr(model, "exploration_rate", None) for model in models}) == 1
     if "normalize" in values:
-        normalizer = pickle.loads((broken.output / "vecnormalize.pkl").read_bytes())
+        normalizer = pickle.loads((broken.output / "final_vecnormalize.pkl").read_bytes())
         assert normalizer.obs_rms.count == pytest.approx(302, abs=1)
 
 
@@ -140,29 +140,16 @@ def test_a_rollout_that_a_callback_ends_is_counted_once(trainer):
 
 
 def test_the_curve_can_be_read_while_it_trains(trainer, monkeypatch):
-    def read_instead(self):
+    def read_first(self):
         events = EventAccumulator(str(trainer.output / "tensorboard")).Reload()
         steps.extend(event.step for event in events.Scalars("rollout/ep_rew_mean"))
+        finish(self)
 
-    steps = []
+    steps, finish = [], progress.Progress.finish
     monkeypatch.setattr(progress, "TENSORBOARD_SECONDS", 0)
-    monkeypatch.setattr(progress.Progress, "finish", read_instead)
+    monkeypatch.setattr(progress.Progress, "finish", read_first)
     trainer.run({"n_steps": 128, "n_epochs": 1}, Timesteps=384)
     assert steps == [128, 256]
-
-
-def test_the_best_model_is_delivered_beside_the_final_one_across_a_resume(trainer, monkeypatch):
-    scores = iter([1, 9, 2, 3, 4])
-    for module in (best, training):
-        monkeypatch.setattr(module, "evaluate", lambda *_: (next(scores), 0))
-    values = {"n_steps": 64, "normalize": True}
-    trainer.run(values, Timesteps=192, EvaluateEvery=64)
-    (trainer.output / "best_model.zip").unlink()
-    metrics = trainer.run(values, Timesteps=320, EvaluateEvery=128)
-    assert (metrics["best_mean_reward"], metrics["best_timesteps"]) == (9, 128)
-    assert PPO.load(trainer.output / "best_model.zip").num_timesteps == 128
-    assert PPO.load(trainer.output / "model.zip").num_timesteps == 320
-    assert (trainer.output / "best_vecnormalize.pkl").exists()
 
 
 def test_a_checkpoint_of_other_settings_is_refused(trainer):
@@ -185,7 +172,7 @@ def test_mujoco_trains_on_the_fast_path_whether_or_not_it_can_render(trainer):
     assert trainer.details["facts"]["Trainer"] == "the fast path"
     assert all(seconds > 0 for seconds in trainer.details["seconds"].values())
     events = EventAccumulator(str(trainer.output / "tensorboard")).Reload()
-    assert {"rollout/ep_rew_mean", "train/value_loss"} <= set(events.Tags()["scalars"])
+    assert {trainer.details["curve_of"], "train/value_loss"} <= set(events.Tags()["scalars"])
 
 
 @pytest.mark.parametrize(
@@ -312,11 +299,9 @@ SLOW = pytest.mark.slow
 )
 def test_it_learns_with_the_zoos_settings(trainers, algorithm, env, steps, values, least):
     asked = {"Algorithm": algorithm, "Env": env, "Timesteps": steps, "EvaluationEpisodes": 10}
-    # A final model is chaotic: another CPU's rounding can turn 500 into 150, in stock too.
-    asked["EvaluateEvery"] = steps // (10 if algorithm == "dqn" else 2)
     returns = []
     for seed in range(3):
-        returns.append(trainers(seed).run(values, Seed=seed, **asked)["best_mean_reward"])
+        returns.append(trainers(seed).run(values, Seed=seed, **asked)["mean_reward"])
         if seed == 1 and min(returns) >= least:
             break  # whatever the third gives, the median of three passes
     print(f"{algorithm} on {env}: {returns}")

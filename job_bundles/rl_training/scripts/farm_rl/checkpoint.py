@@ -1,17 +1,17 @@
 """Saves and restores all that a run needs to continue. Episodes that were under way start again."""
 
+import io
 import pickle
-import random
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from cuda_farm.worker.program import FarmError, saving
+from farm_rl.generators import generators_of, restore_generators
 from farm_rl.models import class_of
 from farm_rl.replay import ReplayFiles
 from farm_rl.request import Request
@@ -22,17 +22,20 @@ MODEL, NORMALIZER, STATE = "model.zip", "vecnormalize.pkl", "state.pkl"
 BEST = "best_"
 
 
-def save_model(model: BaseAlgorithm, folder: Path, prefix: str = "") -> None:
+def _files_of(model: BaseAlgorithm, prefix: str = "") -> dict[str, bytes]:
     """The model's file also holds its optimizers, schedules and step count."""
-    model.save(folder / (prefix + MODEL))
+    model.save(archive := io.BytesIO())
+    files = {prefix + MODEL: archive.getvalue()}
     if normalizer := model.get_vec_normalize_env():
-        normalizer.save(str(folder / (prefix + NORMALIZER)))
+        files[prefix + NORMALIZER] = pickle.dumps(normalizer)
+    return files
 
 
 class Checkpoint:
     def __init__(self, folder: Path, request: Request) -> None:
         self.folder, self._request = folder, request
         self._replay: ReplayFiles | None = None
+        self._unsaved_best: dict[str, bytes] = {}
         self._identity = {"Algorithm": request.algorithm, "Env": request.env.lower()}
         self._identity |= {name: repr(value) for name, value in request.hyperparameters.items()}
         self._state: dict[str, Any] = {}
@@ -47,6 +50,10 @@ class Checkpoint:
     @property
     def history(self) -> dict[str, Any]:
         return dict(self._state.get("history", {}))
+
+    @property
+    def has_unsaved_best(self) -> bool:
+        return bool(self._unsaved_best)
 
     def normalized(self, env: VecEnv) -> VecEnv:
         path = self.folder / NORMALIZER
@@ -64,13 +71,7 @@ class Checkpoint:
         self.attach(model)
         if self._replay:
             self._replay.load()
-        generators = self._state["generators"]
-        random.setstate(generators["python"])
-        np.random.set_state(generators["numpy"])
-        torch.set_rng_state(generators["torch"])
-        model.action_space.np_random.bit_generator.state = generators["actions"]
-        if device == "cuda" and generators["cuda"] is not None:
-            torch.cuda.set_rng_state(generators["cuda"])
+        restore_generators(model, self._state["generators"])
         env.seed(self._request.seed + model.num_timesteps)  # or it would replay its first episodes
         return model
 
@@ -78,22 +79,19 @@ class Checkpoint:
         if isinstance(model, OffPolicyAlgorithm):
             self._replay = ReplayFiles(model, self.folder)
 
-    def save(self, model: BaseAlgorithm, history: dict[str, Any], *, is_best: bool = False) -> None:
-        generators = {
-            "python": random.getstate(),
-            "numpy": np.random.get_state(),
-            "torch": torch.get_rng_state(),
-            "cuda": torch.cuda.get_rng_state() if model.device.type == "cuda" else None,
-            "actions": model.action_space.np_random.bit_generator.state,
-        }
-        state = {"format": FORMAT, "identity": self._identity, "generators": generators}
+    def keep_as_best(self, model: BaseAlgorithm) -> None:
+        """It goes into the next save, so that a run which keeps improving saves no more often."""
+        self._unsaved_best = _files_of(model, BEST)
+
+    def save(self, model: BaseAlgorithm, history: dict[str, Any]) -> None:
+        state = {"format": FORMAT, "identity": self._identity, "generators": generators_of(model)}
         with saving(self.folder):
-            save_model(model, self.folder)
-            if is_best:
-                save_model(model, self.folder, BEST)
+            for name, content in (_files_of(model) | self._unsaved_best).items():
+                (self.folder / name).write_bytes(content)
             if self._replay:
                 self._replay.save()
             (self.folder / STATE).write_bytes(pickle.dumps(state | {"history": history}))
+        self._unsaved_best = {}
 
     def _check_identity(self, saved: dict[str, str]) -> None:
         for name in {**saved, **self._identity}:

@@ -8,13 +8,15 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from farm_rl.environments import Timed
 
+EVALUATION = "periodic evaluation"
+
 
 @contextmanager
 def timing(seconds: dict[str, float], part: str) -> Iterator[None]:
     """For the parts outside the training loop."""
     started = time.perf_counter()
     yield
-    seconds[part] = time.perf_counter() - started
+    seconds[part] = seconds.get(part, 0) + time.perf_counter() - started
 
 
 class Clock(BaseCallback):
@@ -38,7 +40,7 @@ class Clock(BaseCallback):
             "inference": max(0.0, self._spent["rollouts"] - self._env.seconds),
             "learning": self._spent["learning"],
             "logs and checkpoints": self._spent["bookkeeping"],
-        } | ({"periodic evaluation": spent} if (spent := self._spent["evaluations"]) else {})
+        } | ({EVALUATION: spent} if (spent := self._spent["evaluations"]) else {})
 
     def between_rollouts(self) -> None:
         pass

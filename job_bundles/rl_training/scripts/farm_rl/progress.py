@@ -9,7 +9,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from cuda_farm.worker.program import ReturnReports, checkpoint_seconds, report_progress
 from farm_rl.best import Best
 from farm_rl.checkpoint import Checkpoint
-from farm_rl.clock import Clock, Enough
+from farm_rl.clock import EVALUATION, Clock, Enough
 from farm_rl.environments import Timed
 
 CURVE_POINTS = 200
@@ -45,7 +45,8 @@ class Progress(Clock):
 
     @property
     def steps_a_second(self) -> float:
-        return self.model.num_timesteps / max(sum(self.total_seconds.values()), 1e-9)
+        training = sum(spent for part, spent in self.total_seconds.items() if part != EVALUATION)
+        return self.model.num_timesteps / max(training, 1e-9)
 
     @property
     def recent_return(self) -> float | None:
@@ -64,10 +65,8 @@ class Progress(Clock):
             self._add_point()
         if self._best.is_due(steps):
             self._enter("evaluations")
-            is_best = self._best.look(self.model)
+            self._best.look(self.model, is_asked_to_stop=lambda: self.is_asked_to_stop)
             self._enter("bookkeeping")
-            if is_best:
-                self.save(is_best=True)
         if time.monotonic() >= min(self._due.values()):
             self._write_what_is_due()
 
@@ -88,9 +87,9 @@ class Progress(Clock):
         self._say()
         self.save()
 
-    def save(self, *, is_best: bool = False) -> None:
+    def save(self) -> None:
         history = {"seconds": self.total_seconds, "curve": self.curve, "best": self._best.record}
-        self._checkpoint.save(self.model, history, is_best=is_best)
+        self._checkpoint.save(self.model, history)
 
     def _on_step(self) -> bool:
         asked_at = self._asked_to_stop_at

@@ -12,10 +12,11 @@ from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
 from cuda_farm.worker import program
 from farm_rl import tuning
-from farm_rl.best import FILES, Best
-from farm_rl.checkpoint import MODEL, NORMALIZER, Checkpoint, save_model
+from farm_rl.best import Best
+from farm_rl.checkpoint import Checkpoint
 from farm_rl.classes import find_class
 from farm_rl.clock import Enough, timing
+from farm_rl.delivery import FILES, become_delivered, deliver
 from farm_rl.environments import Environments, Timed
 from farm_rl.evaluation import evaluate, record_clip
 from farm_rl.graphs.check import check_graphs
@@ -79,11 +80,17 @@ def train(request: Request) -> None:
         ending: dict[str, float] = {}
         with timing(ending, "saving"):
             progress.finish()
-            save_model(model, output)
+    with timing(ending, "evaluation"), suppress(Enough):
+        best.look_at_final(model, is_asked_to_stop=lambda: progress.is_asked_to_stop)
+    with timing(ending, "saving"):
+        if checkpoint.has_unsaved_best:
+            progress.save()
+        has_best, is_named = best.step is not None, bool(request.evaluate_every)
+        deliver(checkpoint.folder, output, has_best=has_best, is_also_named_best=is_named)
     seconds |= progress.seconds | ending
+    facts["Model"] = _describe_model(best.step, model.num_timesteps)
+    print(f"Model: {facts['Model']}.")
 
-    metrics = {"train_reward": progress.recent_return, "timesteps": model.num_timesteps}
-    metrics |= {"steps_per_second": progress.steps_a_second, **best.deliver(output)}
     has_beaten_the_gpu = (
         placement.device == "cpu" and request.device == "auto" and not tuning.why_no_gpu()
     )
@@ -92,23 +99,33 @@ def train(request: Request) -> None:
         seconds=seconds,
         curve=progress.curve,
         curve_title="Return while training",
-        best_files=[MODEL, NORMALIZER, *FILES],
+        curve_of="rollout/ep_rew_mean",
+        best_files=FILES,
         gpu_unneeded=f"It ran on the {facts['Device']}." if has_beaten_the_gpu else "",
         clip=CLIP,
     )
+    metrics = {"train_reward": progress.recent_return, "timesteps": model.num_timesteps}
+    metrics["best_timesteps"] = best.step or model.num_timesteps
+    metrics["steps_per_second"] = progress.steps_a_second
     program.write_results(metrics, details)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # everything is saved
     if not progress.is_asked_to_stop:
-        with timing(details.seconds, "evaluation"):
+        with timing(seconds, "evaluation"):
+            become_delivered(model, output)
             mean, deviation = evaluate(model, environments, request.evaluation_episodes)
         print(f"Return over {request.evaluation_episodes} episodes: {mean:.1f} ± {deviation:.1f}")
-        if request.evaluate_every and best.look(model, mean):
-            progress.save(is_best=True)
-        metrics = {"mean_reward": mean, "std_reward": deviation, **metrics, **best.deliver(output)}
+        metrics = {"mean_reward": mean, "std_reward": deviation, **metrics}
+        metrics |= {"best_mean_reward": mean} if request.evaluate_every else {}
         program.write_results(metrics, details)  # the score is kept if the clip is cut short
         with timing(details.seconds, "clip"):
             record_clip(model, environments, output / CLIP)
         program.write_results(metrics, details)
+
+
+def _describe_model(best: int | None, final: int) -> str:
+    if best is None:
+        return f"the final one, from step {final:,}"
+    return f"from step {best:,} of {final:,}, which evaluated best"
 
 
 def _describe_trainer(request: Request, model: BaseAlgorithm) -> str:

@@ -23,6 +23,10 @@ class FastDQN(OffPolicy, DQN):
         self._passes, self._target_passes = passes_of(self._network), passes_of(self._target)
         self._choices = np.arange(self._network.outputs)[:, None]
 
+    def greedy_action(self, observation: Any) -> NDArray[Any]:
+        """For one environment."""
+        return self._act(observation)[:1]
+
     def _act(self, observations: Any) -> NDArray[Any]:
         best: NDArray[Any] = self._outputs(observations).argmax(0)
         return best

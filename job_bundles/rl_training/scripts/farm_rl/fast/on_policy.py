@@ -71,6 +71,14 @@ class OnPolicy(InNumpy, OnPolicyAlgorithm):
         callback.on_rollout_end()
         return True
 
+    def greedy_action(self, observation: Any) -> Any:
+        """For one environment."""
+        self._actor.inputs[...] = observation.reshape(-1, 1)
+        outputs, space = self._actor().T[:1], self.action_space
+        if isinstance(space, spaces.Box):
+            return outputs.clip(space.low, space.high)
+        return outputs.argmax(1)
+
     def _columns(self, buffer: RolloutBuffer) -> tuple[Floats, Floats]:
         """The inputs and the actions, with a column for each sample."""
         count = math.prod(buffer.rewards.shape)
