@@ -65,6 +65,7 @@ def train(built: Path, config: Config, parameters: dict[str, str]) -> None:
             seconds=seconds,
             gpu_unneeded=gpu_unneeded,
             curve_title="Return while training",
+            curve_of="mean_reward",
         )
         _learn(config, details)
 
