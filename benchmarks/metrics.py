@@ -76,7 +76,7 @@ def a_million_points(folder: Path) -> None:
     assert sum(1 for _ in LegacyEventFileLoader(str(path)).Load()) == 10**6
     peer, reader, start = time.perf_counter() - start, MetricReader({}), time.perf_counter()
     reader.read({path.name: (path, Version.of(path.stat()))}, is_whole=True)
-    assert [curve.steps[-1] for curve in reader.curves().values()] == [10**5 - 1] * 10
+    assert [each.curve.steps[-1] for each in reader.series().values()] == [10**5 - 1] * 10
     ours = time.perf_counter() - start
     print(f"A million points: TensorBoard {peer:.1f} s, ours {ours:.1f} s: {ours / peer:.2f}x")
 

@@ -4,7 +4,6 @@ import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,7 +11,7 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.farm.cost import farm_cost
 from cuda_farm.farm.error_translation import as_farm_errors
 from cuda_farm.farm.target import Target, find_farm
-from cuda_farm.jobs.comparison import Comparison
+from cuda_farm.jobs.comparing.comparison import Comparison
 from cuda_farm.jobs.display import Display
 from cuda_farm.jobs.events import Emit, ignore
 from cuda_farm.jobs.history.job_files import JobFile
@@ -149,20 +148,27 @@ class _Runs:
 
     @as_farm_errors()
     def show(
-        self, ref: Ref, *, minimize: str | None = None, maximize: str | None = None
+        self,
+        ref: Ref,
+        *,
+        minimize: str | None = None,
+        maximize: str | None = None,
+        metrics: Mapping[str, str] | None = None,
     ) -> Overview:
         """As `Job.show`. A folder that holds a whole run is read with no call to AWS."""
         is_path = not isinstance(ref, Job | Result)
         if is_path and (found := downloaded_run(_reference(ref))):
-            return found.ranked(minimize=minimize, maximize=maximize)
+            return found.with_printed(metrics).ranked(minimize=minimize, maximize=maximize)
         job = ref if isinstance(ref, Job) else self.job(_reference(ref))
-        return job.show(minimize=minimize, maximize=maximize)
+        return job.show(minimize=minimize, maximize=maximize, metrics=metrics)
 
-    def compare(self, *refs: Ref) -> Comparison:
-        """The settings that differ between runs, beside their metrics."""
+    def compare(
+        self, *refs: Ref, minimize: str | None = None, maximize: str | None = None
+    ) -> Comparison:
+        """Which run won, by the metric given or else by their own, and what differs."""
         if len(refs) < 2:
             raise FarmError("compare takes two runs or more. For one, use show.")
-        return Comparison([self.show(ref) for ref in refs])
+        return Comparison.of(list(map(self.show, refs)), minimize=minimize, maximize=maximize)
 
     def tensorboard(
         self, *refs: Ref, port: int | None = None, on_event: Emit = ignore
@@ -172,7 +178,7 @@ class _Runs:
 
         if not refs:
             raise FarmError("tensorboard takes one run or more.")
-        return TensorBoard([partial(self.show, ref) for ref in refs], port=port, emit=on_event)
+        return TensorBoard(self.show, refs, port=port, emit=on_event)
 
     def _start(
         self,

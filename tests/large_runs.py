@@ -7,6 +7,7 @@ import random
 from cuda_farm.core import layout
 from cuda_farm.core.curves import Curve
 from cuda_farm.report.curve_records import curves_record, write_curves
+from cuda_farm.report.series_names import Series
 
 
 def write_sweep(folder, *, trials, points, metric="val_loss"):
@@ -18,7 +19,7 @@ def write_sweep(folder, *, trials, points, metric="val_loss"):
         for step in range(points):
             value = 2 * math.exp(-5 * step / points) + lr**0.25 * (1 + generator.random() / 5)
             curve.add(step, 50 + number if step == spike_at else value)
-        record = curves_record({metric: curve}, {})
+        record = curves_record({metric: Series(curve)}, {})
         write_curves(layout.curves_file(folder, name), record)
         (trial := folder / layout.TRIALS / name).mkdir(parents=True)
         for file in ("model.pt", layout.LOG):

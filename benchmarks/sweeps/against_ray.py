@@ -11,7 +11,8 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from cuda_farm.spec.sweep import read_sweep, typed
+from cuda_farm.spec.sweep import read_sweep
+from cuda_farm.spec.value_types import typed
 
 PROGRAMS = Path(__file__).with_name("programs")
 PEERS = Path(sys.prefix, "peers", "sweeps")  # Ray and scikit-learn, from `make benchmark`

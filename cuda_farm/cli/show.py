@@ -1,7 +1,6 @@
 """cuda-farm show, compare and tensorboard"""
 
 import signal
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,8 +20,15 @@ if TYPE_CHECKING:
     from cuda_farm.cli.screen import Screen
 
 _REF = "REF is a job's ID, the start of one, or its output folder."
-TRIALS_SHOWN, METRIC_COLUMNS, SETTINGS_SHOWN = 20, 4, 40
+TRIALS_SHOWN, METRIC_COLUMNS, SETTINGS_SHOWN, DIFF_LINES = 20, 4, 40, 30
 COST_SECONDS = 5
+
+
+def _ranking_options(command: Callable[..., None]) -> Callable[..., None]:
+    for goal, first in (("maximize", "highest"), ("minimize", "lowest")):
+        text = f"Rank by this metric, the {first} first."
+        command = click.option(f"--{goal}", metavar="NAME", help=text)(command)
+    return command
 
 
 def _file_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -34,8 +40,14 @@ def _file_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command(epilog=_REF)
 @click.argument("ref")
-@click.option("--minimize", metavar="NAME", help="Rank by this metric, the lowest first.")
-@click.option("--maximize", metavar="NAME", help="Rank by this metric, the highest first.")
+@_ranking_options
+@click.option(
+    "--metric",
+    "patterns",
+    multiple=True,
+    metavar="NAME=REGEX",
+    help="Read a metric that was only printed from the log. Repeatable.",
+)
 @click.option("--all", "everything", is_flag=True, help=f"List every trial, not {TRIALS_SHOWN}.")
 @_file_options
 @json_option
@@ -43,6 +55,7 @@ def _file_options(command: Callable[..., None]) -> Callable[..., None]:
 def show(
     target: Target,
     ref: str,
+    patterns: tuple[str, ...],
     everything: bool,
     report: Path | None,
     table: Path | None,
@@ -51,9 +64,11 @@ def show(
 ) -> None:
     """Show a run's settings, trials and latest metrics."""
     from cuda_farm.cli.screen import open_screen
+    from cuda_farm.spec.metric_patterns import named_pattern
 
     with open_screen(as_json=as_json) as screen:
-        run = (place := _place_of(target, [ref])).show(ref, **ranking)
+        metrics = dict(map(named_pattern, patterns))
+        run = (place := _place_of(target, [ref])).show(ref, metrics=metrics, **ranking)
         cost = _cost_of(run, place, target)
         if not as_json:
             _print_run(run, cost, screen, everything=everything)
@@ -63,26 +78,25 @@ def show(
 
 @click.command(epilog=_REF)
 @click.argument("refs", nargs=-1, required=True, metavar="REF REF...")
+@_ranking_options
 @_file_options
 @json_option
 @target_options
 def compare(
-    target: Target, refs: tuple[str, ...], report: Path | None, table: Path | None, as_json: bool
+    target: Target,
+    refs: tuple[str, ...],
+    report: Path | None,
+    table: Path | None,
+    as_json: bool,
+    **ranking: str | None,
 ) -> None:
-    """Show the settings that differ between runs, beside their metrics."""
+    """Show which run won, and what differs between them."""
     from cuda_farm.cli.screen import open_screen
 
     with open_screen(as_json=as_json) as screen:
-        runs = _place_of(target, refs).compare(*refs)
+        runs = _place_of(target, refs).compare(*refs, **ranking)
         if not as_json:
-            settings = [(name, *cells) for name, cells in runs.settings_as_text().items()]
-            print_table(
-                ("Setting", *runs.labels), settings[:SETTINGS_SHOWN], if_empty="No setting differs."
-            )
-            if more := len(settings[SETTINGS_SHOWN:]):
-                screen.display.say(f"... and {more} more, which --report and --csv have.")
-            results = [(name, *cells) for name, cells in runs.results_as_text().items()]
-            print_table(("Result", *runs.labels), results)
+            _print_comparison(runs, screen)
         _write_files(runs, screen, report=report, table=table)
         screen.print_json(runs.as_json())
 
@@ -136,10 +150,32 @@ def _write_files(
         screen.display.say(f"Table: {subject.write_csv(table)}")
 
 
+def _print_comparison(runs: "Comparison", screen: "Screen") -> None:
+    say = screen.display.say
+    for number, line in enumerate(runs.outcome):
+        say(line, style="yellow" if number else "bold")
+    results = [(name, *cells) for name, cells in runs.results_as_text().items()]
+    print_table(("Result", *runs.labels), results)
+    settings = [(name, *cells) for name, cells in runs.settings_as_text().items()]
+    nothing = "" if runs.code else "No setting differs."
+    print_table(("Setting", *runs.labels), settings[:SETTINGS_SHOWN], if_empty=nothing)
+    if more := len(settings[SETTINGS_SHOWN:]):
+        say(f"... and {more} more, which --report and --csv have.")
+    for sentence, change in runs.code:
+        say(f"\n{sentence}")
+        for heading, diff in change.diffs.items():
+            lines = [
+                x for x in diff.splitlines() if not x.startswith(("diff ", "index ", "--- a/"))
+            ]
+            say("\n  ".join([f"{heading}:", *lines[:DIFF_LINES]]))
+            if more := len(lines[DIFF_LINES:]):
+                say(f"  ... and {more:,} more lines, which --report has.")
+
+
 def _print_run(run: "Overview", cost: float | None, screen: "Screen", *, everything: bool) -> None:
+    from cuda_farm.report import wording
     from cuda_farm.report.lineage import lineage_text
     from cuda_farm.report.objective import in_order_of_interest, metrics_seen
-    from cuda_farm.report.page import metric_text, parameters_of, status_text, value_text
     from cuda_farm.report.restarts import restart_lines
     from cuda_farm.report.rung_counts import early_stopping_text
 
@@ -149,26 +185,29 @@ def _print_run(run: "Overview", cost: float | None, screen: "Screen", *, everyth
     if cost is not None:
         facts["Cost"] = f"{dollars(cost)}, the service's estimate, which lags"
     say("\n".join(filter(None, [run.reason, *(f"{name}: {text}" for name, text in facts.items())])))
-    for line in filter(None, [*restart_lines(trials), lineage_text(trials)]):
+    for line in filter(
+        None, [*restart_lines(trials), lineage_text(trials), *wording.note_lines(trials)]
+    ):
         say(line)
     names = in_order_of_interest(metrics_seen(trials), run.objective)
     if len(trials) < 2:
-        rows = [(name, metric_text(trials[0], name)) for name in names]
-        hint = " For one that is only printed, run it with --metric NAME=REGEX." if trials else ""
-        print_table(("Metric", "Latest"), rows, if_empty=f"No metrics so far.{hint}")
+        how = trials[0].get("derived", {}) if trials else {}
+        rows = [(name, wording.metric_text(trials[0], name), how.get(name, "")) for name in names]
+        hint = " For one that was only printed, add --metric NAME=REGEX." if trials else ""
+        print_table(("Metric", "Latest", ""), rows, if_empty=f"No metrics so far.{hint}")
         if trials and trials[0].get("diverged") and run.status != "diverged":
             say("It diverged.", style="yellow")
         return
 
-    columns, parameters = names[:METRIC_COLUMNS], parameters_of(trials)
+    columns, parameters = names[:METRIC_COLUMNS], wording.parameters_of(trials)
     print_table(
         ("Trial", "Status", *columns, *parameters, "Time"),
         [
             (
                 row["name"] + " *" * (row["name"] == run.best),
-                status_text(row),
-                *(metric_text(row, name) for name in columns),
-                *(value_text(row["parameters"].get(name, "")) for name in parameters),
+                wording.status_text(row),
+                *(wording.metric_text(row, name) for name in columns),
+                *(wording.given_to(row).get(name, "") for name in parameters),
                 duration(row["seconds"]) if "seconds" in row else "",
             )
             for row in (trials if everything else trials[:TRIALS_SHOWN])
@@ -176,8 +215,10 @@ def _print_run(run: "Overview", cost: float | None, screen: "Screen", *, everyth
     )
     if not everything and (more := len(trials[TRIALS_SHOWN:])):
         say(f"... and {more:,} more, which --all shows.")
-    counts = ", ".join(f"{n:,} {status}" for status, n in Counter(map(status_text, trials)).items())
-    say(f"\nTrials: {counts}. {run.ranking}")
+    groups = wording.group_rows(run.summary) if run.summary else []
+    headings = ("Setting", f"Mean {''.join(columns[:1])}", "Of")
+    print_table(headings, groups if everything else groups[:TRIALS_SHOWN])
+    say(f"\nTrials: {wording.counts_text(trials)}. {run.ranking}")
     if run.summary and (early_stopping := early_stopping_text(run.summary)):
         say(early_stopping)
     if others := names[METRIC_COLUMNS:]:

@@ -53,7 +53,7 @@ def status(target: Target, every_job: bool, local: bool, as_json: bool) -> None:
 
 
 def _print_jobs(heading: str, jobs: list[dict[str, Any]], left_out: int) -> None:
-    from cuda_farm.report.page import number_text
+    from cuda_farm.report.wording import number_text
 
     def row(job: dict[str, Any]) -> tuple[str, ...]:
         done = f"{job['tasks_succeeded']}/{job['tasks']} tasks" if "tasks" in job else ""

@@ -1,75 +1,151 @@
 """A metric's values by step, in bounded memory."""
 
 import bisect
+import copy
 import itertools
 import math
 from array import array
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 # A longer curve is thinned to half of this.
 MAX_POINTS = 2000
+# A noisy metric counts as the mean of the last quarter of its reports, and of this many at most.
+MAX_AVERAGED = 100
+COLUMNS = ("steps", "values", "counts", "times")
 
 Point = tuple[float, float]
 
 
+@dataclass(frozen=True)
+class Lap:
+    """The reports since a curve's steps last went back."""
+
+    first: Point  # as it was logged
+    shift: float = 0  # from the steps that were logged to those of the curve
+    after: int = 0  # the number of reports before it
+    usual: int = 0  # the length of the lap before it
+
+
 class Curve:
-    """A step that comes again replaces the old one and all after it, as after a resume.
+    """Steps that go back, as with each epoch, are counted on from the last, so no point is lost.
 
     `counts` has the number of reports up to each point. Thinning keeps the points whose count is
-    in `kept`.
+    in `kept`, and the latest ones.
     """
 
-    def __init__(self, kept: Container[int] = ()) -> None:
-        self.steps, self.values, self.counts = array("d"), array("d"), array("q")
-        self._kept = kept
+    def __init__(self, kept: Container[int] = (), *, axis: str = "step") -> None:
+        self.steps, self.values, self.times = array("d"), array("d"), array("d")
+        self.counts = array("q")
+        self.axis, self.lap = axis, Lap((0, math.nan))
+        self.resumed_at: list[float] = []
+        self._kept, self._averaged = kept, 0
 
-    def add(self, step: float, value: float, reports: int = 1) -> None:
+    def add(self, step: float, value: float, time: float = 0, reports: int = 1) -> None:
         steps, counts = self.steps, self.counts
-        if steps and step <= steps[-1]:
-            place = bisect.bisect_left(steps, step)
-            del steps[place:], self.values[place:], counts[place:]
+        if not steps or step + self.lap.shift < steps[-1]:
+            self._start_lap((step, value))
         counts.append(counts[-1] + reports if counts else reports)
-        steps.append(step)
+        steps.append(step + self.lap.shift)
         self.values.append(value)
+        self.times.append(time)
         if len(steps) > MAX_POINTS:
             self._thin()
 
-    def joined(self, later: Sequence["Curve"]) -> "Curve":
-        whole = Curve(self._kept) if later else self
-        for part in (self, *later) if later else ():
-            reports = (after - before for before, after in itertools.pairwise((0, *part.counts)))
-            for point in zip(part.steps, part.values, reports, strict=True):
-                whole.add(*point)
+    def add_sample(self, step: float, value: float, time: float = 0) -> None:
+        """The samples of one step make one point, which is their mean."""
+        if self.steps and step == self.last_step:
+            self._averaged += 1
+            self.values[-1] += (value - self.values[-1]) / self._averaged
+        else:
+            self._averaged = 1
+            self.add(step, value, time)
+
+    @property
+    def last_step(self) -> float:
+        """As it was logged."""
+        return self.steps[-1] - self.lap.shift
+
+    @property
+    def reports(self) -> int:
+        return self.counts[-1] if self.counts else 0
+
+    def joined(self, later: "Curve", *, without_from: float = math.inf) -> "Curve":
+        """`later` replaces the points of the last lap from that logged step on."""
+        whole, shift = copy.copy(self), self.lap.shift
+        end = bisect.bisect_left(self.steps, without_from + shift)
+        for name in COLUMNS:
+            setattr(whole, name, getattr(self, name)[:end])
+        if not end or later.steps[0] + shift < whole.steps[-1]:
+            whole._start_lap((later.steps[0], later.values[0]))
+        shift, count = whole.lap.shift, whole.reports
+        whole.resumed_at = [step for step in self.resumed_at if step < without_from + shift]
+        whole.resumed_at += [step + shift for step in later.resumed_at]
+        whole.steps.extend(step + shift for step in later.steps)
+        whole.counts.extend(each + count for each in later.counts)
+        whole.values += later.values
+        whole.times += later.times
+        if (lap := later.lap).after:
+            whole.lap = replace(lap, shift=lap.shift + shift, after=lap.after + count)
+        if len(whole.steps) > MAX_POINTS:
+            whole._thin()
         return whole
 
-    def value_of_report(self, count: int) -> float:
-        return self.values[bisect.bisect_left(self.counts, count)]
-
-    def _thin(self) -> None:
-        drawn = {step for step, _ in thinned(self.points(), MAX_POINTS // 2)}
-        mask = [s in drawn or n in self._kept for s, n in zip(self.steps, self.counts, strict=True)]
-        self.steps, self.values = (
-            array("d", itertools.compress(c, mask)) for c in (self.steps, self.values)
-        )
-        self.counts = array("q", itertools.compress(self.counts, mask))
+    def value_of_report(self, count: int, *, is_noisy: bool = False) -> float:
+        end = bisect.bisect_left(self.counts, count) + 1
+        recent = self.values[max(0, end - (window_of(count) if is_noisy else 1)) : end]
+        finite = [value for value in recent if math.isfinite(value)]
+        return sum(finite) / len(finite) if math.isfinite(recent[-1]) else recent[-1]
 
     def points(self) -> list[Point]:
         return list(zip(self.steps, self.values, strict=True))
 
+    def _start_lap(self, first: Point) -> None:
+        steps, lap = self.steps, Lap(first)
+        if steps:
+            gap = steps[-1] - steps[max(0, bisect.bisect_left(steps, steps[-1]) - 1)] or 1
+            lap = Lap(
+                first, steps[-1] + gap - first[0], self.reports, self.reports - self.lap.after
+            )
+        self.lap = lap
 
-def thinned(points: Sequence[Point], at_most: int) -> list[Point]:
-    """The ends, and the lowest and highest of each stretch of steps, so no spike is lost."""
-    if len(points) <= at_most:
-        return list(points)
-    start, width = points[0][0], (points[-1][0] - points[0][0]) / max(1, at_most // 2 - 2) or 1
-    kept = {points[0][0]: points[0], points[-1][0]: points[-1]}
-    for _, group in itertools.groupby(points, lambda point: (point[0] - start) // width):
-        stretch = list(group)
-        finite = [point for point in stretch if math.isfinite(point[1])] or stretch[:1]
-        for point in (min(finite, key=_value), max(finite, key=_value)):
-            kept[point[0]] = point
-    return [kept[step] for step in sorted(kept)]
+    def _thin(self) -> None:
+        counts, latest = self.counts, len(self.counts) - MAX_AVERAGED
+        shares = _shares(counts[latest], MAX_POINTS // 4)
+        places = _extremes(self.values, (bisect.bisect_left(counts, each) for each in shares))
+        places.update(range(latest, len(counts)))
+        places.update(itertools.compress(range(latest), map(self._kept.__contains__, counts)))
+        in_order = sorted(places)
+        for name in COLUMNS:
+            column = getattr(self, name)
+            setattr(self, name, array(column.typecode, map(column.__getitem__, in_order)))
 
 
-def _value(point: Point) -> float:
-    return point[1]
+def window_of(reports: int) -> int:
+    return min(MAX_AVERAGED, -(-reports // 4))
+
+
+def thinned(steps: Sequence[float], values: Sequence[float], at_most: int) -> list[Point]:
+    """The ends, and the lowest and highest of each stretch, so no spike is lost."""
+    if len(steps) <= at_most:
+        return list(zip(steps, values, strict=True))
+    places = _extremes(values, _shares(len(steps), at_most // 2 - 1))
+    return [(steps[place], values[place]) for place in sorted(places)]
+
+
+def _shares(total: int, parts: int) -> list[int]:
+    return [total * part // parts for part in range(parts + 1)]
+
+
+def _extremes(values: Sequence[float], edges: Iterable[int]) -> set[int]:
+    places = {0, len(values) - 1}
+    for start, end in itertools.pairwise(edges):
+        stretch = finite = values[start:end]
+        if not math.isfinite(sum(stretch)):
+            finite = [value for value in stretch if math.isfinite(value)]
+        if finite:
+            places.add(start + stretch.index(min(finite)))
+            places.add(start + stretch.index(max(finite)))
+        elif stretch:
+            places.add(start)
+    return places

@@ -7,6 +7,7 @@ FORMAT = 1
 OUTCOME_STEP = "Outcome"
 SUMMARY = "summary.json"
 REPORT = "report.html"
+CHANGES = "changes.diff"
 TRIALS = "trials"
 LOG = "output.log"
 METRICS = "metrics.json"
@@ -43,7 +44,7 @@ TASK_RECORDS = "workers"
 STATE = ".cuda-farm"
 # Where the results of a run go when another continues it in its folder.
 EARLIER = "earlier"
-RESULT_NAMES = (SUMMARY, REPORT, TRIALS, TASK_RECORDS)
+RESULT_NAMES = (SUMMARY, REPORT, CHANGES, TRIALS, TASK_RECORDS)
 # The folder under a queue's attachments where its role may also delete.
 STORE_FOLDER = "Checkpoints"
 CHANNELS_PREFIX = "Conda"

@@ -42,7 +42,9 @@ class MetricFacts(TypedDict, total=False):
 
     not_finite: dict[str, str]  # those whose last value is NaN or infinite
     ranges: dict[str, list[float]]  # of a curve: its lowest, highest and last finite value
-    stated: list[str]  # those from metrics.json, where there are others too
+    stated: list[str]  # those that the program gave as final, where there are others too
+    derived: dict[str, str]  # what each value is that isn't simply the last, such as a mean
+    notes: list[str]  # on what couldn't be read
 
 
 class Restart(TypedDict):
@@ -105,6 +107,26 @@ class StoredCurve(TypedDict):
     steps: list[float]
     values: list[float | None]  # None where it wasn't finite
     resumed_at: NotRequired[list[float]]  # steps
+    axis: NotRequired[str]  # what its steps count, unless that is steps
+    times: NotRequired[list[tuple[int, float]]]  # of some points, by their places
+    part_of: NotRequired[str]  # the metric that stands for it and its like, as for one fold
+
+
+class StoredStretch(TypedDict):
+    key: tuple[str, str]
+    file: str
+    place: tuple[Any, ...]
+    columns: dict[str, list[float]]
+    lap: tuple[Any, ...]
+    resumed_at: list[float]
+
+
+class LoggedBefore(TypedDict):
+    """What a trial had logged when it last started. Its files have the rest."""
+
+    series: list[StoredStretch]
+    read: list[tuple[str, str, int, str]]  # each file's kind, name, length and digest
+    started_over: bool  # whether that start did all the work again
 
 
 class StoredCurves(MetricFacts):
@@ -116,6 +138,8 @@ class StoredCurves(MetricFacts):
     curves: dict[str, StoredCurve]
     seconds: float
     interruptions: int
+    started_at: NotRequired[float]  # its first start
+    before: NotRequired[LoggedBefore]  # only in the store
 
 
 class PlannedTrial(TypedDict):
@@ -131,6 +155,7 @@ class PlannedSweep(TypedDict):
     uses_best: NotRequired[bool]
     is_adaptive: NotRequired[bool]  # then its trials have no values here
     stops_early: NotRequired[bool]
+    is_typed: NotRequired[bool]  # the program gets its values with their types, not as text
 
 
 class Origin(TypedDict, total=False):
@@ -141,6 +166,10 @@ class Origin(TypedDict, total=False):
     image: str  # by its digest
     settings: dict[str, str]  # the parameters that can change a result
     packages: dict[str, str]  # the versions in the program's Python
+    diff: str  # its uncommitted changes
+    code: dict[str, str]  # a hash of each file that can change a result
+    data: str  # where its data came from
+    data_hash: str
 
 
 class DataFile(TypedDict):
@@ -182,6 +211,7 @@ class TrialSummary(TrialOutcome):
     name: str
     parameters: dict[str, Any]
     metrics: dict[str, float]
+    as_given: NotRequired[dict[str, str]]  # the parameters that the program got in another form
     diverged: NotRequired[bool]
     time: NotRequired[dict[str, float]]  # the parts of `seconds`
 
@@ -192,6 +222,15 @@ class Objective(TypedDict):
     guessed: bool
     reported: bool
     uses_best: NotRequired[bool]
+
+
+class SeedGroup(TypedDict):
+    """Trials that differ only in their seed."""
+
+    trials: list[str]  # the best first
+    counted: int  # those that have the objective, and neither failed, diverged nor were pruned
+    mean: float | None
+    spread: float | None  # the sample's standard deviation
 
 
 class WorkerFinding(TypedDict):
@@ -231,6 +270,8 @@ class Summary(Origin):
     files: list[str]
     time: NotRequired[dict[str, float]]  # of the best trial, and the job's steps before it
     early_stop: NotRequired[EarlyStopping]
+    groups: NotRequired[list[SeedGroup]]  # the best first
+    rivals: NotRequired[dict[str, str]]  # likely objectives that disagree, and each one's winner
     cut_short: NotRequired[CutShort]
 
 

@@ -4,7 +4,9 @@ Every scalar stays text, for the reader's schema to convert. YAML 1.1's own gues
 `no` a boolean, `010` eight and `3e-4` a string.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,7 @@ class YamlFile:
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
     characters: int = 0  # of its keys and values, with aliases expanded
+    scalar: Callable[[yaml.Node], Any] = attrgetter("value")
 
     def locate(self, key: KeyPath) -> str:
         """The file, and the line of `key` or else of the nearest key that encloses it."""
@@ -39,7 +42,7 @@ def dotted(key: KeyPath) -> str:
     return ".".join(part for part in key if isinstance(part, str))
 
 
-def read_yaml(path: Path) -> YamlFile:
+def read_yaml(path: Path, *, scalar: Callable[[yaml.Node], Any] = YamlFile.scalar) -> YamlFile:
     try:
         with path.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
@@ -48,7 +51,7 @@ def read_yaml(path: Path) -> YamlFile:
     if len(content) > MAX_BYTES:
         raise FarmError(f"{path}: larger than {MAX_BYTES // 1024} KiB. Is it the right file?")
 
-    file = YamlFile(path)
+    file = YamlFile(path, scalar=scalar)
     try:
         _check_depth(path, content)
         documents = [node for node in yaml.compose_all(content) if not _is_null(node)]
@@ -118,7 +121,7 @@ def _convert(file: YamlFile, node: yaml.Node, key: KeyPath) -> Any:
         return [_convert(file, item, (*key, index)) for index, item in enumerate(node.value)]
     if isinstance(node, yaml.MappingNode):
         return _convert_mapping(file, node, key)
-    return None if _is_null(node) else node.value
+    return None if _is_null(node) else file.scalar(node)
 
 
 def _convert_mapping(file: YamlFile, node: yaml.MappingNode, key: KeyPath) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -104,10 +104,21 @@ class Job(ABC):
             folder = user_path(output).absolute() if output else None
             return self._get(folder, list(map(str, paths)), self.on_event)
 
-    def show(self, *, minimize: str | None = None, maximize: str | None = None) -> Overview:
-        """Its settings, trials and metrics so far, ranked as planned or by the metric given."""
+    def show(
+        self,
+        *,
+        minimize: str | None = None,
+        maximize: str | None = None,
+        metrics: Mapping[str, str] | None = None,
+    ) -> Overview:
+        """Its settings, trials and metrics so far, ranked as planned or by the metric given.
+
+        `metrics` are regular expressions by name, which are looked for in its logs.
+        """
         with as_farm_errors():
-            return self._overview().ranked(minimize=minimize, maximize=maximize)
+            return (
+                self._overview().with_printed(metrics).ranked(minimize=minimize, maximize=maximize)
+            )
 
     def curves(self, trial: str | None = None) -> list[dict[str, Any]]:
         """One row for each point, with `trial`, `metric`, `step` and `value`."""

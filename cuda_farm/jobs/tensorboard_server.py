@@ -1,60 +1,53 @@
 """Serves runs' curves with the real TensorBoard on loopback, and keeps them current."""
 
-import re
-import subprocess
-import sys
-import tempfile
+import io
 import threading
-import time
+import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
+from tensorboard import assets, program
+from tensorboard.backend.application import TensorBoardWSGIApp
+from tensorboard.plugins.core.core_plugin import CorePluginLoader
+from tensorboard.plugins.metrics.metrics_plugin import MetricsPlugin
+from tensorboard.plugins.scalar.scalars_plugin import ScalarsPlugin
 
-from cuda_farm.core.curves import Point
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.records import StoredCurves
-from cuda_farm.jobs.comparison import labels_of
+from cuda_farm.jobs.comparing.comparison import labels_of
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.history.overview import Overview
-from cuda_farm.report.curve_records import points_of
+from cuda_farm.jobs.history.references import job_in
+from cuda_farm.jobs.tensorboard_data import MAX_TRIALS, UNFINISHED, Curves
 
-MAX_TRIALS = 50  # of one run: TensorBoard's own page slows down with many more
 REFRESH_SECONDS, FARM_REFRESH_SECONDS = 2, 10
-START_SECONDS = 120
-_UNFINISHED = ("pending", "running")
-# It ends with its standard input, and so with whatever started it.
-_START = (
-    "import os, sys, threading; "
-    "threading.Thread(target=lambda: (sys.stdin.read(), os._exit(0)), daemon=True).start(); "
-    "from tensorboard.main import run_main; run_main()"
-)
+# TensorBoard's page reloads only if the browser's own settings say so.
+_RELOADS = b"""{
+  const key = "_tb_global_settings";
+  localStorage[key] = JSON.stringify({...JSON.parse(localStorage[key] ?? "{}"), autoReload: true});
+}
+"""
 
 
 class TensorBoard:
     """Open `url`, and `close` it when you are done. It is also a context manager."""
 
     def __init__(
-        self, fetchers: Sequence[Callable[[], Overview]], *, port: int | None, emit: Emit
+        self, show: Callable[[Any], Overview], refs: Sequence[Any], *, port: int | None, emit: Emit
     ) -> None:
-        """Each of `fetchers` gives a run as it is now."""
-        runs = [fetch() for fetch in fetchers]
-        self._scratch, self._emit = tempfile.TemporaryDirectory(prefix="cuda-farm-curves-"), emit
-        self._folder, self._done = Path(self._scratch.name), threading.Event()
-        self._writers: dict[Path, _TrialWriter] = {}
-        folders = [
-            self._folder / "runs" / re.sub(r"[/\\\0]|^\.", "_", label) for label in labels_of(runs)
-        ]
-        for run, folder in zip(runs, folders, strict=True):
-            self._write(run, folder)
+        """`show` gives a run as it is now."""
+        self._show, self._emit, self._curves = show, emit, Curves()
+        self._done, runs = threading.Event(), list(map(show, refs))
+        labels = labels_of(runs)
+        for run, label in zip(runs, labels, strict=True):
+            self._curves.update(label, run)
             if run.trials[MAX_TRIALS:]:
                 emit(Notice(f"{run.name}: showing its best {MAX_TRIALS} trials, and running ones."))
-        self.url = self._start(port)
-        for fetch, run, folder in zip(fetchers, runs, folders, strict=True):
-            threading.Thread(target=self._refresh, args=(fetch, run, folder), daemon=True).start()
+        self._server = _server_of(self._curves, port)
+        self.url = f"http://127.0.0.1:{self._server.server_port}/"
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        for each in zip(refs, runs, labels, strict=True):
+            threading.Thread(target=self._refresh, args=each, daemon=True).start()
 
     def __enter__(self) -> Self:
         return self
@@ -66,87 +59,58 @@ class TensorBoard:
         return f"<TensorBoard at {self.url}>"
 
     def wait(self) -> None:
-        self._process.wait()
+        while not self._done.wait(1):  # on Windows, Ctrl-C ends no endless wait
+            pass
 
     def close(self) -> None:
         self._done.set()
-        self._process.kill()
-        self._process.communicate()
-        self._scratch.cleanup()
+        self._server.shutdown()
+        self._server.server_close()
 
-    def _start(self, port: int | None) -> str:
-        (self._folder / "runs").mkdir(exist_ok=True)
-        options = [f"--logdir={self._folder / 'runs'}", "--host=127.0.0.1", "--load_fast=false"]
-        options += ["--reload_interval=1", "--samples_per_plugin=scalars=10000"]
-        options += [] if port is None else [f"--port={port}"]
-        with (log := self._folder / "log").open("wb") as file:
-            command = [sys.executable, "-P", "-c", _START, *options]
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=file, stderr=file
-            )
-        give_up_at = time.monotonic() + START_SECONDS
-        while self._process.poll() is None and time.monotonic() < give_up_at:
-            if found := re.search(
-                r"at (http://127\.0\.0\.1:\d+/)", log.read_text(errors="replace")
-            ):
-                return found[1]
-            time.sleep(0.1)
-        said = "".join(log.read_text(errors="replace").strip().splitlines()[-1:])
-        self.close()
-        raise FarmError(f"TensorBoard didn't start. {said}")
-
-    def _refresh(self, fetch: Callable[[], Overview], run: Overview, folder: Path) -> None:
-        seconds = FARM_REFRESH_SECONDS if run.id.startswith("job-") else REFRESH_SECONDS
-        last_error = ""
-        while run.status in _UNFINISHED and not self._done.wait(seconds):
+    def _refresh(self, ref: Any, run: Overview, label: str) -> None:
+        folder, last_error = run.output, ""
+        owner = _owner_of(folder)
+        while not self._done.wait(
+            FARM_REFRESH_SECONDS if run.id.startswith("job-") else REFRESH_SECONDS
+        ):
             try:
-                self._write(newer := fetch(), folder)
-                run, last_error = newer, ""
+                # A run that resumes this one takes over its folder.
+                if (latest := _owner_of(folder)) != owner:
+                    ref = latest
+                elif run.status not in UNFINISHED:
+                    continue
+                self._curves.update(label, newer := self._show(ref))
+                run, owner, last_error = newer, latest, ""
             except (FarmError, OSError) as error:
                 if str(error) != last_error and not self._done.is_set():
                     self._emit(Notice(f"{run.name} isn't current: {error}", is_warning=True))
                 last_error = str(error)
 
-    def _write(self, run: Overview, folder: Path) -> None:
-        for place, row in enumerate(run.trials):
-            path = folder / row["name"] if run.trials[1:] else folder
-            if not (place < MAX_TRIALS or row["status"] == "running" or path in self._writers):
-                continue
-            writer = self._writers.setdefault(path, _TrialWriter(path))
-            if run.files and not writer.is_final and row["status"] != "pending":
-                if record := run.files.curves(row["name"]):
-                    writer.write(record)
-                writer.is_final = row["status"] not in _UNFINISHED
+
+def _owner_of(folder: Path | None) -> str | None:
+    return job_in(folder) if folder else None
 
 
-class _TrialWriter:
-    """Adds what is new to a trial's event file."""
+def _server_of(curves: Curves, port: int | None) -> Any:
+    plugins = [CorePluginLoader(), ScalarsPlugin, MetricsPlugin]
+    board = program.TensorBoard(plugins, assets_zip_provider=_page_that_reloads)
+    options = ["--logdir=cuda-farm", "--host=127.0.0.1", "--samples_per_plugin=scalars=10000"]
+    board.configure(["tensorboard", *options, *([] if port is None else [f"--port={port}"])])
+    app = TensorBoardWSGIApp(board.flags, board.plugin_loaders, curves, _page_that_reloads)
+    try:
+        return program.WerkzeugServer(app, board.flags)
+    except (program.TensorBoardServerException, OSError) as error:
+        cause = getattr(error, "msg", error)
+        raise FarmError(f"TensorBoard didn't start: {cause}. Choose another --port.") from None
 
-    def __init__(self, folder: Path) -> None:
-        self._path, self.is_final = folder / "events.out.tfevents.0.cuda-farm", False
-        self._last: dict[str, Point] = {}
-        self._interruptions = 0
 
-    def write(self, record: StoredCurves) -> None:
-        curves = {name: points_of(curve) for name, curve in record["curves"].items()}
-        events = [] if self._path.exists() else [Event(file_version="brain.Event:2")]
-        has_gone_back = any(curves[n][-1][0] < self._last[n][0] for n in curves.keys() & self._last)
-        if has_gone_back or record["interruptions"] != self._interruptions:
-            # From its second start on, TensorBoard drops what it has from that step.
-            events += [Event(step=0, session_log=SessionLog(status=SessionLog.START))] * 2
-            self._last, self._interruptions = {}, record["interruptions"]
-        for name, points in curves.items():
-            for step, value in points:
-                if name not in self._last or step > self._last[name][0]:
-                    scalar = Summary.Value(tag=name.encode(errors="replace"), simple_value=value)
-                    events.append(
-                        Event(
-                            step=round(step), wall_time=time.time(), summary=Summary(value=[scalar])
-                        )
-                    )
-            self._last[name] = points[-1]
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with self._path.open("ab") as file:
-            writer = RecordWriter(file)
-            for event in events:
-                writer.write(event.SerializeToString())
+def _page_that_reloads() -> io.BytesIO:
+    changed = io.BytesIO()
+    with (
+        assets.get_default_assets_zip_provider()() as file,
+        zipfile.ZipFile(file) as own,
+        zipfile.ZipFile(changed, "w") as copy,
+    ):
+        for name in own.namelist():
+            copy.writestr(name, _RELOADS * (name == "index.js") + own.read(name))
+    return changed

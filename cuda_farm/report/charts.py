@@ -1,29 +1,38 @@
 """Lays out learning curves and plots of parameters, for a page to draw as SVG."""
 
+import itertools
 import math
+import statistics
+from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cuda_farm.core.curves import Point
+from cuda_farm.core.curves import Point, thinned
+from cuda_farm.core.records import StoredCurve
+from cuda_farm.report.curve_records import values_of
 from cuda_farm.report.plots import BOTTOM, LEFT, RIGHT, TOP, Axis
 
 MAX_CATEGORIES = 8
 MAX_CATEGORY_CHARACTERS = 44  # across the whole axis
+# A line leaves the chart where it is this many times further from the others than they range.
+FAR = 10
+OFF_THE_SCALE = "Some values are off the scale."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Series:
+class Trace:
     label: str
     points: Sequence[Point]
     style: int | None  # None for one of the unnamed rest
     resumed_at: Sequence[float] = ()
+    axis: str = "step"
     is_best: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Line:
-    series: Series
+    trace: Trace
     points: str
     end: tuple[float, float]
     marks: list[float]
@@ -42,25 +51,41 @@ class Chart:
     note: str = ""
 
 
-def curve_chart(title: str, curves: Iterable[Series], *, note: str = "") -> Chart | None:
-    known = [(each, kept) for each in curves if (kept := _finite(each.points))]
+def trace_of(
+    curve: StoredCurve, *, at_most: int, label: str, style: int | None, is_best: bool = False
+) -> Trace:
+    return Trace(
+        label=label,
+        points=thinned(_spread(curve["steps"]), values_of(curve), at_most),
+        style=style,
+        resumed_at=curve.get("resumed_at", ()),
+        axis=curve.get("axis", "step"),
+        is_best=is_best,
+    )
+
+
+def curve_chart(title: str, traces: Iterable[Trace], *, note: str = "") -> Chart | None:
+    known = [(each, kept) for each in traces if (kept := _finite(each.points))]
     if not known:
         return None
     x = Axis.of([each.points[end][0] for each, _ in known for end in (0, -1)], LEFT, RIGHT)
-    values = [pick(value for _, value in kept) for _, kept in known for pick in (min, max)]
-    y = Axis.of(values, BOTTOM, TOP, may_be_log=True)
+    y, is_cut = _scale([[value for _, value in kept] for _, kept in known], BOTTOM, TOP)
     lines = [
         Line(
-            series=each,
+            trace=each,
             # The first point comes twice, so that a line of one point is a dot.
-            points=" ".join(f"{x.at(step):g},{y.at(value):g}" for step, value in (kept[0], *kept)),
-            end=(x.at(kept[-1][0]), y.at(kept[-1][1])),
+            points=" ".join(
+                [f"{x.at(step):g},{y.at(value):g}" for step, value in (kept[0], *kept)]
+            ),
+            end=(x.at(kept[-1][0]), max(TOP, min(BOTTOM, y.at(kept[-1][1])))),
             marks=[x.at(step) for step in each.resumed_at],
             breaks_at=None if math.isfinite(each.points[-1][1]) else x.at(kept[-1][0]),
         )
         for each, kept in known
     ]
-    return Chart(title=title, x=x, y=y, x_label="step", lines=lines, note=note)
+    axes = " or ".join(Counter(each.axis for each, _ in known))
+    note = f"{note} {OFF_THE_SCALE * is_cut}".strip()
+    return Chart(title=title, x=x, y=y, x_label=axes, lines=lines, note=note)
 
 
 def parameter_chart(
@@ -82,15 +107,45 @@ def parameter_chart(
         x = Axis.of_names([_cut(each, MAX_CATEGORY_CHARACTERS // len(shown)) for each in shown])
         trials = [trial for trial in trials if str(trial[0]) in shown]
         places = [x.ticks[shown.index(str(value))][0] for value, _, _ in trials]
-    y = Axis.of([result for _, result, _ in trials], BOTTOM - 6, TOP + 6, may_be_log=True)
+    y, is_cut = _scale([[result] for _, result, _ in trials], BOTTOM - 6, TOP + 6)
     dots = [
-        (place, y.at(result), f"{trial}: {value}")
+        (place, max(TOP - 4, min(BOTTOM, y.at(result))), f"{trial}: {value}")
         for place, (value, result, trial) in zip(places, trials, strict=True)
     ]
     hollow = {f"{trial}: {value}" for value, _, trial in trials if trial in pruned}
+    note = f"{note} {OFF_THE_SCALE * is_cut}".strip()
     return Chart(
         title=f"{metric} by {name}", x=x, y=y, x_label="", dots=dots, hollow=hollow, note=note
     )
+
+
+def _scale(lines: Sequence[Sequence[float]], start: float, end: float) -> tuple[Axis, bool]:
+    """One that fits the ordinary lines, and whether any other leaves it. The first is the best."""
+    lows, highs = list(map(min, lines)), list(map(max, lines))
+    limit = FAR**3 * max(1, abs(lows[0]), abs(highs[0]))  # most of them may have blown up
+    low = min(lows[0], statistics.median_high(each for each in lows if each > -limit))
+    high = max(highs[0], statistics.median_low(each for each in highs if each < limit))
+    reach = FAR * max(high - low, abs(high), abs(low))
+    fitting = [
+        value
+        for ends in zip(lows, highs, strict=True)
+        if not reach or (low - reach <= ends[0] and ends[1] <= high + reach)
+        for value in ends
+    ]
+    is_cut = len(fitting) < 2 * len(lines)
+    if is_cut:  # a line is shown for as long as it is among the others
+        top = max(fitting)
+        fitting += [each for each in lows if low - reach <= each <= top]
+    return Axis.of(fitting, start, end, may_be_log=True), is_cut
+
+
+def _spread(steps: Sequence[float]) -> Sequence[float]:
+    """Points that share a step, as an epoch's batches do, are drawn between it and the next."""
+    if 2 * len(distinct := list(dict.fromkeys(steps))) > len(steps):
+        return steps
+    gap = min((late - early for early, late in itertools.pairwise(distinct)), default=1)
+    counts = Counter(steps)
+    return [step + gap * n / counts[step] for step in distinct for n in range(counts[step])]
 
 
 def _finite(points: Iterable[Point]) -> list[Point]:

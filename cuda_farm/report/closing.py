@@ -1,23 +1,30 @@
 """A job's `report` step: writes the summary and the report, and ends the log with the verdict."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from cuda_farm.core.console import counted, say
 from cuda_farm.core.errors import ServiceError
-from cuda_farm.core.layout import REPORT, SUMMARY
+from cuda_farm.core.layout import CHANGES, REPORT, SUMMARY
 from cuda_farm.core.records import Summary
 from cuda_farm.report.collection import Collected, collect_from_store, read_task_records
 from cuda_farm.report.details import details_by_trial, promote
 from cuda_farm.report.lineage import lineage_text
-from cuda_farm.report.objective import in_order_of_interest, metrics_seen, ranking_text
-from cuda_farm.report.page import metric_text, render_report, status_text, value_text
+from cuda_farm.report.objective import in_order_of_interest, metrics_seen
+from cuda_farm.report.page import render_report
 from cuda_farm.report.rung_counts import early_stopping_text
 from cuda_farm.report.summary import build_summary
 from cuda_farm.report.trial_files import TrialFiles
+from cuda_farm.report.wording import (
+    counts_text,
+    group_rows,
+    metric_text,
+    note_lines,
+    ranking_text,
+    values_text,
+)
 
 RANKED_IN_THE_LOG = 5
 METRICS_IN_THE_LOG = 12
@@ -52,6 +59,8 @@ def write_report(
 
 
 def write_summary(summary: Summary, into: Path) -> None:
+    if diff := summary.get("diff"):
+        (into / CHANGES).write_bytes(diff.encode(errors="replace"))
     _write(into / SUMMARY, json.dumps(summary, indent=1, ensure_ascii=False))
 
 
@@ -63,21 +72,27 @@ def _write(path: Path, text: str) -> None:
 def _results(summary: Summary) -> Iterator[str]:
     rows = summary["trials"]
     if len(rows) > 1:
-        counts = Counter(map(status_text, rows))
-        yield f"Trials: {', '.join(f'{n:,} {status}' for status, n in counts.items())}."
+        yield f"Trials: {counts_text(rows)}."
         yield from filter(None, [early_stopping_text(summary), ranking_text(summary)])
     objective = summary["objective"]
-    if len(rows) > 1 and objective:
+    if groups := group_rows(summary):
+        yield from (
+            f"  {mean}  {setting}  ({seeds})"
+            for setting, mean, seeds in groups[:RANKED_IN_THE_LOG]
+            if mean
+        )
+        yield f"Best trial: {summary['best']}, with {values_text(rows[0])}"
+    elif len(rows) > 1 and objective:
         for row in rows[:RANKED_IN_THE_LOG]:
             if row["status"] not in ("failed", "pruned") and (
                 value := metric_text(row, objective["metric"])
             ):
-                values = " ".join(f"{k}={value_text(v)}" for k, v in row["parameters"].items())
-                yield f"  {row['name']}  {value}  {values}"
+                yield f"  {row['name']}  {value}  {values_text(row)}"
     elif len(rows) == 1 and (names := in_order_of_interest(metrics_seen(rows), objective)):
         shown = [f"{name} {metric_text(rows[0], name)}" for name in names[:METRICS_IN_THE_LOG]]
         more = f", and {len(names) - len(shown)} more in {SUMMARY}" if names[len(shown) :] else ""
         yield f"Metrics: {', '.join(shown)}{more}"
+    yield from note_lines(rows) if len(rows) > 1 else ()  # a single run has just said its own
     yield from filter(None, [lineage_text(rows)])
     if len(rows) == 1 and rows[0].get("diverged") and summary["status"] != "diverged":
         yield "It diverged."  # which the job's last step otherwise says

@@ -1,64 +1,129 @@
-"""Turns curves into what is stored of them, and reads that back."""
+"""Turns series into what is stored of them, and reads that back."""
 
+import itertools
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import cast
+from statistics import fmean
+from typing import NamedTuple, cast
 
-from cuda_farm.core.curves import Curve, Point
+from cuda_farm.core.curves import Curve, window_of
 from cuda_farm.core.layout import FORMAT
 from cuda_farm.core.records import MetricFacts, StoredCurve, StoredCurves
+from cuda_farm.report.metric_names import is_noisy
+from cuda_farm.report.series_names import Series
 
-_FACTS = ("not_finite", "ranges", "stated")
+MAX_TIMES = 50
+
+
+class _Value(NamedTuple):
+    last: float
+    range: Sequence[float]  # as `MetricFacts` has it
+    how: str = ""
 
 
 def curves_record(
-    curves: Mapping[str, Curve], stated: Mapping[str, float], *, keeps_logged: bool = True
+    series: Mapping[str, Series], stated: Mapping[str, float], *, keeps_logged: bool = True
 ) -> StoredCurves:
-    """`stated` is metrics.json, which wins. Without `keeps_logged`, it alone gives the metrics."""
-    logged = {name: c.values[-1] for name, c in curves.items() if name not in stated}
-    last = {**stated, **(logged if keeps_logged or not stated else {})}
-    finite = {
-        name: [v for v in curves[name].values if math.isfinite(v)] for name in last.keys() & logged
-    }
+    """The `stated` final values win. Without `keeps_logged`, they alone give the metrics."""
+    names = [name for name in series if name not in stated] if keeps_logged or not stated else []
+    logged = {name: _value_of(name, series) for name in names}
+    last = {**stated, **{name: each.last for name, each in logged.items()}}
     facts = {
         "not_finite": {name: _word(v) for name, v in last.items() if not math.isfinite(v)},
-        "ranges": {name: [min(v), max(v), v[-1]] for name, v in finite.items() if v},
-        "stated": list(stated) if len(last) > len(stated) else [],
+        "ranges": {name: each.range for name, each in logged.items() if each.range},
+        "derived": {name: each.how for name, each in logged.items() if each.how},
+        "stated": list(stated) if logged else [],
     }
-    return {
-        **cast(MetricFacts, {key: value for key, value in facts.items() if value}),
+    curves = {name: _stored(each.curve) for name, each in series.items() if not each.parts}
+    for name, each in series.items():
+        for part in curves.keys() & each.parts:
+            curves[part]["part_of"] = name
+    record: StoredCurves = {
         "format": FORMAT,
         "run": "",
         "metrics": {name: value for name, value in last.items() if math.isfinite(value)},
-        "curves": {name: _stored(curve) for name, curve in curves.items()},
+        "curves": curves,
         "seconds": 0,
         "interruptions": 0,
     }
+    return cast(StoredCurves, {**record} | {key: value for key, value in facts.items() if value})
 
 
 def facts_of(record: StoredCurves) -> MetricFacts:
-    return cast(MetricFacts, {key: value for key, value in record.items() if key in _FACTS})
+    return cast(MetricFacts, {k: v for k, v in record.items() if k in MetricFacts.__annotations__})
 
 
 def write_curves(path: Path, record: StoredCurves | None) -> None:
     path.unlink(missing_ok=True)  # that of a run which was resumed in place
     if record and record["curves"]:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(record, separators=(",", ":")))
+        shown = {key: value for key, value in record.items() if key != "before"}
+        path.write_text(json.dumps(shown, separators=(",", ":")))
 
 
-def points_of(curve: StoredCurve) -> list[Point]:
-    values = (math.nan if value is None else value for value in curve["values"])
-    return list(zip(curve["steps"], values, strict=True))
+def values_of(curve: StoredCurve) -> list[float]:
+    values = curve["values"]
+    if None in values:
+        return [math.nan if value is None else value for value in values]
+    return cast(list[float], values)
+
+
+def times_of(curve: StoredCurve, *, started_at: float) -> list[float]:
+    """Of each point. Those between two that are known are spread evenly."""
+    times: list[float] = []
+    for (start, early), (end, late) in itertools.pairwise(
+        [(-1, started_at), *curve.get("times", ())]
+    ):
+        early = min(early or late, late)
+        times += [early + (late - early) * n / (end - start) for n in range(1, end - start + 1)]
+    return times or [started_at] * len(curve["steps"])
+
+
+def _value_of(name: str, series: Mapping[str, Series]) -> _Value:
+    each = series[name]
+    if parts := [
+        _value_of_curve(name, series[part].curve) for part in each.parts if part in series
+    ]:
+        labels = [part.removesuffix(f"/{name}") for part in each.parts]
+        if not each.is_mean:
+            return parts[-1]._replace(
+                how=f"that of {labels[-1]}, the last of {len(parts)} trainings"
+            )
+        ranges = zip(*(part.range for part in parts), strict=False)
+        mean = sum(part.last for part in parts) / len(parts)
+        return _Value(mean, list(map(fmean, ranges)), f"the mean of {labels[0]} to {labels[-1]}")
+    return _value_of_curve(name, each.curve)
+
+
+def _value_of_curve(name: str, curve: Curve) -> _Value:
+    values: Sequence[float] = curve.values
+    if not math.isfinite(sum(values)):
+        values = [value for value in values if math.isfinite(value)]
+    window = min(len(values), window_of(curve.reports)) if is_noisy(name) else 1
+    if window < 2:
+        return _Value(curve.values[-1], [min(values), max(values), values[-1]] if values else [])
+    sums = [0, *itertools.accumulate(values)]
+    means = [(late - early) / window for early, late in zip(sums, sums[window:], strict=False)]
+    last = curve.value_of_report(curve.reports, is_noisy=True)
+    return _Value(last, [min(means), max(means), means[-1]], f"a mean of {window} reports in a row")
 
 
 def _stored(curve: Curve) -> StoredCurve:
-    return {
+    stored: StoredCurve = {
         "steps": [int(step) if step.is_integer() else step for step in curve.steps],
         "values": [value if math.isfinite(value) else None for value in curve.values],
     }
+    if (axis := curve.axis + ", counted on" * bool(curve.lap.after)) != "step":
+        stored["axis"] = axis
+    if curve.resumed_at:
+        stored["resumed_at"] = curve.resumed_at
+    # Points that were found together have the time of the last of them.
+    places = {at: place for place, at in enumerate(curve.times) if at}
+    if known := sorted((place, round(at, 2)) for at, place in places.items()):
+        stored["times"] = known[:: -(len(known) // MAX_TIMES + 1)][::-1]
+    return stored
 
 
 def _word(value: float) -> str:

@@ -1,58 +1,28 @@
 """Chooses the metric that trials are ranked by, and ranks them."""
 
-import functools
-import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
-from cuda_farm.core.records import MetricFacts, Objective, Summary, TrialRecord, TrialSummary
-
-_RETURNS = {"reward", "return", "rew", "episodic_return", "cumulative_reward", "rewards", "returns"}
-_HIGHER = _RETURNS | {
-    *("acc", "accuracy", "score", "f1", "f1_score", "auc", "auroc", "roc_auc", "iou", "miou"),
-    *("dice", "map", "map50_95", "bleu", "rougel", "exact_match", "psnr", "ssim", "r2"),
-    *("precision", "recall", "success_rate"),
-}
-_LOWER = {
-    *("loss", "error", "err", "error_rate", "perplexity", "ppl", "nll", "bpc", "bpb"),
-    *("mse", "rmse", "mae", "wer", "cer", "fid", "lpips"),
-}
-# Data splits, from least to most preferred. A name with no split ranks just above the first.
-_SPLITS: tuple[set[str], ...] = (
-    {"train", "training"},
-    set(),
-    {"test"},
-    {"val", "valid", "validation", "eval", "dev"},
+from cuda_farm.core.records import (
+    MetricFacts,
+    Objective,
+    SeedGroup,
+    Summary,
+    TrialRecord,
+    TrialSummary,
 )
-# Words that leave a well-known name what it is. Libraries group their metrics under the last ones.
-_QUALIFIERS = {
-    *("mean", "avg", "average", "best", "final", "total", "epoch", "ep", "episode", "top1", "b"),
-    *("metrics", "charts", "rollout", "environment"),
-}.union(*_SPLITS)
-NAMES_LISTED = 40
-# It stands among the metrics that aren't finite, where a program logs no loss and prints a NaN one.
-PRINTED_LOSS = "printed loss"
+from cuda_farm.report.metric_names import (
+    NO_SPLIT,
+    goal_of,
+    is_a_loss,
+    is_a_return,
+    likely_goal_of,
+    same_metric,
+    split_of,
+    words_of,
+)
+from cuda_farm.report.seed_groups import seed_groups
+
 _STATUS_ORDER = {"succeeded": 0, "running": 0, "stopped": 1, "pruned": 2, "pending": 3, "failed": 4}
-
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name.lower())
-
-
-@functools.lru_cache(2**12)
-def _stem(name: str) -> str:
-    return "_".join(word for word in _words(name) if word not in _QUALIFIERS)
-
-
-def goal_of(name: str) -> str | None:
-    """None unless the whole name is well known: `value_loss` and `grad_accum` aren't."""
-    return "minimize" if _stem(name) in _LOWER else "maximize" if _stem(name) in _HIGHER else None
-
-
-def same_metric(typed: str, names: Iterable[str]) -> str | None:
-    """`eval_loss` also names `eval/loss` and `Eval Loss`."""
-    names = list(names)
-    alike = (name for name in names if _words(name) == _words(typed))
-    return typed if typed in names else next(alike, None)
 
 
 def metrics_seen(rows: Iterable[TrialSummary]) -> list[str]:
@@ -63,33 +33,53 @@ def metrics_seen(rows: Iterable[TrialSummary]) -> list[str]:
 def in_order_of_interest(names: Iterable[str], objective: Objective | None) -> list[str]:
     """The objective, then well-known names, with those of held-out data first."""
     chosen = objective["metric"] if objective else None
-    return sorted(names, key=lambda name: (name != chosen, not goal_of(name), -_split_of(name)))
+    return sorted(names, key=lambda name: (name != chosen, not goal_of(name), -split_of(name)))
 
 
-def _split_of(name: str) -> int:
-    return next((n for n, words in enumerate(_SPLITS) if words & {*_words(name)}), 1)
+def likely_objectives(names: Iterable[str], stated: Collection[str] = ()) -> list[str]:
+    """Those that are equally likely: final values first, then returns, then held-out data."""
+    known = [name for name in names if likely_goal_of(name)]
+    if not all(map(goal_of, known)):  # beside a held-out set's, a bare loss is that of training
+        known = [n for n in known if split_of(n) > NO_SPLIT or not is_a_loss(n)]
+
+    def preference(name: str) -> tuple[bool, bool, int]:
+        return name in stated, is_a_return(name), split_of(name) if goal_of(name) else NO_SPLIT
+
+    top = max(map(preference, known), default=None)
+    likely = {words_of(name): name for name in reversed(known) if preference(name) == top}
+    return sorted(likely.values(), key=known.index)
 
 
 def ranked(summary: Summary, metric: str | None, goal: str | None, *, uses_best: bool) -> Summary:
-    """With no `metric`, by a guess. The best trial's files stay those that were copied."""
-    objective = _objective(summary["trials"], metric, goal)
-    if objective and uses_best:
-        objective["uses_best"] = True
-    is_alone = len(summary["trials"]) == 1
-    rows = [_judged(row, objective, is_alone=is_alone) for row in summary["trials"]]
-    rows.sort(key=lambda row: (*_place(row, objective), row["name"]))
-    best = next(iter(rows), None)
-    if best and len(rows) > 1:
-        has_value = objective and objective["metric"] in best["metrics"]
-        is_out = best["status"] in ("failed", "pruned") or best.get("diverged")
-        best = best if has_value and not is_out else None
-    return {
-        **summary,
-        "metrics": best["metrics"] if best else {},
-        "best": best["name"] if best else None,
-        "objective": objective,
-        "trials": rows,
-    }
+    """With no `metric`, by a guess, unless another guess would give another winner.
+
+    The best trial's files stay those that were copied.
+    """
+    rows, names = summary["trials"], metrics_seen(summary["trials"])
+    if metric:
+        found = same_metric(metric, names)
+        given = Objective(metric=found or metric, goal=goal, guessed=False, reported=bool(found))
+        return _ranked_by(summary, given, uses_best=uses_best)
+    likely = likely_objectives(names, {name for row in rows for name in row.get("stated", ())})
+    guesses = (
+        Objective(metric=n, goal=likely_goal_of(n), guessed=True, reported=True) for n in likely
+    )
+    rankings = [_ranked_by(summary, guess, uses_best=uses_best) for guess in guesses]
+    decided = {name: each for name, each in zip(likely, rankings, strict=True) if each["best"]}
+    for ranking in decided.values():
+        if all(_agree(ranking, other, name) for name, other in decided.items()):
+            return ranking
+    if rankings and not decided:
+        return rankings[0]
+    unranked = _ranked_by(summary, None, uses_best=False)
+    rivals = {name: each["best"] or "" for name, each in decided.items()}
+    return unranked | {"rivals": rivals} if rivals else unranked
+
+
+def _agree(ranking: Summary, other: Summary, name: str) -> bool:
+    """Whether the winner of one is as good as any by the other's metric, as in a tie."""
+    winner = next(row for row in other["trials"] if row["name"] == ranking["best"])
+    return winner["metrics"].get(name) == other["metrics"].get(name)
 
 
 def final_value(
@@ -109,24 +99,43 @@ def has_diverged(outcome: MetricFacts, metric: str) -> bool:
     return metric in broken or any(map(is_a_loss, broken))
 
 
-def is_a_loss(name: str) -> bool:
-    """A `best_loss` starts as infinity, and a `loss_scale` may reach it."""
-    return "loss" in (words := _words(name)) and not {"best", "min", "scale"} & {*words}
+def competes(row: TrialSummary, metric: str) -> bool:
+    is_out = row["status"] in ("failed", "pruned") or row.get("diverged")
+    return metric in row["metrics"] and not is_out
 
 
-def _objective(rows: list[TrialSummary], metric: str | None, goal: str | None) -> Objective | None:
-    names = metrics_seen(rows)
-    if metric:
-        found = same_metric(metric, names)
-        return {"metric": found or metric, "goal": goal, "guessed": False, "reported": bool(found)}
-    stated = {name for row in rows for name in row.get("stated", ())}
+def _ranked_by(summary: Summary, objective: Objective | None, *, uses_best: bool) -> Summary:
+    if objective and uses_best:
+        objective["uses_best"] = True
+    is_alone, metric = len(summary["trials"]) == 1, objective["metric"] if objective else ""
+    rows = [_judged(row, objective, is_alone=is_alone) for row in summary["trials"]]
+    rows.sort(key=lambda row: (*_place(row, objective), row["name"]))
+    values = {row["name"]: row["metrics"][metric] for row in rows if competes(row, metric)}
+    groups = seed_groups(rows, values, sign=_sign(objective)) if values else []
+    rows = _by_group(rows, groups, values)
+    best = rows[0] if is_alone or values else None
+    result: Summary = {
+        **summary,
+        "metrics": best["metrics"] if best else {},
+        "best": best["name"] if best else None,
+        "objective": objective,
+        "trials": rows,
+        "groups": groups,
+    }
+    result.pop("rivals", None)
+    if not groups:
+        del result["groups"]
+    return result
 
-    def preference(name: str) -> tuple[bool, bool, int]:
-        return name in stated, _stem(name) in _RETURNS, _split_of(name)
 
-    if not (guess := max(filter(goal_of, names), key=preference, default=None)):
-        return None
-    return {"metric": guess, "goal": goal_of(guess), "guessed": True, "reported": True}
+def _by_group(
+    rows: list[TrialSummary], groups: Sequence[SeedGroup], competing: Collection[str]
+) -> list[TrialSummary]:
+    places = {name: place for place, group in enumerate(groups) for name in group["trials"]}
+    last = len(groups)
+    return sorted(
+        rows, key=lambda r: places.get(r["name"], 0) if r["name"] in competing else last + 1
+    )
 
 
 def _judged(row: TrialSummary, objective: Objective | None, *, is_alone: bool) -> TrialSummary:
@@ -145,31 +154,19 @@ def _judged(row: TrialSummary, objective: Objective | None, *, is_alone: bool) -
     return judged | {"diverged": True} if has_diverged(row, metric) else judged
 
 
+def _sign(objective: Objective | None) -> int:
+    return 1 if objective and objective["goal"] == "minimize" else -1
+
+
 def _place(row: TrialSummary, objective: Objective | None) -> tuple[bool, bool, int, int, float]:
     value = row["metrics"].get(objective["metric"]) if objective else None
-    sign = 1 if objective and objective["goal"] == "minimize" else -1
     is_out = value is None or row.get("diverged", False)
     status = row["status"]
     rungs = len(row.get("rungs", ())) if status == "pruned" else 0
-    return status == "failed", is_out, _STATUS_ORDER[status], -rungs, sign * (value or 0)
-
-
-def ranking_text(summary: Summary) -> str:
-    """How a sweep's trials are ranked, or why they aren't."""
-    objective, seen = summary["objective"], metrics_seen(summary["trials"])
-    if objective and objective["reported"]:
-        goal = "lowest" if objective["goal"] == "minimize" else "highest"
-        at_best = ", each at its best" if objective.get("uses_best") else ""
-        guess = " That is a guess: `minimize:` or `maximize:` in the sweep file chooses."
-        return f"Ranked by {goal} {objective['metric']}{at_best}.{guess * objective['guessed']}"
-    if seen in ([], [PRINTED_LOSS]):
-        return (
-            f"No trial reported {objective['metric'] if objective else 'a metric'}, so they aren't "
-            "ranked. For one that is only printed, pass --metric NAME=REGEX."
-        )
-    why = f"No trial reported {objective['metric']}" if objective else "No objective was named"
-    more = f" and {len(seen) - NAMES_LISTED:,} more" if len(seen) > NAMES_LISTED else ""
     return (
-        f"{why}, so they aren't ranked. The metrics are {', '.join(seen[:NAMES_LISTED])}{more}. "
-        "`cuda-farm show` with --minimize or --maximize ranks by one."
+        status == "failed",
+        is_out,
+        _STATUS_ORDER[status],
+        -rungs,
+        _sign(objective) * (value or 0),
     )

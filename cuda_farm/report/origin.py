@@ -3,16 +3,38 @@
 import re
 from pathlib import Path
 
+from cuda_farm.core.contents import DATA, combined
 from cuda_farm.core.own_program import parameters_in
-from cuda_farm.core.records import Origin
+from cuda_farm.core.records import Origin, Work
 from cuda_farm.spec.fields import Trait
 from cuda_farm.spec.run_spec import RunSpec, fields_with
 
 # Reports get mailed, and people pass keys with --env too.
 _PRIVATE = re.compile("key|token|secret|passw|credential|auth", re.IGNORECASE)
+_SOURCES = ("DataDir", "DataUri", "DataFrom")
+MAX_FILES = 1000  # whose hashes are kept one by one
 
 
-def origin_of(spec: RunSpec) -> Origin:
+def origin_of(spec: RunSpec, from_client: Origin, work: Work | None) -> Origin:
+    origin = Origin(settings=_settings(spec, has_source="data" in from_client)) | from_client
+    if spec.commit:
+        commit, _, dirty = spec.commit.partition("-")
+        origin |= Origin(commit=commit, dirty=bool(dirty))
+    if work and (data := (work["given"] | work["found"]).get(DATA)):
+        origin["data_hash"] = data
+    if work and (code := {n: h[:8] for n, h in work["given"].items() if h and n != DATA}):
+        origin["code"] = _within_limit(code)
+    return origin
+
+
+def _within_limit(hashes: dict[str, str]) -> dict[str, str]:
+    names = sorted(hashes, key=lambda name: (not name.endswith(".py"), name.count("/"), name))
+    rest = {name: hashes[name] for name in names[MAX_FILES:]}
+    kept = {name: hashes[name] for name in names[:MAX_FILES]}
+    return kept | {"other files": combined(rest)[:8]} if rest else kept
+
+
+def _settings(spec: RunSpec, *, has_source: bool) -> dict[str, str]:
     shown = parameters_in(w for w in spec.command if "=" in w) if spec.is_own_program else {}
     shown |= {
         field.parameter.name: field.kind.to_text(value)
@@ -24,7 +46,4 @@ def origin_of(spec: RunSpec) -> Origin:
     for name, value in spec.variables.items():
         is_private = _PRIVATE.search(name) or re.search(r"://[^/]*@", value)
         shown[f"env {name}"] = "[hidden]" if is_private else value
-    commit, _, dirty = spec.commit.partition("-")
-    return Origin(settings=shown) | (
-        Origin(commit=commit, dirty=bool(dirty)) if commit else Origin()
-    )
+    return {n: text for n, text in shown.items() if not (has_source and n in _SOURCES)}

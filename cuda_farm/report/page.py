@@ -1,13 +1,11 @@
 """Renders report.html: one page that opens offline, with all of the user's text escaped."""
 
 import base64
-import json
 import mimetypes
 import os
 import pkgutil
 import re
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -17,13 +15,14 @@ import jinja2
 from cuda_farm.core.console import duration, size_text
 from cuda_farm.core.layout import TRIALS
 from cuda_farm.core.own_program import Details
-from cuda_farm.core.records import Summary, TrialSummary
-from cuda_farm.report import plots
+from cuda_farm.core.records import Summary
+from cuda_farm.core.secret_values import masked
+from cuda_farm.report import plots, wording
 from cuda_farm.report.collection import Collected
 from cuda_farm.report.failures import failures_of
 from cuda_farm.report.file_list import file_list
 from cuda_farm.report.lineage import lineage_text
-from cuda_farm.report.objective import in_order_of_interest, metrics_seen, ranking_text
+from cuda_farm.report.objective import in_order_of_interest, metrics_seen
 from cuda_farm.report.restarts import outcome_text, restarts_text
 from cuda_farm.report.run_charts import learning_curves, parameter_charts
 from cuda_farm.report.rung_counts import early_stopping_text
@@ -36,29 +35,6 @@ MAX_FILES_LISTED = 200
 FILES_PER_PAGE = 6000
 
 
-def number_text(value: float) -> str:
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.5g}"
-
-
-def metric_text(row: TrialSummary, name: str) -> str:
-    """Empty if the trial didn't report it."""
-    value = row["metrics"].get(name)
-    return row.get("not_finite", {}).get(name, "") if value is None else number_text(value)
-
-
-def status_text(row: TrialSummary) -> str:
-    return "diverged" if row.get("diverged") and row["status"] != "failed" else row["status"]
-
-
-def value_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def parameters_of(rows: Iterable[TrialSummary]) -> list[str]:
-    """A trial of an adaptive sweep has none until it starts."""
-    return list(dict.fromkeys(name for row in rows for name in row["parameters"]))
-
-
 def render_page(name: str, **values: Any) -> str:
     def source(template: str) -> str:
         return (pkgutil.get_data(__package__, f"{template}.html.jinja") or b"").decode()
@@ -66,10 +42,10 @@ def render_page(name: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(source), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"number": number_text, "value": value_text, "duration": duration}
+    environment.filters |= {"duration": duration, "masked": masked}
     environment.filters["mib"] = lambda mib: size_text(mib << 20)
     environment.filters["address"] = lambda path: quote(os.fsencode(path))
-    environment.globals |= {"frame": plots, "metric_text": metric_text, "status_of": status_text}
+    environment.globals |= {"frame": plots, "words": wording}
     # Half of a surrogate pair, as in a file name that isn't UTF-8, can't be written.
     return re.sub("[\ud800-\udfff]", "\ufffd", environment.get_template(name).render(**values))
 
@@ -86,16 +62,15 @@ def render_report(
     """`links_from` leads from the page to the output folder. With None, nothing is a link."""
     files, rows = files or InFolder(output_dir), summary["trials"]
     metrics = in_order_of_interest(metrics_seen(rows), summary["objective"])
-    parameters = parameters_of(rows)
+    parameters = wording.parameters_of(rows)
     folder, best = output_dir / TRIALS / (summary["best"] or ""), details.get(summary["best"] or "")
     listed = min(MAX_FILES_LISTED, max(3, FILES_PER_PAGE // max(1, len(rows))))
     is_single = len(rows) == 1
     return render_page(
         "report",
         summary=summary,
-        counts=Counter(map(status_text, rows)),
+        counts=Counter(map(wording.status_text, rows)),
         parameters=parameters,
-        ranking=ranking_text(summary),
         early_stopping=early_stopping_text(summary),
         restarts=restarts_text(rows),
         lineage=lineage_text(rows),

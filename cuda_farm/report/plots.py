@@ -69,7 +69,6 @@ class Axis:
         may_be_log: bool = False,
         log_from: float = 100,
     ) -> "Axis":
-        """On a logarithmic one, a trial that blew up doesn't flatten all the others."""
         if may_be_log and 0 < log_from * min(values) <= max(values):
             axis = cls(math.log10(min(values)), math.log10(max(values)), start, end, is_log=True)
             powers = range(math.ceil(axis.low - 1e-9), math.floor(axis.high + 1e-9) + 1)
@@ -85,7 +84,11 @@ class Axis:
         return replace(axis, ticks=[(axis.at(place), name) for place, name in enumerate(names)])
 
     def at(self, value: float) -> float:
-        share = ((math.log10(value) if self.is_log else value) - self.low) / (self.high - self.low)
+        """A value that is far off the scale is brought nearer, for a page to cut off."""
+        if self.is_log:
+            value = math.log10(value) if value > 0 else -math.inf
+        share = (value - self.low) / (self.high - self.low)
+        share = share if -50 < share < 50 else math.copysign(50, share)
         return round(self.start + (self.end - self.start) * share, 1)
 
 

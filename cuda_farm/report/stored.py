@@ -1,8 +1,9 @@
 """Reads what a run has so far from its store alone, laid out as its output folder is."""
 
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +20,7 @@ from cuda_farm.core.records import (
 from cuda_farm.report.closing import write_report, write_summary
 from cuda_farm.report.collection import Collected
 from cuda_farm.report.curve_records import facts_of, write_curves
-from cuda_farm.report.metrics import read_metrics
+from cuda_farm.report.stated import read_metrics
 from cuda_farm.report.summary import build_summary
 from cuda_farm.report.trial_files import end_of
 from cuda_farm.store.draws import Draws
@@ -90,13 +91,17 @@ class StoredTrials:
     def sizes(self, trial: str) -> dict[str, int]:
         return {n: e.get("size", 0) for each in self.read(trial) for n, e in each.files.items()}
 
-    def end_of_log(self, trial: str) -> str:
-        with tempfile.TemporaryDirectory() as folder, suppress(Damaged):  # a newer one replaced it
+    @contextmanager
+    def log(self, trial: str) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as folder:
             for each in (each for each in self.read(trial) if layout.LOG in each.files):
-                log = {layout.LOG: each.files[layout.LOG]}
-                each.objects.fetch(log, Path(folder).joinpath)
-            return end_of(Path(folder, layout.LOG))
-        return ""
+                with suppress(Damaged):  # a newer one replaced it
+                    each.objects.fetch({layout.LOG: each.files[layout.LOG]}, Path(folder).joinpath)
+            yield Path(folder, layout.LOG)
+
+    def end_of_log(self, trial: str) -> str:
+        with self.log(trial) as path:
+            return end_of(path)
 
     def _collected(
         self, trials: list[StoredTrial], folder: Path | None, how: CutShort

@@ -1,5 +1,6 @@
 """Builds summary.json: the job's status, and its trials in their ranking."""
 
+import re
 from collections import Counter
 from typing import cast
 
@@ -14,6 +15,7 @@ from cuda_farm.core.records import (
     Stamp,
     Summary,
     TrialOutcome,
+    TrialRecord,
     TrialSummary,
     WorkerFinding,
 )
@@ -21,9 +23,11 @@ from cuda_farm.report.collection import Collected
 from cuda_farm.report.objective import ranked
 from cuda_farm.report.rung_counts import early_stopping_of
 from cuda_farm.report.verdict import judge
-from cuda_farm.spec.sweep import typed
+from cuda_farm.report.wording import given_to, value_text
+from cuda_farm.spec.value_types import typed
 
 START_UP = "Start-up"
+_HASH = re.compile(r"(?=.{7})\d+e\d+")
 
 
 def build_summary(collected: Collected, details: dict[str, Details]) -> Summary:
@@ -45,6 +49,7 @@ def build_summary(collected: Collected, details: dict[str, Details]) -> Summary:
         _row(trial, collected.records.get(trial["key"], unrun), details.get(trial["name"]), sweep)
         for trial in sweep["trials"]
     ]
+    _tell_texts_apart(rows)
     status = _status(rows)
     reason = _reason(status, rows, problem, cause=f"The job {cut_short}" if cut_short else "")
     if plan.get("is_live"):
@@ -93,17 +98,32 @@ def build_summary(collected: Collected, details: dict[str, Details]) -> Summary:
 def _row(
     trial: PlannedTrial, record: TrialOutcome, details: Details | None, sweep: PlannedSweep
 ) -> TrialSummary:
-    values = record.get("drawn", trial["values"])
+    values = cast(TrialRecord, record).get("drawn", trial["values"])
     own = {"name": trial["name"], "status": record["status"], "parameters": typed(values)}
     unneeded = {"drawn", *Stamp.__annotations__, *(() if sweep.get("uses_best") else ["ranges"])}
     rest = {name: value for name, value in record.items() if name not in unneeded}
     row = cast(TrialSummary, own | {"metrics": {}} | rest)
+    # W&B's agent passes a number in Python's own form, and we pass what was typed.
+    texts = {} if sweep.get("is_typed") else {n: v for n, v in values.items() if isinstance(v, str)}
+    if given := {n: text for n, text in texts.items() if text != value_text(row["parameters"][n])}:
+        row["as_given"] = given
     parts = (
         {part: round(seconds, 2) for part, seconds in details.seconds.items()} if details else {}
     )
     if parts and (rest_of_it := row.get("seconds", 0) - sum(parts.values())) >= 0:
         row["time"] = {START_UP: round(rest_of_it, 2)} | parts
     return row
+
+
+def _tell_texts_apart(rows: list[TrialSummary]) -> None:
+    """Versions such as 3.1 and 3.10, and hashes such as 1234e56, only look like numbers."""
+    for name in {name for row in rows for name in row.get("as_given", ())}:
+        having = [row for row in rows if name in row["parameters"]]
+        pairs = {(repr(row["parameters"][name]), given_to(row)[name]) for row in having}
+        is_a_hash = any(_HASH.fullmatch(text) for _, text in pairs)
+        if is_a_hash or len({number for number, _ in pairs}) < len(pairs):
+            for row in having:
+                row["parameters"][name] = given_to(row)[name]
 
 
 def _status(rows: list[TrialSummary]) -> RunStatus:

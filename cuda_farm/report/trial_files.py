@@ -2,7 +2,7 @@
 
 import json
 import os
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Protocol, cast
 
@@ -12,7 +12,7 @@ from cuda_farm.core.records import StoredCurves
 from cuda_farm.report.curve_records import curves_record
 from cuda_farm.report.metrics import MetricReader
 
-LOG_END_BYTES = 2**16
+LOG_END_BYTES = 2**18
 
 
 class TrialFiles(Protocol):
@@ -20,6 +20,7 @@ class TrialFiles(Protocol):
 
     def curves(self, trial: str) -> StoredCurves | None: ...
     def sizes(self, trial: str) -> dict[str, int]: ...
+    def log(self, trial: str) -> AbstractContextManager[Path]: ...
     def end_of_log(self, trial: str) -> str: ...
 
 
@@ -38,14 +39,18 @@ class InFolder:
         folder, reader = self._output_dir / layout.TRIALS / trial, MetricReader({})
         files = {n: (folder / n, v) for n, v in scan(folder).items() if n != layout.LOG}
         reader.read(files, is_whole=True)
-        return curves_record(reader.curves(), {})
+        return curves_record(reader.series(), {})
 
     def sizes(self, trial: str) -> dict[str, int]:
         found = scan(self._output_dir / layout.TRIALS / trial)
         return {name: version.size for name, version in found.items()}
 
+    def log(self, trial: str) -> AbstractContextManager[Path]:
+        return nullcontext(self._output_dir / layout.TRIALS / trial / layout.LOG)
+
     def end_of_log(self, trial: str) -> str:
-        return end_of(self._output_dir / layout.TRIALS / trial / layout.LOG)
+        with self.log(trial) as path:
+            return end_of(path)
 
 
 def end_of(path: Path) -> str:

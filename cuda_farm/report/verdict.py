@@ -74,11 +74,11 @@ def _cpu(usage: Usage) -> str:
 
 
 def _cpu_only(usage: Usage) -> Finding:
-    is_full = usage["mean_cores"] >= SATURATED * usage["cores"]
+    is_full, peak = usage["mean_cores"] >= SATURATED * usage["cores"], usage["peak_ram_bytes"]
     return Finding(
         code="no_gpu",
         headline="This ran on the CPU, with no GPU.",
-        evidence=f"{_cpu(usage)} RAM peaked at {size_text(usage['peak_ram_bytes'])}.",
+        evidence=_cpu(usage) + (f" RAM peaked at {size_text(peak)}." if peak else ""),
         advice="More cores may help: raise the fleet's min_vcpus." if is_full else "",
     )
 

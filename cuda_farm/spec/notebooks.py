@@ -8,7 +8,8 @@ from typing import Any
 
 from cuda_farm.core.errors import FarmError, suggestion
 from cuda_farm.spec.run_spec import RunSpec
-from cuda_farm.spec.sweep import Sweep, typed
+from cuda_farm.spec.sweep import Sweep
+from cuda_farm.spec.value_types import typed
 
 SUFFIX = ".ipynb"
 MAX_BYTES = 2**29

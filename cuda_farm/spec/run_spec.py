@@ -28,6 +28,8 @@ DATA_FILES = "DataFiles"
 STORED_SPEC = "StoredSpec"
 # A spec's `contents`, as JSON.
 CONTENTS = "Contents"
+# Its uncommitted changes and the source of its data, as JSON.
+MADE_FROM = "MadeFrom"
 # The files and folders that the job names, as JSON.
 NAMED_PATHS = "NamedPaths"
 # What of the project stayed at home, as JSON.

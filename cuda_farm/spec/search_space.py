@@ -42,11 +42,12 @@ class Range:
     high: float
     is_log: bool = False
     step: float = 0  # the value is rounded to a multiple of this
+    is_float: bool = False  # also where it is whole
 
     def at(self, place: float) -> str:
         low, high = self.low, self.high
         value = low * (high / low) ** place if self.is_log else low + place * (high - low)
-        return number_text(value, self.step)
+        return number_text(value, self.step, is_float=self.is_float)
 
 
 @dataclass(frozen=True)
@@ -55,17 +56,21 @@ class Normal:
     deviation: float
     is_log: bool = False
     step: float = 0
+    is_float: bool = False
 
     def at(self, place: float) -> str:
         value = NormalDist(self.mean, self.deviation).inv_cdf(min(max(place, _EDGE), 1 - _EDGE))
-        return number_text(math.exp(value) if self.is_log else value, self.step)
+        return number_text(
+            math.exp(value) if self.is_log else value, self.step, is_float=self.is_float
+        )
 
 
 Dimension = Choice | WholeRange | Range | Normal
 
 
-def number_text(value: float, step: float = 0) -> str:
-    if not step:
-        return f"{value:.6g}"
-    multiple = round(value / step) * step
-    return str(int(multiple)) if float(step).is_integer() else f"{multiple:.12g}"
+def number_text(value: float, step: float = 0, *, is_float: bool = False) -> str:
+    text = f"{value:.6g}"
+    if step:
+        multiple = round(value / step) * step
+        text = str(int(multiple)) if float(step).is_integer() else f"{multiple:.12g}"
+    return f"{text}.0" if is_float and text.lstrip("-").isdecimal() else text

@@ -3,9 +3,7 @@
 import hashlib
 import itertools
 import json
-import math
 import random
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +15,7 @@ from cuda_farm.core.yaml_file import read_yaml
 from cuda_farm.spec.search_space import Dimension
 from cuda_farm.spec.sweep_design import Design, EarlyStop, Passing
 from cuda_farm.spec.sweep_file import SweepFile
+from cuda_farm.spec.value_types import as_wandb_reads, typed
 from cuda_farm.spec.wandb_file import WandbFile, is_wandb_sweep
 
 SINGLE_RUN = "main"
@@ -57,6 +56,7 @@ class Sweep:
             uses_best=self.uses_best,
             is_adaptive=bool(self.adaptive),
             stops_early=bool(self.early_stop),
+            is_typed=bool(self.passing.wandb),
         )
 
 
@@ -65,7 +65,11 @@ def read_sweep(path: Path | None) -> Sweep:
     if path is None:
         return Sweep(trials=[Trial(name=SINGLE_RUN, key=SINGLE_RUN, values={})])
     file = read_yaml(path)
-    design = (WandbFile(file) if is_wandb_sweep(file.data) else SweepFile(file)).design()
+    design = (
+        WandbFile(read_yaml(path, scalar=as_wandb_reads))
+        if is_wandb_sweep(file.data)
+        else SweepFile(file)
+    ).design()
     return Sweep(
         trials=_trials(design),
         metric=design.metric,
@@ -78,24 +82,6 @@ def read_sweep(path: Path | None) -> Sweep:
         passing=design.passing,
         notes=design.notes,
     )
-
-
-def typed(value: Any) -> Any:
-    """A value as JSON would have it: `3e-4` is a number, and `007` is still text."""
-    if isinstance(value, list):
-        return [typed(item) for item in value]
-    if isinstance(value, dict):
-        return {key: typed(item) for key, item in value.items()}
-    if not isinstance(value, str):
-        return value
-    if re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,17})", value):
-        return int(value)
-    is_decimal = re.fullmatch(
-        r"[-+]?((0|[1-9][0-9]{0,17})(\.[0-9]*)?|\.[0-9]+)(e[-+]?\d+)?", value.lower()
-    )
-    if is_decimal and math.isfinite(float(value)):
-        return float(value)
-    return {"true": True, "false": False}.get(value.lower(), value)
 
 
 def _points(design: Design) -> list[dict[str, Any]]:
@@ -114,13 +100,17 @@ def _points(design: Design) -> list[dict[str, Any]]:
     return list(itertools.islice(points, design.at_most))
 
 
+def _searched(dimension: Dimension) -> dict[str, Any]:
+    return {name: value for name, value in vars(dimension).items() if name != "is_float"}
+
+
 def _trials(design: Design) -> list[Trial]:
     points = _points(design)
     search = design.is_adaptive and json.dumps(
         [
             design.seed,
             design.grid,
-            {n: [type(d).__name__, vars(d)] for n, d in design.space.items()},
+            {n: [type(d).__name__, _searched(d)] for n, d in design.space.items()},
         ],
         sort_keys=True,
     )

@@ -1,5 +1,6 @@
 """Reads a sweep file of Weights & Biases."""
 
+import json
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ from cuda_farm.spec.sweep_design import (
     SweepFields,
     WandbRun,
 )
+from cuda_farm.spec.value_types import typed
 from cuda_farm.spec.wandb_parameters import count_of_values, first_values, parameters_in
 
 KEYS = ("program", "method", "metric", "parameters", "early_terminate", "run_cap", "command")
@@ -55,6 +57,12 @@ def _reached_part(
     return dict(reversed(grid.items()))
 
 
+def _without_repeats(dimension: Dimension) -> Dimension:
+    if not isinstance(dimension, Choice):
+        return dimension
+    return Choice(list({json.dumps(typed(value)): value for value in dimension.values}.values()))
+
+
 class WandbFile(SweepFields):
     def __init__(self, file: YamlFile) -> None:
         super().__init__(file)
@@ -76,6 +84,8 @@ class WandbFile(SweepFields):
         counts: dict[str, int] = {}
         cap = top.whole("run_cap", 1, least=1)
         if method == "grid":
+            found = [(path, key, _without_repeats(each)) for path, key, each in found]
+            space = {".".join(path): dimension for path, _, dimension in found}
             counts = {".".join(path): count_of_values(self, key, d) for path, key, d in found}
             count = math.prod(counts.values())
             cap = count if top["run_cap"] is None else min(cap, count)
@@ -149,6 +159,7 @@ class WandbFile(SweepFields):
         given = self.choices(top.key_of("command"), top["command"] or list(_DEFAULT_COMMAND))
         if not all(isinstance(word, str) for word in (*given, top["program"] or "")):
             raise top.error("command", "must be a list of words, and `program` one word.")
+        given = list(map(str, given))
         replaced = {"env": "", "interpreter": "python", "program": top["program"] or ""}
         macros = [found[1] if (found := MACRO.fullmatch(word)) else "" for word in given]
         for macro in (

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from cuda_farm.core.yaml_file import KeyPath
-from cuda_farm.spec.search_space import Choice, Dimension, Normal, Range, WholeRange, number_text
+from cuda_farm.spec.search_space import Choice, Dimension, Normal, Range, WholeRange
 from cuda_farm.spec.sweep_design import MAX_TRIALS, Fields, SweepFields
+from cuda_farm.spec.value_types import exactly
 
 _BOUNDS, _BELL = ("min", "max"), ("mu", "sigma")
 # Each distribution, and the keys that it takes.
@@ -51,8 +52,10 @@ def count_of_values(reader: SweepFields, key: KeyPath, dimension: Dimension) -> 
         isinstance(dimension, Range) and (dimension.is_log or not dimension.step)
     ):
         raise reader.error(key, "a grid can't cover this range. Give `values`, or use `random`.")
-    step = dimension.step if isinstance(dimension, Range) else 1
-    return math.floor(min((dimension.high - dimension.low) / step, MAX_TRIALS) + 1e-9) + 1
+    width = dimension.high - dimension.low
+    if isinstance(dimension, Range):  # unlike a range of integers, it ends before its `max`
+        return max(1, math.ceil(min(width / dimension.step, MAX_TRIALS + 1)))
+    return int(min(width, MAX_TRIALS)) + 1
 
 
 def first_values(dimension: Dimension, count: int) -> list[Any]:
@@ -61,7 +64,9 @@ def first_values(dimension: Dimension, count: int) -> list[Any]:
     assert not isinstance(dimension, Normal)
     step = dimension.step if isinstance(dimension, Range) else 1
     values = (dimension.low + n * step for n in range(count))
-    return [number_text(v, 1) if float(v).is_integer() else f"{v:.12g}" for v in values]
+    if isinstance(dimension, Range) and (dimension.is_float or dimension.low % 1):
+        return [str(float(f"{value:.12g}")) for value in values]
+    return [str(int(value)) for value in values]
 
 
 def _dimension(fields: Fields) -> Dimension:
@@ -77,19 +82,24 @@ def _dimension(fields: Fields) -> Dimension:
             name, f"has no meaning for the distribution {kind}, which takes {takes}."
         )
     if kind == "constant":
-        return Choice(reader.choices(fields.key_of("value"), [fields["value"]]))
+        return Choice(exactly(reader.choices(fields.key_of("value"), [fields["value"]])))
     if kind.startswith("categorical"):
         values = reader.choices(fields.key_of("values"), fields["values"])
-        return Choice(values, _weights(fields, len(values)))
+        return Choice(exactly(values), _weights(fields, len(values)))
     step = fields.number("q", 1, above=0) if kind.startswith("q_") else 0
+    is_float = not (step and _is_whole(fields["q"] or 1))
     if kind.endswith("normal"):
         mean, deviation = fields.number("mu", 0), fields.number("sigma", 1, above=0)
         if "log" in kind and abs(mean) + 7 * deviation > MAX_EXPONENT:
             raise reader.error(
                 fields.key, f"{kind} takes mu and sigma of the logarithm. Lower them."
             )
-        return Normal(mean, deviation, "log" in kind, step)
-    return _range(fields, kind, step)
+        return Normal(mean, deviation, "log" in kind, step, is_float)
+    return _range(fields, kind, step, is_float=is_float)
+
+
+def _is_whole(text: object) -> bool:
+    return bool(re.fullmatch(r"[-+]?[\d_]+", str(text)))
 
 
 def _implied(fields: Fields) -> str:
@@ -97,8 +107,7 @@ def _implied(fields: Fields) -> str:
         return "constant" if "value" in fields.found else "categorical"
     if not fields.found.keys() & _BOUNDS:
         raise fields.reader.error(fields.key, "needs `value`, `values`, or `min` and `max`.")
-    are_whole = all(re.fullmatch(r"[-+]?\d+", str(fields[name])) for name in _BOUNDS)
-    return "int_uniform" if are_whole else "uniform"
+    return "int_uniform" if all(_is_whole(fields[name]) for name in _BOUNDS) else "uniform"
 
 
 def _weights(fields: Fields, count: int) -> list[float]:
@@ -114,7 +123,7 @@ def _weights(fields: Fields, count: int) -> list[float]:
     return weights
 
 
-def _range(fields: Fields, kind: str, step: float) -> Dimension:
+def _range(fields: Fields, kind: str, step: float, *, is_float: bool) -> Dimension:
     least = 0 if kind.endswith("_values") else -math.inf
     low, high = (
         fields.whole(name) if kind == "int_uniform" else fields.number(name, above=least)
@@ -129,4 +138,4 @@ def _range(fields: Fields, kind: str, step: float) -> Dimension:
             problem = f"{kind} takes min and max as exponents of e. For values, use {kind}_values."
             raise fields.reader.error(fields.key, problem)
         low, high = sorted(math.exp(-n if kind.startswith("inv_") else n) for n in (low, high))
-    return Range(low, high, "log" in kind, step)
+    return Range(low, high, "log" in kind, step, is_float)

@@ -28,12 +28,16 @@ from cuda_farm.core.own_program import Details as Details
 if TYPE_CHECKING:
     from cuda_farm.core.yaml_file import YamlFile as YamlFile
     from cuda_farm.core.yaml_file import read_yaml as read_yaml
-    from cuda_farm.spec.sweep import typed as typed
+    from cuda_farm.spec.value_types import typed as typed
 else:
 
     def __getattr__(name: str) -> Any:
         """These need PyYAML, which a program that doesn't use them may lack."""
-        homes = {"YamlFile": "core.yaml_file", "read_yaml": "core.yaml_file", "typed": "spec.sweep"}
+        homes = {
+            "YamlFile": "core.yaml_file",
+            "read_yaml": "core.yaml_file",
+            "typed": "spec.value_types",
+        }
         if name not in homes:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"cuda_farm.{homes[name]}"), name)
@@ -70,7 +74,8 @@ def trial_values() -> dict[str, Any]:
 
 def sweep_values(parameters: Mapping[str, str]) -> list[dict[str, Any]]:
     """For a preflight script: what `trial_values` will give in each trial of the job."""
-    from cuda_farm.spec.sweep import read_sweep, typed
+    from cuda_farm.spec.sweep import read_sweep
+    from cuda_farm.spec.value_types import typed
 
     file = parameters.get("SweepFile")
     return [typed(trial.values) for trial in read_sweep(Path(file) if file else None).trials]

@@ -23,6 +23,7 @@ from cuda_farm.core.hidden_names import under_real_names
 from cuda_farm.core.limits import Limits
 from cuda_farm.core.own_program import parameters_in
 from cuda_farm.core.records import Stamp, TaskRecord
+from cuda_farm.core.secret_values import masked
 from cuda_farm.report.origin import origin_of
 from cuda_farm.spec.at_home import AtHome
 from cuda_farm.spec.notebooks import check_notebook_job
@@ -30,6 +31,7 @@ from cuda_farm.spec.run_spec import (
     CONTENTS,
     DATA_FILES,
     LEFT_OUT,
+    MADE_FROM,
     MORE_PARAMETERS,
     NAMED_PATHS,
     STORED_SPEC,
@@ -164,11 +166,12 @@ class Task:
         stamp["work"] = with_retries(lambda: self._key_of_work(spec, sweep, run), what="the start")
         if with_retries(lambda: fingerprint.takes_older_results(spec, run), what="the start"):
             stamp["takes_older"] = True
+        hashes = with_retries(run.work, what="the start")
         self._record |= {
-            "command": "" if spec.is_own_program else shlex.join(spec.command),
+            "command": "" if spec.is_own_program else masked(shlex.join(spec.command)),
             "has_details": spec.is_own_program,
             "sweep": sweep.planned(),
-            "origin": origin_of(spec),
+            "origin": origin_of(spec, json.loads(self._parameters.get(MADE_FROM, "{}")), hashes),
             "stamp": stamp,
         }
         with_retries(lambda: run.write_plan(self._record), what="the start")

@@ -18,12 +18,13 @@ ACCOUNT = "000000000000"
 # A variable that tells which test started a process, even after its parent has gone.
 TEST_MARKER = "STARTED_BY_TEST"
 
-# Nothing here may look for credentials, send telemetry or check for updates.
+# Nothing here may look for credentials, send telemetry, check for updates or ask a CDN.
 QUIET = {
     "AWS_DISABLE_HOST_PREFIX_INJECTION": "true",
     "AWS_EC2_METADATA_DISABLED": "true",
     "CDK_DISABLE_CLI_TELEMETRY": "true",
     "CDK_DISABLE_VERSION_CHECK": "true",
+    "CUDA_FARM_NODE_MODULES": Path(sys.prefix, "node", "node_modules").as_uri(),
     "DEADLINE_CLOUD_TELEMETRY_OPT_OUT": "true",
     "LANG": "C.UTF-8",
 }

@@ -3,11 +3,14 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.shell import user_path
+
+_NEGATIVE = re.compile(r"-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
 def write_text(path: Path, text: str, *, encoding: str = "utf-8") -> Path:
@@ -34,4 +37,4 @@ def _cell(value: object) -> object:
     if isinstance(value, list | dict):
         value = json.dumps(value, ensure_ascii=False)
     is_formula = isinstance(value, str) and value.lstrip()[:1] in ("=", "+", "-", "@")
-    return f"'{value}" if is_formula else value
+    return f"'{value}" if is_formula and not _NEGATIVE.fullmatch(str(value)) else value

@@ -1,7 +1,7 @@
 """A run's settings, trials and metrics so far, from its output folder or its store."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,23 +9,21 @@ from typing import Any, Self
 
 from cuda_farm.core.errors import FarmError, nearest
 from cuda_farm.core.records import CutShort, Objective, Summary, TrialSummary, load_summary
+from cuda_farm.core.secret_values import masked
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.history.delivery import OpenStore, bare_plan, from_store
 from cuda_farm.jobs.history.exports import write_csv, write_text
+from cuda_farm.jobs.history.printed_later import WithPrinted
 from cuda_farm.jobs.history.references import job_in
 from cuda_farm.jobs.status import Status, told_by_summary
 from cuda_farm.report.collection import Collected, read_task_records
-from cuda_farm.report.curve_records import points_of
+from cuda_farm.report.curve_records import values_of
 from cuda_farm.report.details import details_by_trial
-from cuda_farm.report.objective import (
-    in_order_of_interest,
-    metrics_seen,
-    ranked,
-    ranking_text,
-    same_metric,
-)
-from cuda_farm.report.page import parameters_of, render_report, status_text
+from cuda_farm.report.metric_names import same_metric
+from cuda_farm.report.objective import in_order_of_interest, metrics_seen, ranked
+from cuda_farm.report.page import render_report
 from cuda_farm.report.trial_files import InFolder, TrialFiles
+from cuda_farm.report.wording import given_to, parameters_of, ranking_text, status_text
 
 _JSON_KEYS = ("reason", "metrics", "best", "objective", "trials")
 
@@ -39,6 +37,7 @@ class Overview:
     # None for a job that hasn't started, or that isn't on the worker runtime.
     summary: Summary | None = field(default=None, repr=False)
     files: TrialFiles | None = field(default=None, repr=False)
+    is_in_folder: bool = field(default=False, repr=False)  # or else in its store
 
     @classmethod
     def of_folder(cls, folder: Path, *, id: str = "", status: Status = "succeeded") -> Self | None:
@@ -52,6 +51,7 @@ class Overview:
             output=folder,
             summary=summary,
             files=InFolder(folder, is_old="settings" not in summary),
+            is_in_folder=True,
         )
 
     @property
@@ -85,12 +85,29 @@ class Overview:
         if not (summary := self.summary):
             return {}
         commit = summary.get("commit", "")[:12] + ", with changes" * summary.get("dirty", False)
-        own = {"Command": summary["command"], "Commit": commit, "Image": summary.get("image", "")}
+        own = {"Command": masked(summary["command"]), "Commit": commit}
+        own |= {"Image": summary.get("image", ""), "Data": summary.get("data", "")}
         return {name: text for name, text in own.items() if text} | summary.get("settings", {})
 
     @property
     def packages(self) -> dict[str, str]:
         return self.summary.get("packages", {}) if self.summary else {}
+
+    def with_printed(self, patterns: Mapping[str, str] | None) -> Self:
+        """The same run, with metrics that are read from its logs now."""
+        if not (patterns and self.summary and self.files):
+            return self
+        files, objective = WithPrinted(self.files, patterns), self.objective
+        summary = self.summary | {"trials": files.added_to(self.trials)}
+        named = objective if objective and not objective["guessed"] else None
+        metric, goal = (named["metric"], named["goal"]) if named else (None, None)
+        return replace(
+            self, summary=ranked(summary, metric, goal, uses_best=self._uses_best), files=files
+        )
+
+    @property
+    def _uses_best(self) -> bool:
+        return bool(self.objective and self.objective.get("uses_best"))
 
     def ranked(self, *, minimize: str | None = None, maximize: str | None = None) -> Self:
         """The same run, ranked by another metric."""
@@ -103,8 +120,7 @@ class Overview:
             match = f"Did you mean {close}? " if (close := nearest(typed, seen)) else ""
             listing = f"It has {', '.join(seen)}." if seen else "It has none so far."
             raise FarmError(f"--{goal} {typed}: no trial reported that. {match}{listing}")
-        uses_best = bool(self.objective and self.objective.get("uses_best"))
-        return replace(self, summary=ranked(self.summary, typed, goal, uses_best=uses_best))
+        return replace(self, summary=ranked(self.summary, typed, goal, uses_best=self._uses_best))
 
     def curves(self, trial: str | None = None) -> list[dict[str, Any]]:
         """One row for each point, with `trial`, `metric`, `step` and `value`."""
@@ -118,7 +134,7 @@ class Overview:
             raise FarmError(f"{self.name} ({self.id}) has no trials to report on so far.")
         path, folder = Path(path), self.output or Path()
         collected, links_from = Collected(tasks={}, plan=bare_plan(None, ""), records={}), None
-        if isinstance(self.files, InFolder):
+        if self.is_in_folder:
             with suppress(FarmError):  # a cancelled job's folder has no records
                 collected = read_task_records(folder)
             links_from = f"{Path(os.path.relpath(folder, path.absolute().parent)).as_posix()}/"
@@ -136,7 +152,7 @@ class Overview:
             [
                 row["name"],
                 status_text(row),
-                *map(row["parameters"].get, parameters),
+                *map(given_to(row).get, parameters),
                 *(row["metrics"].get(n, row.get("not_finite", {}).get(n)) for n in metrics),
                 row.get("seconds"),
                 row["reason"],
@@ -153,13 +169,14 @@ class Overview:
         return (
             {"id": self.id, "name": self.name, "status": self.status}
             | {key: getattr(self, key) for key in (*_JSON_KEYS, "settings", "packages")}
+            | {"groups": self.summary.get("groups", []) if self.summary else []}
             | {"output": self.output and str(self.output)}
         )
 
     def _points(self, trial: str) -> Iterator[dict[str, Any]]:
         record = self.files.curves(trial) if self.files else None
         for metric, curve in record["curves"].items() if record else ():
-            for step, value in points_of(curve):
+            for step, value in zip(curve["steps"], values_of(curve), strict=True):
                 yield {"trial": trial, "metric": metric, "step": step, "value": value}
 
 

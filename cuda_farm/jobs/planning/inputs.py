@@ -13,6 +13,7 @@ from cuda_farm.jobs.history.delivery import from_store
 from cuda_farm.jobs.planning.asked import Asked
 from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER
 from cuda_farm.jobs.planning.code_folder import Upload
+from cuda_farm.jobs.planning.made_from import made_from
 from cuda_farm.jobs.planning.named_routes import Hosts, Route
 from cuda_farm.jobs.planning.packages import (
     PACKAGES,
@@ -31,6 +32,7 @@ from cuda_farm.spec.run_spec import (
     CONTENTS,
     DATA_FILES,
     LEFT_OUT,
+    MADE_FROM,
     MORE_PARAMETERS,
     NAMED_PATHS,
     RunSpec,
@@ -149,4 +151,8 @@ def gather_inputs(
     if spec.data_from:
         source, files = site.earlier_output(spec.data_from)
         spec, more[DATA_FILES] = spec.updated(data_from=source), json.dumps(files)
+    if MORE_PARAMETERS in asked.definitions:
+        more[MADE_FROM] = json.dumps(
+            made_from(spec, upload.code if upload and takes_project else None)
+        )
     return spec, Inputs(upload=upload, routes=routes, long_values=more, data_file=spec.data_file)

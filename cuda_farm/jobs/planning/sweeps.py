@@ -7,6 +7,8 @@ from cuda_farm.core.shell import user_path
 from cuda_farm.core.yaml_file import read_yaml
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning.job_file import is_job_file
+from cuda_farm.report.objective import likely_objectives
+from cuda_farm.report.wording import choice_text
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep, read_sweep
 from cuda_farm.spec.sweep_checks import check_sweep
@@ -44,6 +46,11 @@ def running_a_sweep_file(spec: RunSpec) -> RunSpec:
 def checked_sweep(spec: RunSpec, *, emit: Emit) -> Sweep:
     sweep = read_sweep(spec.sweep_file)
     check_sweep(spec, sweep)
+    likely = likely_objectives({**sweep.metrics, **spec.metrics})
+    if likely[1:] and sweep.trials[1:] and not (sweep.metric or spec.resume):
+        raise FarmError(
+            f"{spec.sweep_file}: {choice_text(likely, is_wandb=bool(sweep.passing.wandb))}"
+        )
     for note in sweep.notes:
         emit(Notice(note))
     start = list(sweep.passing.wandb.start) if sweep.passing.wandb else []

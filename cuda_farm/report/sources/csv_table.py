@@ -1,64 +1,106 @@
-"""Tables as Lightning, Keras, Stable-Baselines3 and Ultralytics write them."""
+"""Tables as Lightning, Keras, Stable-Baselines3, Ultralytics, pandas and people write them."""
 
 import csv
-import math
-from contextlib import suppress
+import re
+from collections.abc import Iterator
 from typing import IO
 
-from cuda_farm.report.sources.source import (
-    NAMED_LIKE_METRICS,
-    GrowingFile,
-    Report,
-    step_name_among,
-)
+from cuda_farm.report.sources.cells import Cell, cell_of, unwrapped
+from cuda_farm.report.sources.rows import Layout, Table, step_names_among
+from cuda_farm.report.sources.source import Reports
+
+# A title, settings and empty rows may come before the header.
+MAX_OPENING_LINES = 30
 
 
-class CsvTable(GrowingFile):
+class CsvTable(Table):
     """A header that gains columns is a rewritten file, or a second header further down."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
+    title = "table"
+
+    def __init__(self, name: str, layout: Layout | None = None) -> None:
+        super().__init__(name, layout)
         self._columns: list[str] = []
-        self._step: str | None = None
-        self._separator, self._rows = ",", 0
+        self._separator, self._has_steps, self._opening_lines = ",", False, 0
 
     @staticmethod
     def may_hold_metrics(name: str) -> bool:
         return name.lower().endswith((".csv", ".tsv", ".log"))  # Keras's examples use the last
 
-    def _read_on(self, file: IO[bytes], report: Report, *, end: int, is_whole: bool) -> None:
-        for line in self._lines(file, end=end, is_whole=is_whole):
-            if line.startswith("#"):  # settings, which some loggers write above the header
-                continue
-            may_be_header = not (self._step or self._rows)
-            if may_be_header:
-                self._separator = max(",;\t", key=line.count)
-            try:
-                cells = [
-                    cell.strip() for cell in next(csv.reader([line], delimiter=self._separator))
-                ]
-            except csv.Error:
-                continue
-            is_first = not self._columns or (may_be_header and step_name_among(cells))
-            if is_first or (self._step or self._columns[0]) in filter(None, cells):
-                self._take_header(cells)
-            else:
-                self._take_row(cells, report)
+    @property
+    def _looks_like_metrics(self) -> bool:
+        has_table = self._has_steps and (self._rows or not self.name.endswith(".log"))
+        return bool(has_table) or super()._looks_like_metrics
 
-    def _take_header(self, cells: list[str]) -> None:
-        self._columns, self._step = cells, step_name_among(cells)
-        name = self.name.rpartition("/")[2].lower()
-        is_named_so = NAMED_LIKE_METRICS.search(name) and not name.endswith(".log")
-        self.has_no_metrics = not (self._step or is_named_so)
+    def _read_on(self, file: IO[bytes], reports: Reports, *, end: int, is_whole: bool) -> None:
+        lines = self._lines(file, end=end, is_whole=is_whole)
+        try:
+            for texts in self._records(lines, is_whole=is_whole):
+                has_commas = self._separator != ","
+                cells = [cell_of(text, has_decimal_commas=has_commas) for text in texts]
+                if self._rows:
+                    self._take_later(texts, cells, reports)
+                else:
+                    self._take_opening(texts, cells, reports)
+                if self.has_no_metrics:
+                    return
+        except csv.Error:
+            self._give_up("a quotation mark is never closed")
+        if is_whole and self._opening_lines > 1 and not (self._rows or self.has_no_metrics):
+            self._give_up("it has no row of numbers under a header")
 
-    def _take_row(self, cells: list[str], report: Report) -> None:
-        row = {}
-        for name, cell in zip(self._columns, cells, strict=False):
-            if name and cell:
-                with suppress(ValueError):
-                    # A spreadsheet that separates with semicolons writes decimal commas.
-                    row[name] = float(cell.replace(",", ".") if self._separator == ";" else cell)
-        self._rows += 1
-        step = row.pop(self._step, math.nan) if self._step else self._rows
-        for name, value in row.items() if math.isfinite(step) else ():
-            report(name, step, value)
+    def _records(self, lines: Iterator[tuple[str, int]], *, is_whole: bool) -> Iterator[list[str]]:
+        """A quoted cell may hold line breaks, and its record waits until it is whole."""
+        position: int | None = None
+
+        def continued(first: str) -> Iterator[str]:
+            nonlocal position
+            yield first
+            for line, after in lines:
+                position = after
+                yield line
+            position = None
+
+        for line, position in lines:
+            if not self._rows and "\0" in line:
+                self._has_steps = bool(step_names_among(re.findall(r"\w+", line.replace("\0", ""))))
+                self._give_up("it isn't UTF-8 text. Write it with encoding='utf-8'")
+                return
+            texts = []
+            if not line.startswith("#"):  # settings, which some loggers write above the header
+                if not (self._has_steps or self._rows):
+                    self._separator = max(",;\t", key=line.count)
+                texts = next(csv.reader(continued(unwrapped(line)), delimiter=self._separator), [])
+            if position is None:
+                if is_whole:
+                    raise csv.Error
+                return
+            self.offset = position
+            if any(texts):
+                yield texts
+
+    def _take_opening(self, texts: list[str], cells: list[Cell], reports: Reports) -> None:
+        names = [text.strip() for text in texts]
+        self._opening_lines += 1
+        has_numbers = any(type(cell) is float for cell in cells)
+        is_a_setting = has_numbers and sum(map(bool, names)) == 2
+        if step_names_among(names) and not (is_a_setting or (has_numbers and self._has_steps)):
+            self._columns, self._has_steps = names, True
+        elif not (has_numbers or self._has_steps):
+            self._columns = names
+        elif self._has_steps or (self._looks_like_metrics and len(names) == len(self._columns)):
+            self._take_later(texts, cells, reports)
+        if not self._rows and self._opening_lines > MAX_OPENING_LINES:
+            self._give_up("it has no row of numbers under a header")
+
+    def _take_later(self, texts: list[str], cells: list[Cell], reports: Reports) -> None:
+        if float not in map(type, cells):
+            names = [text.strip() for text in texts]
+            if step_names_among(names) or names[0] == self._columns[0] != "":
+                self._columns = names
+                return
+        if any(texts[len(self._columns) :]) and not self.problem:
+            self.problem = "a row has more cells than its header, and the last are left out"
+        row = dict(zip(self._columns, cells, strict=False))
+        self._note_unread(row)
+        self._take_row(row, reports)

@@ -1,47 +1,56 @@
 """One JSON object a line."""
 
 import json
-import math
 from typing import IO
 
-from cuda_farm.report.sources.source import (
-    NAMED_LIKE_METRICS,
-    GrowingFile,
-    Report,
-    numbers_in,
-    step_name_among,
-)
+from cuda_farm.report.sources.cells import cells_in
+from cuda_farm.report.sources.rows import Layout, Table, step_names_among
+from cuda_farm.report.sources.source import Reports, is_named_like_metrics
 
 # A file may open with its settings. After this many lines with no step, it is data.
 MAX_OPENING_LINES = 100
 
 
-class JsonLines(GrowingFile):
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self._records, self._has_steps = 0, False
-        self._is_named_so = bool(NAMED_LIKE_METRICS.search(name.rpartition("/")[2]))
+class JsonLines(Table):
+    title = "json"
+
+    def __init__(self, name: str, layout: Layout | None = None) -> None:
+        super().__init__(name, layout)
+        self._lines_read, self._is_known = 0, is_named_like_metrics(name)
 
     @staticmethod
     def may_hold_metrics(name: str) -> bool:
         """Many programs write them to a log.txt, and Detectron2 to a metrics.json."""
-        is_log = name.lower().endswith((".txt", ".log", ".json"))
-        is_named_so = bool(NAMED_LIKE_METRICS.search(name.rpartition("/")[2]))
-        return name.lower().endswith((".jsonl", ".ndjson")) or (is_log and is_named_so)
+        is_log = name.lower().endswith((".txt", ".log", ".json")) and is_named_like_metrics(name)
+        return is_log or name.lower().endswith((".jsonl", ".ndjson"))
 
-    def _read_on(self, file: IO[bytes], report: Report, *, end: int, is_whole: bool) -> None:
-        for line in self._lines(file, end=end, is_whole=is_whole):
+    @property
+    def _looks_like_metrics(self) -> bool:
+        return self._is_known and self.name.lower().endswith((".jsonl", ".ndjson"))
+
+    def _read_on(self, file: IO[bytes], reports: Reports, *, end: int, is_whole: bool) -> None:
+        is_document = self.name.lower().endswith(".json") and not self.offset
+        for line, after in self._lines(file, end=end, is_whole=is_whole):
+            self.offset = after
+            if not line.strip():
+                continue
+            if is_document and self.offset >= end - 2 and not self._lines_read:
+                self.offset = 0  # one object alone is no log, so far
+                return
+            self._lines_read += 1
             try:
-                numbers = dict(numbers_in(json.loads(line)))
+                row = dict(cells_in(json.loads(line)))
             except (ValueError, RecursionError, AttributeError):
-                self.has_no_metrics = not self._records
+                if self._lines_read == 1:
+                    self._give_up("its first line isn't a JSON object. Write it with json.dumps")
+                    return
+                if self._looks_like_metrics and line.endswith("\n") and not self.problem:
+                    self.problem = f"line {self._lines_read:,} isn't a JSON object"
                 continue
-            self._records += 1
-            step_name = step_name_among(numbers)
-            if not step_name and (self._has_steps or not self._is_named_so):
-                self.has_no_metrics = self._records > MAX_OPENING_LINES and not self._has_steps
-                continue
-            self._has_steps |= bool(step_name)
-            step = numbers.pop(step_name) if step_name else self._records
-            for name, value in numbers.items() if math.isfinite(step) else ():
-                report(name, step, value)
+            self._is_known = self._is_known or bool(step_names_among(row))
+            if self._is_known:
+                self._note_unread(row)
+                self._take_row(row, reports)
+            elif self._lines_read > MAX_OPENING_LINES:
+                self.has_no_metrics = True
+                return

@@ -5,9 +5,10 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any, Self
 
-from cuda_farm.report.sources.source import Report
+from cuda_farm.core.layout import LOG
+from cuda_farm.report.sources.source import COUNTED, GrowingFile, Place, Reports
 from cuda_farm.spec.metric_patterns import compiled
 
 MAX_LINE = 4000
@@ -21,17 +22,35 @@ _NOT_FINITE = re.compile(r"\b(nan|inf)\b", re.IGNORECASE)
 _LOSS = re.compile(r"""(?i)loss['"]? *(?:[:=] *)?['"]?(?:tensor\()?-?(?:(nan)\b|\.?\d)""")
 
 
-class PrintedMetrics:
+class PrintedMetrics(GrowingFile):
     """Unless a pattern has a group named `step`, its steps count its reports."""
 
+    title = "printed"
+
     def __init__(self, patterns: Mapping[str, str]) -> None:
+        super().__init__(LOG)
+        self.texts = patterns
         self._patterns = {name: compiled(text) for name, text in patterns.items()}
         self._counts, self._costs = dict.fromkeys(patterns, 0), dict.fromkeys(patterns, 0.0)
-        self._redrawn: dict[str, str] = {}
+        self._redrawn: dict[str, tuple[str, str]] = {}
         self._started = time.monotonic()
         self.given_up: list[str] = []
 
-    def read(self, text: str, report: Report) -> None:
+    @staticmethod
+    def may_hold_metrics(name: str) -> bool:
+        return name == LOG
+
+    def afresh(self) -> Self:
+        return type(self)(self.texts)
+
+    def _read_on(self, file: IO[bytes], reports: Reports, *, end: int, is_whole: bool) -> None:
+        while self.offset < end and (
+            lines := file.readlines(min(end - self.offset, 2**20) - 1 or 1)
+        ):
+            self.search(b"".join(lines).decode(errors="replace"), reports)
+            self.offset = file.tell()
+
+    def search(self, text: str, reports: Reports, now: float = 0) -> None:
         """`text` ends where a line, or one drawing of a progress bar, does."""
         segments = _SEGMENT.findall(_RANK_LABEL.sub("", text))
         for name, pattern in list(self._patterns.items()):
@@ -44,14 +63,16 @@ class PrintedMetrics:
                 except TimeoutError:
                     found, is_slow = None, True
                 if found:
-                    self._take(name, found, line, bool(is_redrawn), report)
+                    self._take(name, found, line, bool(is_redrawn), reports, now)
                 if (is_slow or not number % 16) and time.thread_time() > give_up_at:
                     self.given_up.append(name)
                     del self._patterns[name]
                     break
             self._costs[name] = time.thread_time() + allowed - give_up_at
 
-    def _take(self, name: str, found: Any, line: str, is_redrawn: bool, report: Report) -> None:
+    def _take(
+        self, name: str, found: Any, line: str, is_redrawn: bool, reports: Reports, now: float
+    ) -> None:
         names = found.re.groupindex
         groups = [n for n in range(1, found.re.groups + 1) if n != names.get("step") and found[n]]
         group = names.get("value") or next(iter(groups), 0)
@@ -60,18 +81,21 @@ class PrintedMetrics:
         text = line[slice(*found.span(group))].strip().rstrip(".,") + (
             exponent[0] if exponent else ""
         )
-        is_repeat = self._redrawn.pop(name, None) == text and "step" not in names
-        self._redrawn |= {name: text} if is_redrawn else {}
+        drawn = (text, found["step"] if "step" in names else "")
+        is_repeat = self._redrawn.pop(name, None) == drawn
+        self._redrawn |= {name: drawn} if is_redrawn else {}
         with suppress(ValueError, AttributeError):
             value = float(text)
-            self._counts[name] += not is_repeat
+            if is_repeat:
+                return
+            self._counts[name] += 1
             step = (
                 float(line[slice(*found.span("step"))].replace(",", ""))
                 if "step" in names
                 else self._counts[name]
             )
             if math.isfinite(step):
-                report(name, step, value)
+                reports(Place("step" if "step" in names else COUNTED))(name, step, value, now)
 
 
 def last_loss_is_nan(text: str) -> bool:

@@ -1,43 +1,69 @@
-"""What `wandb.log` was given, from the file that Weights & Biases keeps of each run."""
+"""What `wandb.log` and `run.summary` were given, from the file that W&B keeps of each run."""
 
+import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
-from cuda_farm.report.sources.source import MAX_RECORD_BYTES, GrowingFile, Report
+from cuda_farm.report.sources.source import MAX_RECORD_BYTES, GrowingFile, Place, Report, Reports
 
 # It is a LevelDB log: blocks that hold the pieces of records, each after a checksum, its length
 # and its kind. A record is a protobuf message.
 _MAGIC, _FILE_HEADER_BYTES, _BLOCK_BYTES = b":W&B", 7, 2**15
 _PIECE, _LAST_PIECES = struct.Struct("<IHB"), (1, 4)
-# The numbers of the fields that are read: of a record, of its history, and of an item in that.
-_HISTORY, _ITEM = 2, 1
+# The numbers of the fields that are read: of a record, of its history or summary, and of an item.
+_HISTORY, _SUMMARY, _DEFINITION, _ITEM = 2, 3, 12, 1
 _KEY, _NESTED_KEY, _INTEGER, _NUMBER, _JSON = 1, 2, 5, 6, 16
+# Of what `define_metric` was given: the name, the kinds of summary, and two of those.
+_NAME, _KINDS, _EXTREMES = 1, 7, {1: min, 2: max}
 
 
 class WandbHistory(GrowingFile):
+    title = "wandb"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.finals: dict[str, float] = {}  # its summary, where that isn't what was last logged
+        self._extremes: dict[str, list[Callable[[float, float], float]]] = {}
+
     @staticmethod
     def may_hold_metrics(name: str) -> bool:
         return name.endswith(".wandb")
 
-    def _read_on(self, file: IO[bytes], report: Report, *, end: int, is_whole: bool) -> None:
+    def _read_on(self, file: IO[bytes], reports: Reports, *, end: int, is_whole: bool) -> None:
         from google.protobuf.message import DecodeError
 
         if not self.offset and end >= _FILE_HEADER_BYTES:
-            self.has_no_metrics = not file.read(_FILE_HEADER_BYTES).startswith(_MAGIC)
             self.offset = _FILE_HEADER_BYTES
-        while (
-            self.offset
-            and not self.has_no_metrics
-            and (record := _next_record(file, end)) is not None
-        ):
+            if not file.read(_FILE_HEADER_BYTES).startswith(_MAGIC):
+                self.has_no_metrics, self.problem = True, "it isn't in the format of W&B"
+                return
+        while self.offset and (record := _next_record(file, end)) is not None:
             self.offset = file.tell()
             with suppress(DecodeError, TypeError):
-                histories = (data for number, data in _fields(record) if number == _HISTORY)
-                row = dict(pair for history in histories for pair in _numbers(history))
-                for name in (name for name in row if "_step" in row and not name.startswith("_")):
-                    report(name, row["_step"], row[name])
+                for number, data in _fields(record):
+                    if number == _HISTORY:
+                        self._take_row(dict(_numbers(data)), reports(Place()))
+                    elif number == _SUMMARY:
+                        self.finals |= {n: v for n, v in _numbers(data) if not n.startswith("_")}
+                    elif number == _DEFINITION:
+                        self._define(dict(_fields(data)))
+
+    def _take_row(self, row: dict[str, float], report: Report) -> None:
+        for name, value in row.items() if "_step" in row else ():
+            if name.startswith("_"):
+                continue
+            report(name, row["_step"], value, row.get("_timestamp", 0))
+            self.finals.pop(name, None)  # as a summary follows what is logged after it
+            for pick in self._extremes.get(name, ()) if math.isfinite(value) else ():
+                key = f"{name}.{pick.__name__}"
+                self.finals[key] = pick(self.finals.get(key, value), value)
+
+    def _define(self, definition: dict[int, Any]) -> None:
+        kinds = dict(_fields(definition.get(_KINDS, b"")))
+        name = definition.get(_NAME, b"").decode(errors="replace")
+        self._extremes[name] = [pick for number, pick in _EXTREMES.items() if kinds.get(number)]
 
 
 def _next_record(file: IO[bytes], end: int) -> bytes | None:
@@ -75,4 +101,4 @@ def _numbers(history: bytes) -> Iterator[tuple[str, float]]:
             elif _INTEGER in last:
                 yield name, float(ZigZagDecode(last[_INTEGER]))
             else:
-                yield name, float(last[_JSON])
+                yield name, float(last[_JSON].strip(b'"'))

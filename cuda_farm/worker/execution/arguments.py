@@ -7,8 +7,8 @@ from decimal import Decimal
 from typing import Any
 
 from cuda_farm.core.yaml_file import TRUTHS
-from cuda_farm.spec.sweep import typed
 from cuda_farm.spec.sweep_design import STYLES, Passing
+from cuda_farm.spec.value_types import typed
 from cuda_farm.worker.execution.placeholders import Placeholders, names_in
 
 # Negative numbers that argparse takes for options.
@@ -113,4 +113,6 @@ def _for_hydra(value: Any) -> str:
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(typed(value))
+    if isinstance(value, str):
+        return value
+    return exact if isinstance(exact := typed(value), str) else json.dumps(exact)

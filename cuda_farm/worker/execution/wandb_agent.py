@@ -1,17 +1,20 @@
 """Gives a trial its values as the agent of Weights & Biases would: as arguments, and in a file."""
 
 import json
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from cuda_farm.spec.sweep import typed
 from cuda_farm.spec.sweep_design import WandbRun
+from cuda_farm.spec.value_types import typed
 from cuda_farm.spec.wandb_file import MACRO, VARIABLE_MACRO
 from cuda_farm.worker.execution.arguments import as_own_word
 
+_LOGIN = re.compile("WANDB.*(KEY|TOKEN|BASE_URL)", re.IGNORECASE)
 _PREFIXES = {
     "args": "--",
     "args_no_hyphens": "",
@@ -33,15 +36,21 @@ def wandb_arguments(
     return words
 
 
-def wandb_variables(
-    run: WandbRun, values: Mapping[str, Any], *, own: Mapping[str, str], folder: Path
-) -> dict[str, str]:
-    """With these, `wandb.init()` puts the values in `wandb.config`, and needs no account."""
+def wandb_mode(own: Mapping[str, str]) -> dict[str, str]:
+    """With no login, `wandb.init()` would fail. `own` are the program's variables."""
+    has_login = any(value and _LOGIN.search(name) for name, value in own.items())
+    with suppress(OSError):
+        netrc = Path(own.get("NETRC") or Path.home() / ".netrc")
+        has_login = has_login or b"wandb" in netrc.read_bytes()
+    return {} if has_login else {"WANDB_MODE": "offline"}
+
+
+def wandb_variables(run: WandbRun, values: Mapping[str, Any], *, folder: Path) -> dict[str, str]:
+    """With these, `wandb.init()` puts the values in `wandb.config`."""
     path = folder / "wandb-config.yaml"
     config = {name: {"value": value} for name, value in _nested(run, values).items()}
     path.write_text(yaml.safe_dump(config))
-    mode = {} if own.get("WANDB_API_KEY") else {"WANDB_MODE": "offline"}
-    return {**run.variables, **mode, "WANDB_SWEEP_PARAM_PATH": str(path)}
+    return {**run.variables, "WANDB_SWEEP_PARAM_PATH": str(path)}
 
 
 def _nested(run: WandbRun, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -55,6 +55,7 @@ class TaskContext:
     spawn: Spawn = spawn
     metric_patterns: Mapping[str, str] = field(default_factory=dict)
     objective: str = ""
+    said_once: set[str] = field(default_factory=set)  # of any trial
     tally: Tally = field(default_factory=Tally)
     passing: Passing = field(default_factory=Passing)
     pruner: Pruner | None = None

@@ -6,9 +6,9 @@ import time
 from collections.abc import Mapping
 
 from cuda_farm.core.console import counted, duration, say
-from cuda_farm.core.curves import Curve
 from cuda_farm.core.errors import ServiceError
-from cuda_farm.report.objective import same_metric
+from cuda_farm.report.metric_names import same_metric
+from cuda_farm.report.series_names import Series
 from cuda_farm.spec.sweep_design import EarlyStop
 from cuda_farm.store.rungs import Entry, Rungs
 
@@ -22,8 +22,10 @@ NAMES_LISTED = 12
 class Pruner:
     """What the trials of one task share."""
 
-    def __init__(self, plan: EarlyStop, rungs: Rungs, *, metric: str, goal: str) -> None:
-        self.plan, self.rungs, self.metric = plan, rungs, metric
+    def __init__(
+        self, plan: EarlyStop, rungs: Rungs, *, metric: str, goal: str, is_noisy: bool = False
+    ) -> None:
+        self.plan, self.rungs, self.metric, self.is_noisy = plan, rungs, metric, is_noisy
         self._sign = 1 if goal == "minimize" else -1
         self.most_reports = 0  # of any trial here
         self.has_warned = self.has_judged = False
@@ -61,13 +63,17 @@ class Referee:
         values = sorted((self._reached | self._passed).items())
         return [(n, value) for n, value in values if n <= self._stopped_at and math.isfinite(value)]
 
-    def observe(self, curves: Mapping[str, Curve]) -> None:
-        self._names = list(curves)
-        if not (name := same_metric(self.pruner.metric, curves)):
+    def observe(self, series: Mapping[str, Series]) -> None:
+        self._names = list(series)
+        if not (name := same_metric(self.pruner.metric, series)):
             return
-        curve, rungs = curves[name], self.pruner.plan.rungs
-        self._reports = curve.counts[-1]
-        self._reached = {n: curve.value_of_report(n) for n in rungs if n <= self._reports}
+        curve, rungs = series[name].curve, self.pruner.plan.rungs
+        self._reports = curve.reports
+        self._reached = {
+            n: curve.value_of_report(n, is_noisy=self.pruner.is_noisy)
+            for n in rungs
+            if n <= self._reports
+        }
         latest = curve.values[-REPORTS_OF_DIVERGENCE:]
         self._has_diverged = bool(self._reached) and not any(map(math.isfinite, latest))
         self.pruner.most_reports = max(self.pruner.most_reports, self._reports)
@@ -88,10 +94,10 @@ class Referee:
                     say(f"{self._label}It can't be compared with the others, and runs on: {error}")
                 self._retry_at = time.monotonic() + RETRY_SECONDS
 
-    def observe_end(self, curves: Mapping[str, Curve], *, has_succeeded: bool) -> None:
+    def observe_end(self, series: Mapping[str, Series], *, has_succeeded: bool) -> None:
         """A trial that ended before it was judged still sets the pace for later ones."""
         seen_in_time = self._reports
-        self.observe(curves)
+        self.observe(series)
         if not has_succeeded:
             return
         self._stopped_at, first = math.inf, self.pruner.plan.rungs[0]

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from cuda_farm.core.layout import HOOKS, IGNORED_CHECKPOINT
 from cuda_farm.core.own_program import STOPS_EARLY_VARIABLE
-from cuda_farm.spec.sweep import Trial, typed
+from cuda_farm.spec.sweep import Trial
+from cuda_farm.spec.value_types import typed
 from cuda_farm.worker.checkpoints.resumption import latest_in
 from cuda_farm.worker.checkpoints.save_files import SaveFiles, checkpoint_among
 from cuda_farm.worker.environments.hook_files import prepare_hook_folder
@@ -24,7 +25,7 @@ from cuda_farm.worker.execution.arguments import TrialWords
 from cuda_farm.worker.execution.gpus import showing_only
 from cuda_farm.worker.execution.launch import share_cpus
 from cuda_farm.worker.execution.tuning import gpu_variables, thread_variables
-from cuda_farm.worker.execution.wandb_agent import wandb_arguments, wandb_variables
+from cuda_farm.worker.execution.wandb_agent import wandb_arguments, wandb_mode, wandb_variables
 from cuda_farm.worker.hooks.protocol import FOLDER_VARIABLE
 from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.packer import Lease
@@ -129,9 +130,9 @@ class Invocation:
     def _default_variables(self, own: dict[str, str], words: TrialWords) -> dict[str, str]:
         context, is_shared = self._context, self._lease.need.gpu_mib is not None
         threads = max(1, int(context.limits.cores / (self._at_once * context.spec.ranks)))
-        defaults = thread_variables(threads, own)
+        defaults = thread_variables(threads, own) | wandb_mode(own)
         if wandb := context.passing.wandb:
-            defaults |= wandb_variables(wandb, words.values, own=own, folder=self._folders.root)
+            defaults |= wandb_variables(wandb, words.values, folder=self._folders.root)
         return defaults | gpu_variables(self.cards, shared=is_shared, own=own)
 
     def _given_variables(self, work: WorkFolder, words: TrialWords) -> dict[str, str]:

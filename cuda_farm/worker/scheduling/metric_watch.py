@@ -3,20 +3,24 @@
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cuda_farm.core import layout
 from cuda_farm.core.console import say
-from cuda_farm.core.curves import Curve
 from cuda_farm.core.errors import ServiceError
 from cuda_farm.core.files import Version
-from cuda_farm.core.records import StoredCurves
+from cuda_farm.core.records import LoggedBefore, StoredCurves
 from cuda_farm.report.curve_records import curves_record
-from cuda_farm.report.metrics import SOURCES, MetricReader, read_stated
-from cuda_farm.report.objective import PRINTED_LOSS, is_a_loss
+from cuda_farm.report.metric_names import PRINTED_LOSS, is_a_loss
+from cuda_farm.report.metrics import SOURCES, MetricReader
+from cuda_farm.report.objective import likely_objectives
 from cuda_farm.report.rewrites import Rewrites
+from cuda_farm.report.series_names import Series
 from cuda_farm.report.sources.printed import last_loss_is_nan
+from cuda_farm.report.stated import read_stated
+from cuda_farm.report.wording import AFTERWARDS, choice_text
 from cuda_farm.store.run import Run
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.scheduling.context import TaskContext
@@ -44,11 +48,12 @@ class MetricWatch:
         key: str,
         *,
         earlier: StoredCurves | None,
+        has_started_over: Callable[[], bool],
         label: str,
         referee: Referee | None = None,
     ) -> None:
         self._context, self._folders, self._run, self._key = context, folders, run, key
-        self._earlier, self._label = earlier, label
+        self._earlier, self._has_started_over, self._label = earlier, has_started_over, label
         self._referee, rungs = referee, {*referee.pruner.plan.rungs} if referee else set()
         self._reader = MetricReader(
             context.metric_patterns, objective=context.objective, rungs=rungs
@@ -59,11 +64,15 @@ class MetricWatch:
         self._waiting, self._waiting_characters = deque[str](), 0
         self._reading, self._storing, self._hearing = (threading.Lock() for _ in range(3))
         self._done, self._started = threading.Event(), time.monotonic()
-        self._restored_up_to: dict[str, float] | None = None
-        self._restored_log_bytes = folders.log.stat().st_size if folders.log.exists() else 0
+        self._started_at, self._is_following = time.time(), False
+        self._before: LoggedBefore | None = None
         self._said: set[str] = set()
         self._last_printed = ""
         self.latest = curves_record({}, {})
+        if earlier:  # now, since the program may wipe its logs as it starts
+            with self._whatever_the_files_hold():
+                self._read_what_was_restored(earlier)
+        self._is_following = True
         threading.Thread(target=self._follow, daemon=True).start()
 
     def read_output(self, text: str) -> None:
@@ -80,13 +89,13 @@ class MetricWatch:
         """`is_whole` says that the program wrote its last line to the end."""
         self._done.set()
         with self._reading:
-            curves = self._look(is_whole=is_whole)
+            series = self._look(is_whole=is_whole)
             broken = self.latest.get("not_finite", {})
             logs_a_loss = any(map(is_a_loss, (*self.latest["metrics"], *broken)))
             if not logs_a_loss and last_loss_is_nan(self._last_printed):
                 self.latest["not_finite"] = broken | {PRINTED_LOSS: "NaN"}
             if self._referee:
-                self._referee.observe_end(curves, has_succeeded=is_whole)
+                self._referee.observe_end(series, has_succeeded=is_whole)
             self._reader = MetricReader({})  # a trial may wait long for its upload
 
     def store(self) -> None:
@@ -106,9 +115,9 @@ class MetricWatch:
                 if self._done.is_set():
                     return
                 scans = is_due or time.monotonic() >= scan_at or not self._is_printed
-                curves = self._look(is_whole=False, only_read=not is_due, scans=scans)
+                series = self._look(is_whole=False, only_read=not is_due, scans=scans)
                 if self._referee:
-                    self._referee.observe(curves)
+                    self._referee.observe(series)
             spent, age = time.thread_time() - started, time.monotonic() - self._started
             pause = max(min(POLL_SECONDS, interval / 2), min(REST * spent, 10 * POLL_SECONDS))
             scan_at = time.monotonic() + pause if scans else scan_at
@@ -116,7 +125,9 @@ class MetricWatch:
                 self._referee.decide()
                 spent = 0 if self._is_printed else spent
                 pause = min(pause, max(LEAST_POLL_SECONDS, LATENESS * age, REST / 5 * spent))
-            if is_due and stored != (now := (self.latest["metrics"], self.latest["curves"])):
+            if is_due and stored != (
+                now := (self.latest["metrics"], self.latest["curves"], self._reader.started_over)
+            ):
                 with suppress(ServiceError, OSError):  # the next sync brings it
                     self.store()
                     stored = now
@@ -125,57 +136,70 @@ class MetricWatch:
 
     def _look(
         self, *, is_whole: bool, only_read: bool = False, scans: bool = True
-    ) -> dict[str, Curve]:
-        curves: dict[str, Curve] = {}
-        try:
-            if self._restored_up_to is None:
-                self._read_what_was_restored()
+    ) -> dict[str, Series]:
+        series: dict[str, Series] = {}
+        with self._whatever_the_files_hold():
+            self._reader.started_over = self._has_started_over()
             self._read_log()
             if scans:
-                self._read_files(is_whole=is_whole)
+                files, uploaded = self._files()
+                self._reader.read(files, is_whole=is_whole, uploaded=uploaded)
             if self._rewrites:
-                curves = self._rewrites.added_to(self._reader.curves(), self._stated_file())
+                series = self._rewrites.added_to(self._reader.series(), self._stated_file())
             if not only_read:
-                self.latest = self._record(curves or self._reader.curves())
-            notes = self._reader.notes
-        except Exception as error:  # a program's files may hold anything
-            notes = [f"Some metrics couldn't be read, and the run goes on: {error!r}"]
-        for note in (note for note in notes if note not in self._said):
+                self.latest = self._record(series or self._reader.series())
+                self._ask_for_the_objective()
+            for note in self._reader.notes:
+                self._say(note)
+        return series
+
+    @contextmanager
+    def _whatever_the_files_hold(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._say(f"Some metrics couldn't be read, and the run goes on: {error!r}")
+
+    def _say(self, note: str) -> None:
+        if note not in self._said:
             self._said.add(note)
             say(self._label + note)
-        return curves
 
-    def _read_what_was_restored(self) -> None:
-        self._restored_up_to = {}
-        if self._context.metric_patterns and self._restored_log_bytes:
-            with self._folders.log.open("rb") as log:
-                while (left := self._restored_log_bytes - log.tell()) > 0:
-                    if not (lines := log.readlines(min(left, 2**20) - 1 or 1)):
-                        break
-                    self._reader.read_output(b"".join(lines).decode(errors="replace"))
-        if self._earlier:
-            self._read_files(is_whole=False)
-            self._restored_up_to = {n: c.steps[-1] for n, c in self._reader.curves().items()}
-            self._reader.first_steps.clear()
+    def _ask_for_the_objective(self) -> None:
+        context, latest = self._context, self.latest
+        if context.objective or context.spec.is_own_program or not context.spec.sweep_file:
+            return
+        likely = likely_objectives(latest["metrics"], latest.get("stated", ()))
+        if likely[1:] and "objective" not in context.said_once:
+            context.said_once.add("objective")
+            question = choice_text(likely, is_wandb=bool(context.passing.wandb))
+            say(f"Warning: {question} It runs on, and afterwards {AFTERWARDS}")
+
+    def _read_what_was_restored(self, earlier: StoredCurves) -> None:
+        (files, uploaded), log = self._files(), self._folders.log
+        if self._context.metric_patterns and log.exists():
+            files[layout.LOG] = log, Version.of(log.stat())
+        self._before = self._reader.resume(files, earlier.get("before"), uploaded=uploaded)
 
     def _read_log(self) -> None:
         with self._hearing:
             texts, self._waiting, self._waiting_characters = self._waiting, deque(), 0
         self._reader.read_output("".join(texts))
 
-    def _read_files(self, *, is_whole: bool) -> None:
+    def _files(self) -> tuple[dict[str, tuple[Path, Version]], dict[str, int]]:
+        """Also how much of each came with the code."""
         folders = self._folders
         skipped = (*layout.ASIDE, layout.TEMPORARY, layout.LOG, layout.REWOUND_LOG)
-        files: dict[str, tuple[Path, Version]] = {
+        is_quick = self._is_following and not self._done.is_set()
+        files = {
             name: (folders.locate(name), version)
-            for name, version in folders.changes(is_quick=not self._done.is_set()).files.items()
+            for name, version in folders.changes(is_quick=is_quick).files.items()
             if layout.area_of(name) not in skipped and not version.link
             if not (self._context.spec.nodes > 1 and name.startswith(layout.OF_OTHER_NODES))
             if any(kind.may_hold_metrics(name) for kind in SOURCES)
         }
         work = folders.work
-        uploaded = {name: work.uploaded_bytes(path) for name, (path, _) in files.items() if work}
-        self._reader.read(files, is_whole=is_whole, uploaded=uploaded)
+        return files, {name: work.uploaded_bytes(path) for name, (path, _) in files.items() if work}
 
     def _stated_file(self) -> Path | None:
         work, paths = self._folders.work, map(self._folders.locate, _STATED)
@@ -183,27 +207,19 @@ class MetricWatch:
             (p for p in paths if p.is_file() and not (work and work.came_with_code(p))), None
         )
 
-    def _record(self, curves: dict[str, Curve]) -> StoredCurves:
-        path = self._stated_file()
+    def _record(self, series: dict[str, Series]) -> StoredCurves:
+        path, earlier = self._stated_file(), self._earlier
         record = curves_record(
-            curves,
-            read_stated(path)[0] if path else {},
+            series,
+            self._reader.finals() | (read_stated(path)[0] if path else {}),
             keeps_logged=not self._context.spec.is_own_program,
         )
         record["run"] = self._run.id
         record["seconds"] = round(time.monotonic() - self._started, 1)
-        if self._earlier:
-            self._mark_interruptions(record, self._earlier)
+        record["started_at"] = (earlier and earlier.get("started_at")) or self._started_at
+        record["interruptions"] = earlier["interruptions"] + 1 if earlier else 0
+        if self._before:
+            record["before"] = self._before | {"started_over": self._reader.started_over}
+        if notes := self._reader.notes:
+            record["notes"] = notes
         return record
-
-    def _mark_interruptions(self, record: StoredCurves, earlier: StoredCurves) -> None:
-        record["interruptions"] = earlier["interruptions"] + 1
-        for name, curve in record["curves"].items():
-            marks = list(earlier["curves"].get(name, curve).get("resumed_at", []))
-            first, before = self._reader.first_steps.get(name), self._restored_up_to or {}
-            if first is not None and name in earlier["curves"] | before:
-                # A file that is rewritten whole repeats its first step too.
-                is_repeated = first <= curve["steps"][0] and name in before
-                marks.append(before[name] if is_repeated else first)
-            if marks := [step for step in marks if step <= curve["steps"][-1]]:
-                curve["resumed_at"] = marks

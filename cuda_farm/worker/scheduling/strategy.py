@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from cuda_farm.report.metric_names import is_noisy
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep, Trial
 from cuda_farm.store.run import Run
@@ -33,7 +34,8 @@ def pruner_for(sweep: Sweep, spec: RunSpec, run: Run) -> Pruner | None:
         metric = spec.interim_metric
     keys = {trial.key for trial in sweep.trials}
     rungs = Rungs(run, f"{goal} {metric}", keys, is_shared=spec.workers > 1)
-    return Pruner(sweep.early_stop, rungs, metric=metric, goal=goal)
+    averages = is_noisy(metric) and not spec.is_own_program  # whose returns are means already
+    return Pruner(sweep.early_stop, rungs, metric=metric, goal=goal, is_noisy=averages)
 
 
 def _with_objective(sweep: Sweep, spec: RunSpec) -> Sweep:

@@ -24,7 +24,7 @@ from cuda_farm.core.layout import (
 from cuda_farm.core.records import StoredCurves, TrialOutcome, TrialRecord, TrialStatus
 from cuda_farm.report.curve_records import curves_record, facts_of, write_curves
 from cuda_farm.report.making_room import make_room
-from cuda_farm.report.metrics import read_metrics
+from cuda_farm.report.stated import read_metrics
 from cuda_farm.spec.sweep import SINGLE_RUN, Trial
 from cuda_farm.store.objects import Damaged
 from cuda_farm.store.retry import with_retries
@@ -173,6 +173,8 @@ class TrialRun:
             outcome["began_at"] = self._writer.began_at
         measured = {**facts_of(curves), "metrics": stated | curves["metrics"]}
         record = cast(TrialRecord, {**(self._run.stamp or {}), **outcome, **measured})
+        if note:
+            record["notes"] = [*record.get("notes", ()), note]
         if self._referee and self._referee.rungs:
             record["rungs"] = self._referee.rungs
         if self._context.is_adaptive:
@@ -232,7 +234,8 @@ class TrialRun:
             self._folders,
             self._run,
             self.trial.key,
-            earlier=self._curves_before,
+            earlier=self._watch.latest if self._watch else self._curves_before,
+            has_started_over=lambda: any(r["continued"] is False for r in self._restarts.all[-1:]),
             label=self.label,
             referee=self._referee,
         )
@@ -289,10 +292,12 @@ class TrialRun:
             what="restoring a checkpoint",
         )
         self._was_restored = has_files and keeper.has_checkpoint
+        if has_files:
+            curves = with_retries(
+                lambda: self._run.latest_curves(self.trial.key), what="restoring a checkpoint"
+            )
+            self._curves_before = curves or curves_record({}, {})
         if self._was_restored:
-            with suppress(ServiceError):  # marks on a plot are no reason to wait
-                self._curves_before = self._run.latest_curves(self.trial.key)
-            self._curves_before = self._curves_before or curves_record({}, {})
             say(f"{self.label}Restored the checkpoint: {described(keeper.note)}.")
         elif has_files:
             say(f"{self.label}Restored the files that it had written. None is a checkpoint.")

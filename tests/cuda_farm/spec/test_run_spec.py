@@ -46,7 +46,7 @@ print(json.dumps({
     "on worker": on_worker.stall_minutes,
     "resumed": plan(after=first)["StallMinutes"],
     "replaced": plan(after=first, stall_minutes=7)["StallMinutes"],
-    "shown": origin_of(on_worker)["settings"],
+    "shown": origin_of(on_worker, {}, None)["settings"],
     "values": {name: first[name] for name in ("Command", "CondaPackages")},
     "keys": [on_worker.work_key(), on_worker.without("stall_minutes").work_key()],
 }))

@@ -49,7 +49,7 @@ def test_every_failure_of_a_sweep_is_there_by_its_cause(tmp_path, gpus):
     n = int(ARGS["--n"]); use_gpu(3000, 80); time.sleep(0.6 * (n == 1))
     if n == 30: os.kill(os.getpid(), signal.SIGSEGV)
     if n == 29: os.kill(os.getpid(), signal.SIGKILL)
-    if n > 16: raise ValueError(f"batch of {{n}} is too large")
+    if n > 16: raise ValueError(f"{{OUT}} has no batch of {{64 if n > 19 else n}}")
     metrics(**{{{LONG_NAME!r}: float("nan") if n == 16 else abs(n - 7)}})
     """
     sweep = f"grid: {{n: {list(range(1, 31))}}}\nminimize: {LONG_NAME}"
@@ -58,7 +58,8 @@ def test_every_failure_of_a_sweep_is_there_by_its_cause(tmp_path, gpus):
     job.wait(job.start(worker=2))
     with opened(job.report().output / "report.html", size=PHONE) as page:
         causes = page.locator("h3.failed").all_inner_texts()
-        assert [cause.partition(":")[0] for cause in causes] == ["12 trials", "1 trial", "1 trial"]
+        assert [cause.partition(":")[0] for cause in causes] == ["9 trials", *["1 trial"] * 5]
+        assert [cause[-2:] for cause in causes[:4]] == ["64", "17", "18", "19"]
         assert all(f"trial-0{n} n={n}" in page.inner_text("body") for n in range(17, 31))
         assert page.locator("#trials tbody tr:visible").count() == 30
         assert page.inner_text("tr:has-text('trial-016')").split()[:4] == [

@@ -1,7 +1,8 @@
 import pytest
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.spec.sweep import read_sweep, typed
+from cuda_farm.spec.sweep import read_sweep
+from cuda_farm.spec.value_types import typed
 from tests.trial_words import fill
 
 RANDOM = """\

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -13,12 +14,16 @@ import yaml
 import cuda_farm
 from cuda_farm.core.errors import FarmError
 from cuda_farm.spec.sweep import read_sweep
-from cuda_farm.worker.execution.wandb_agent import wandb_arguments, wandb_variables
+from cuda_farm.spec.value_types import typed
+from cuda_farm.worker.execution.wandb_agent import wandb_arguments, wandb_mode, wandb_variables
 from tests.cuda_farm.worker.jobs import Job
 from tests.rehearsal import offline
 
 RANDOM = "method: random\nrun_cap: 2000\nparameters:\n  x: "
 GRID = "program: train.py\nmethod: grid\nparameters: {x: {values: [1, 2]}}\n"
+TRICKY = (
+    "['3.10', 3.10, '1234e56', 'true', no, On, TRue, 010, 0x1F, 1_000, 1:30, .inf, ~, {a: '1'}]"
+)
 
 
 @pytest.fixture
@@ -77,7 +82,7 @@ def test_each_distribution_is_as_documented(read, given, low, median, high):
 def test_a_grid_covers_whole_ranges_up_to_its_cap(read):
     text = (
         "Method: GRID\nparameters:\n  a: {min: 1, max: 2}\n"
-        "  b: {distribution: q_uniform, min: 0.1, max: 0.3, q: 0.1}\n"
+        "  b: {distribution: q_uniform, min: 0.1, max: 0.35, q: 0.1}\n"
     )
     assert [tuple(trial.values.values()) for trial in read(text).trials] == [
         (a, b) for a in "12" for b in ("0.1", "0.2", "0.3")
@@ -128,13 +133,24 @@ command:
     assert (run.start, values["opt.beta"]) == (["python", "src/train.py"], "0.9")
     expanded = wandb_arguments(run, values, variables={"DATA": "/d"}, folder=tmp_path)
     assert expanded == ["--data=/d/x", *words]
-    variables = wandb_variables(run, values, own={}, folder=tmp_path)
+    variables = wandb_variables(run, values, folder=tmp_path)
     with open(variables["WANDB_SWEEP_PARAM_PATH"]) as file:  # noqa: PTH123
         assert yaml.safe_load(file)["opt"] == {"value": {"beta": 0.9}}
-    assert variables["WANDB_MODE"] == "offline"
-    assert "WANDB_MODE" not in wandb_variables(
-        run, values, own={"WANDB_API_KEY": "k"}, folder=tmp_path
-    )
+
+
+def test_wandb_runs_offline_only_where_it_has_no_login(tmp_path):
+    own = {"NETRC": str(tmp_path / "netrc")}
+    assert wandb_mode(own) == {"WANDB_MODE": "offline"}
+    assert not wandb_mode(own | {"WANDB_API_KEY": "k"})
+    (tmp_path / "netrc").write_text("machine api.wandb.ai")
+    assert not wandb_mode(own)
+
+
+def test_values_have_the_types_that_pyyaml_gives_them(read, tmp_path):
+    sweep = read(f"method: grid\nparameters: {{x: {{value: {TRICKY}}}, y: {{value: '3.10'}}}}")
+    run, values = sweep.passing.wandb, json.loads(json.dumps(sweep.trials[0].values))
+    words = wandb_arguments(run, values, variables={}, folder=tmp_path)
+    assert words == [f"--x={yaml.safe_load(TRICKY)}", "--y=3.10"]
 
 
 @pytest.mark.parametrize(
@@ -180,10 +196,87 @@ def test_the_file_runs_its_own_program_from_anywhere(tmp_path, monkeypatch):
         cuda_farm.Local().run("project/sweep.yaml")
 
 
+@pytest.fixture(scope="module")
+def with_wandb(tmp_path_factory):
+    """The variables of a Python that has W&B's own libraries."""
+    folder = tmp_path_factory.mktemp("wandb")
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", f"--target={folder}"]
+    subprocess.run([*pip, "wandb==0.32.0", "sweeps==0.3.0"], check=True)
+    return {"PYTHONPATH": str(folder), "WANDB_ERROR_REPORTING": "false"}
+
+
+SUGGESTS = """
+import json, sys, sweeps
+from wandb.sdk.launch.sweeps.utils import load_sweep_config
+config = load_sweep_config(sys.argv[1])
+runs = sweeps.next_runs(config, [], n=config.pop("run_cap", 1000))
+rows = [{name: each["value"] for name, each in run.config.items()} for run in runs if run]
+print(json.dumps(rows, default=lambda value: value.item()))
+"""
+GRIDS = f"""
+method: grid
+parameters:
+  a: {{values: [no, '3.10', 3.10, 3.1, '1234e56']}}
+  b: {{value: {TRICKY}}}
+  c: {{min: 1, max: 2}}
+  d: {{distribution: q_uniform, min: 0, max: 1, q: 0.5}}
+  e: {{distribution: q_uniform, min: 8, max: 24, q: 8}}
+"""
+DRAWS = """
+method: random
+run_cap: 300
+parameters:
+  a: {min: 0, max: 3}
+  b: {min: 0.0, max: 1.0}
+  c: {min: 100000, max: 999999.5}
+  d: {distribution: uniform, min: 100000, max: 900000}
+  e: {distribution: q_uniform, min: 0, max: 2, q: 0.5}
+  f: {distribution: q_uniform, min: 0.0, max: 4.0}
+  g: {distribution: q_log_uniform_values, min: 8, max: 32, q: 8}
+  h: {distribution: q_normal, sigma: 0.01, q: 1.0}
+  i: {distribution: q_log_normal, sigma: 0.01}
+  j: {distribution: log_uniform_values, min: 100000, max: 900000}
+"""
+
+
 @pytest.mark.slow
-def test_a_program_that_knows_only_wandb_is_ranked(tmp_path):
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", f"--target={tmp_path / 'wandb'}"]
-    subprocess.run([*pip, "wandb==0.32.0"], check=True)
+@pytest.mark.parametrize("text", [GRIDS, DRAWS], ids=["grid", "random"])
+def test_values_and_types_are_those_of_wandbs_own_libraries(read, tmp_path, with_wandb, text):
+    ours = [typed(trial.values) for trial in read(text).trials]
+    command = [*offline.namespace_prefix(), sys.executable, "-c", SUGGESTS, tmp_path / "sweep.yaml"]
+    theirs = json.loads(subprocess.check_output(command, env=os.environ | with_wandb))
+    if text == GRIDS:
+        assert [repr(sorted(row.items())) for row in ours] == [
+            repr(sorted(row.items())) for row in theirs
+        ]
+    for name in ours[0] if text == DRAWS else ():
+        drawn = [{repr(row[name]) for row in rows} for rows in (ours, theirs)]
+        types = [{type(row[name]) for row in rows} for rows in (ours, theirs)]
+        assert types[0] == types[1], name
+        assert drawn[0] == drawn[1] or min(map(len, drawn)) > 100, name
+
+
+@pytest.mark.slow
+def test_a_summary_counts_with_no_account_and_no_sweep_file_of_wandb(tmp_path, with_wandb):
+    script = """
+    import wandb
+    wandb.login()
+    run, values = wandb.init(), {"a": [0.5, 0.9, 0.6], "b": [0.5, 0.6, 0.7]}[ARGS["--m"]]
+    run.define_metric("f1", summary="max")
+    run.summary["f1"] = 0
+    for value in values:
+        run.log({"val_acc": value, "f1": value})
+    run.summary["val_acc"] = max(values)
+    run.summary.update({"test": {"acc": 0.25}})
+    """
+    job = Job(tmp_path, script, sweep="grid: {m: [b, a]}\nmaximize: val_acc", env=with_wandb)
+    job.prefix = offline.namespace_prefix()
+    expected = {"val_acc": 0.9, "f1": 0.6, "f1.max": 0.9, "test.acc": 0.25}
+    assert (job.run().summary["best"], job.summary["metrics"]) == ("trial-002", expected)
+
+
+@pytest.mark.slow
+def test_a_program_that_knows_only_wandb_is_ranked(tmp_path, with_wandb):
     script = """
     import wandb
     wandb.init(config={"x": 99})
@@ -191,8 +284,7 @@ def test_a_program_that_knows_only_wandb_is_ranked(tmp_path):
         wandb.log({"val": {"loss": wandb.config.x + 1 / (step + 1)}, "n": -step, "s": "a" * step})
     wandb.finish()
     """
-    env = {"PYTHONPATH": str(tmp_path / "wandb"), "WANDB_ERROR_REPORTING": "false"}
-    job = Job(tmp_path, script, sweep=GRID + "metric: {name: val.loss}", env=env)
+    job = Job(tmp_path, script, sweep=GRID + "metric: {name: val.loss}", env=with_wandb)
     job.prefix = offline.namespace_prefix()
     job.run()
     assert job.summary["metrics"] == {"val.loss": 1 + 1 / 1500, "n": -1499}

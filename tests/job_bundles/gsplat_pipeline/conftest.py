@@ -1,22 +1,8 @@
-import sys
-from pathlib import Path
 
 import pytest
 
-from farm_splat.results.libraries import MIRROR_VARIABLE
 from tests.job_bundles.gsplat_pipeline.captures import write_solved
 from tests.job_bundles.gsplat_pipeline.steps import prepare
-from tests.rehearsal.processes import QUIET
-
-
-@pytest.fixture(scope="package", autouse=True)
-def _libraries_from_disk():
-    """For this process and for each machine of the rehearsal, so that none asks the CDN."""
-    address = Path(sys.prefix, "node", "node_modules").as_uri()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(MIRROR_VARIABLE, address)
-        patch.setitem(QUIET, MIRROR_VARIABLE, address)
-        yield
 
 
 @pytest.fixture(scope="session")

@@ -9,17 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cuda_farm.core.curves import MAX_POINTS, Curve
-from cuda_farm.core.files import scan
+from cuda_farm.report.metric_names import goal_of
 from cuda_farm.report.metrics import MAX_METRICS, MetricReader
-from cuda_farm.report.objective import goal_of
 from cuda_farm.report.sources import printed
+from tests.cuda_farm.report.reading import files_in, points
 from tests.projects import write_files
-
-
-def points(folder, reader=None, *, is_whole=True):
-    reader = reader or MetricReader({})
-    reader.read({n: (folder / n, v) for n, v in scan(folder).items()}, is_whole=is_whole)
-    return {name: curve.points() for name, curve in reader.curves().items()}
 
 
 @pytest.mark.parametrize("library", ["torch.utils.tensorboard", "tensorboardX"])
@@ -36,6 +30,7 @@ def test_event_files_are_read_as_they_grow_and_a_resume_replaces_steps(tmp_path,
     assert points(tmp_path, reader)["train/loss"] == [(0, 0.1), (1, 0.2), (2, 0.3)]
     file.write_bytes(whole)
     os.utime(file, (1, 1))
+    reader.resume(files_in(tmp_path), None)
     with writer_class(str(tmp_path / "version_1")) as writer:
         writer.add_scalar("train/loss", 9, 2)
     expected = {"acc/train": [(3, 0.5)], "acc/val": [(3, 0.25)]}
@@ -57,23 +52,32 @@ def test_stable_baselines_tables_gain_columns(tmp_path, kind):
     from stable_baselines3.common.logger import configure
 
     logger, reader = configure(str(tmp_path), [kind]), MetricReader({})
-    for step, values in {10: {"reward": 1}, 20: {"reward": 2, "train/loss": 0.5}, 30: {}}.items():
+    rows = {10: {"reward": 1}, 20: {"reward": 2, "train/loss": 0.5}, 30: {"eval": 3}}
+    for step, values in rows.items():
         for name, value in (values | {"time/total_timesteps": step}).items():
             logger.record(name, value)
         logger.dump()
         found = points(tmp_path, reader)
     logger.close()
-    assert found == {"reward": [(10, 1), (20, 2)], "train/loss": [(20, 0.5)]}
+    assert found == {"reward": [(10, 1), (20, 2)], "train/loss": [(20, 0.5)], "eval": [(30, 3)]}
 
 
 @pytest.mark.parametrize(
     ("name", "text"),
     [
         ("results.csv", "   epoch,   loss\n       1,    0.5\n       2,   3e-4\n"),
-        ("training.log", "epoch,loss\r\n1,0.5\r\n2,9\r\nepoch,loss\r\n2,0.0003\r\n"),
+        ("training.log", "epoch,loss\r\n1,0.5\r\nepoch,loss\r\n2,0.0003\r\n"),
         ("b.csv", "# lr=0.1, seed=3\nstep,loss\n1,0.5\n2,3e-4\n"),
         ("metrics.csv", "Run 7\nstep,loss\n1,0.5\n2,3e-4\n"),
         ("a.csv", '\ufeff"Step";"loss";note\n1;0,5;"a; b"\n;;\n2;0,0003;\n'),
+        ("results.csv", "Training run 3,\n,\nlr,0.1\nepoch,loss\n1,0.5\n2,3e-4\n"),
+        ("a.csv", "step,level,loss\n1,epoch,0.5\n2,step,3e-4\n"),
+        ("a.csv", 'epoch,sample,loss\r1,"two\nlines",0.5\r2,5" disk,3e-4\r'),
+        ("a.tsv", "epoch\tloss\n1/2\t0,5\n2/2\t0,0003\n"),
+        ("a.csv", "epoch,loss\n1,tensor(0.5, grad_fn=<NllLossBackward0>)\n2,np.float32(3e-4)\n"),
+        ("a.csv", 'epoch,loss\n1,[0.5]\n2,"tf.Tensor(0.0003, shape=(), dtype=float32)"\n'),
+        ("history.json", '{"loss": [0.5, 0.0003]}'),
+        ("metrics.json", '[\n {"epoch": 1, "loss": 0.5},\n {"epoch": 2, "loss": "3e-4"}\n]'),
         ("history.tsv", "\tloss\n0\t0.5\n1\t0.0003"),
         (
             "a.jsonl",
@@ -84,7 +88,9 @@ def test_stable_baselines_tables_gain_columns(tmp_path, kind):
 )
 def test_tables_as_people_write_them(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
-    assert points(tmp_path) == {"loss": [(1, 0.5), (2, 0.0003)]}
+    reader = MetricReader({})
+    assert points(tmp_path, reader) == {"loss": [(1, 0.5), (2, 0.0003)]}
+    assert not reader.notes
 
 
 def test_a_half_written_number_waits_and_data_is_no_metric(tmp_path):

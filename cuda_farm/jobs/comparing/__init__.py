@@ -1,0 +1,1 @@
+"""Compares runs: which won, and what differed."""

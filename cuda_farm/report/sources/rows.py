@@ -1,0 +1,207 @@
+"""Sorts the rows of a table into series, whichever kind of file holds them."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from cuda_farm.report.metric_names import REPEATS, goal_of
+from cuda_farm.report.sources.cells import Cell
+from cuda_farm.report.sources.source import COUNTED, GrowingFile, Place, ReadAgain, Reports
+
+# In the order of preference.
+STEP_NAMES = (
+    *("global_step", "step", "_step", "steps", "total_timesteps", "timesteps", "timestep"),
+    *("iteration", "iter", "update", "epoch", "episode", "epochs", "round", "batch", "batch_idx"),
+)
+_ONLY_BESIDE_OTHERS = ("epochs", "round", "batch", "batch_idx")  # data has such columns too
+# Columns that say which series a row belongs to.
+_LABELS = {"phase", "split", "mode", "stage", "subset", "set", "dataset", *REPEATS}
+_SAMPLE = re.compile(r"((sample|example|image|img|file|case|patient|item)_?)+(id|idx|name|path)?")
+_SAMPLE_IDS = {"id", "path", "idx"}
+MAX_LABELS = 30
+_OF_TOTAL = re.compile(r"(\d+) ?/ ?\d+")
+
+
+@dataclass
+class Layout:
+    """What only later rows showed."""
+
+    no_axes: set[str] = field(default_factory=set)  # such as an episode's number of `steps`
+    labels: set[str] = field(default_factory=set)  # other columns that tell a step's rows apart
+    sparse: set[str] = field(default_factory=set)  # columns whose empty cells aren't NaN
+    has_steps: bool = False
+    is_per_sample: bool = False
+
+
+class Table(GrowingFile):
+    """`objective` is a metric whose empty cells matter, beside the well-known ones."""
+
+    objective = ""
+
+    def __init__(self, name: str, layout: Layout | None = None) -> None:
+        super().__init__(name)
+        self._layout, self._rows = layout or Layout(), 0
+        self._stem = name.rpartition("/")[2].partition(".")[0]
+        self._shapes: dict[tuple[str, ...], _Shape] = {}
+        self._before: Mapping[str, Cell] = {}
+        self._at: tuple[str, float] | None = None  # the latest row's axis and step
+        self._latest: dict[str, float] = {}  # of each column of steps
+        self._stalled: set[str] = set()  # those that haven't risen with each row
+        self._filled: set[str] = set()  # columns that have had a number
+        self._full: set[str] = set()  # those that have had one in each row
+        self._ended: set[str] = set()  # those of them that have been empty since
+        self._labels_seen: set[str] = set()
+
+    def afresh(self) -> Self:
+        return type(self)(self.name, self._layout)
+
+    def _take_row(self, row: dict[str, Cell], reports: Reports) -> None:
+        if not (shape := self._shapes.get(columns := tuple(row))):
+            shape = _Shape(columns, self._layout)
+            self._shapes |= {columns: shape} if len(self._shapes) < 100 else {}
+        numbers = {n: v for n in shape.values if type(v := row[n]) is float}
+        axis, step, heading = self._position(row, shape)
+        numbers.pop(axis, None)
+        if not (numbers or axis):
+            return
+        self._rows += 1
+        label = self._label(row, shape)
+        if (axis and self._at == (axis, step)) or (
+            shape.samples and not shape.axes and self._rows > 1
+        ):
+            self._learn_from_repeat(row, shape)
+        if not label:
+            numbers |= dict.fromkeys(self._turned_empty(row, shape, numbers, axis), math.nan)
+        self._before, self._at = row, (axis, step) if axis else self._at
+        place, step = self._place(label)
+        if heading:  # such as a last row of means
+            numbers = {f"{heading}/{name}": value for name, value in numbers.items()}
+        elif place.is_per_sample or (self._layout.has_steps and not self._at):
+            numbers = {name: value for name, value in numbers.items() if self._matters(name)}
+        report = reports(place)
+        for name, value in numbers.items():
+            report(name, step, value, 0)
+
+    def _position(self, row: Mapping[str, Cell], shape: "_Shape") -> tuple[str, float, str]:
+        """The row's axis and step, or else the text that stands in its place."""
+        steps = {n: step for n in shape.axes if math.isfinite(step := _step_of(row[n]))}
+        for name, step in steps.items():
+            if step <= self._latest.get(name, -math.inf):
+                self._stalled.add(name)
+            self._latest[name] = step
+        if not (axis := next(iter(steps), "")):
+            return "", 0, next((v for n in shape.axes if isinstance(v := row[n], str)), "")
+        if axis in self._stalled and any(n not in self._stalled for n in steps):
+            self._layout.no_axes.add(axis)
+            raise ReadAgain
+        if not self._layout.has_steps:
+            self._layout.has_steps = True
+            if self._rows:
+                raise ReadAgain
+        return axis, steps[axis], ""
+
+    def _place(self, label: str) -> tuple[Place, float]:
+        if self._layout.is_per_sample:
+            axis, step = self._at or (COUNTED, 1)
+            return Place(_title(axis), f"{self._stem} {label}".strip(), True, True), step
+        if self._at:
+            return Place(_title(self._at[0]), label), self._at[1]
+        return (
+            (Place(label=label), 0)
+            if self._layout.has_steps
+            else (Place(COUNTED, label), self._rows)
+        )
+
+    def _label(self, row: Mapping[str, Cell], shape: "_Shape") -> str:
+        if not shape.labels:
+            return ""
+        cells = ((name.lower(), row[name]) for name in shape.labels if row[name] is not None)
+        label = " ".join(v if isinstance(v, str) else f"{n}_{v:.10g}" for n, v in cells)
+        self._labels_seen.add(label)
+        if len(self._labels_seen) > MAX_LABELS and self._layout.labels:
+            self._layout.labels.clear()
+            self._layout.is_per_sample = True
+            raise ReadAgain
+        return label
+
+    def _learn_from_repeat(self, row: Mapping[str, Cell], shape: "_Shape") -> None:
+        """Two rows of one step, with the same metrics, are of different samples or series."""
+        layout, before = self._layout, self._before
+        changed = {name for name, cell in row.items() if cell != before.get(name)}
+        has_both = any(type(row[n]) is type(before.get(n)) is float for n in changed)
+        if layout.is_per_sample or not has_both or changed.intersection(shape.labels):
+            return
+        texts = [n for n in shape.values if n in changed and _is_a_word(row[n])]
+        if changed.intersection(shape.samples):
+            layout.is_per_sample = True
+            raise ReadAgain
+        if texts:
+            layout.labels.add(texts[0])
+            raise ReadAgain
+
+    def _turned_empty(
+        self, row: Mapping[str, Cell], shape: "_Shape", numbers: Mapping[str, float], axis: str
+    ) -> Iterable[str]:
+        """pandas writes NaN as an empty cell, and so does a logger that has no value just then."""
+        if back := self._ended.intersection(numbers):
+            self._layout.sparse |= back
+            raise ReadAgain
+        if self._rows == 1:
+            self._full = set(filter(self._matters, numbers)) - self._layout.sparse
+        lacking = self._full.difference(numbers)
+        is_of_a_new_kind = not self._filled.issuperset(numbers)
+        self._filled.update(numbers)
+        if not lacking:
+            return ()
+        if axis and not is_of_a_new_kind and (self._rows > 2 or not numbers):
+            self._ended |= {name for name in lacking if row.get(name, "") is None}
+        self._full -= lacking - self._ended
+        return lacking & self._ended if axis else ()
+
+    def _note_unread(self, row: Mapping[str, Cell]) -> None:
+        for name, cell in row.items():
+            if type(cell) is str and not self.problem and self._matters(name):
+                self.problem = f"its {name} holds {cell[:40]!r}, which is no number"
+
+    def _matters(self, name: str) -> bool:
+        return name == self.objective or bool(goal_of(name))
+
+
+class _Shape:
+    """The roles of some columns."""
+
+    def __init__(self, columns: tuple[str, ...], layout: Layout) -> None:
+        self.axes = [name for name in step_names_among(columns) if name not in layout.no_axes]
+        self.labels = [n for n in columns if n.lower() in _LABELS or n in layout.labels]
+        self.values = [name for name in columns if name and name not in self.labels]
+        self.samples = [
+            n for n in columns if n.lower() in _SAMPLE_IDS or _SAMPLE.fullmatch(n.lower())
+        ]
+
+
+def step_names_among(names: Iterable[str]) -> list[str]:
+    """The likeliest first."""
+    ranks = {
+        name: (STEP_NAMES.index(ending), "/" in name)
+        for name in names
+        if (ending := _title(name)) in STEP_NAMES
+    }
+    found = sorted(ranks, key=ranks.__getitem__)
+    return [] if all(_title(name) in _ONLY_BESIDE_OTHERS for name in found) else found
+
+
+def _title(column: str) -> str:
+    return column.rpartition("/")[2].lower().replace(" ", "_")
+
+
+def _step_of(cell: Cell) -> float:
+    if isinstance(cell, str):
+        return float(found[1]) if (found := _OF_TOTAL.fullmatch(cell)) else math.nan
+    return math.nan if cell is None else cell
+
+
+def _is_a_word(cell: Cell) -> bool:
+    """A time or a duration differs from row to row too."""
+    return isinstance(cell, str) and cell[0].isalpha() and not re.search(r"\d:\d\d", cell)
