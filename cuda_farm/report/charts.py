@@ -109,7 +109,7 @@ def parameter_chart(
         places = [x.ticks[shown.index(str(value))][0] for value, _, _ in trials]
     y, is_cut = _scale([[result] for _, result, _ in trials], BOTTOM - 6, TOP + 6)
     dots = [
-        (place, max(TOP - 4, min(BOTTOM, y.at(result))), f"{trial}: {value}")
+        (place, max(TOP, min(BOTTOM, y.at(result))), f"{trial}: {value}")
         for place, (value, result, trial) in zip(places, trials, strict=True)
     ]
     hollow = {f"{trial}: {value}" for value, _, trial in trials if trial in pruned}
@@ -136,7 +136,8 @@ def _scale(lines: Sequence[Sequence[float]], start: float, end: float) -> tuple[
     if is_cut:  # a line is shown for as long as it is among the others
         top = max(fitting)
         fitting += [each for each in lows if low - reach <= each <= top]
-    return Axis.of(fitting, start, end, may_be_log=True), is_cut
+    # One line that sinks towards 0 would flatten the others on a logarithmic scale.
+    return Axis.of(fitting, start, end, may_be_log=max(fitting) >= FAR**2 * low), is_cut
 
 
 def _spread(steps: Sequence[float]) -> Sequence[float]:

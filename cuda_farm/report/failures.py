@@ -16,12 +16,14 @@ LAST_LINES = 15
 QUOTED = 200
 # What differs from one run of a program to the next, and says nothing of why it failed.
 _INCIDENTAL = re.compile(
-    r"(?<![^\s'\"(=])/[^\s'\"]*/scratch-\w{8}(/work-\d+)?|/tmp\w{8}\b|\b0x[0-9a-f]{9,}"
+    r"(?<![^\s'\"(=])/[^\s'\"]*/(scratch-\w{8}|work-\d+)|/tmp\w{8}\b|\b0x[0-9a-f]{9,}"
     r"|\b(pid(\(s\))?|process)[ :=]{1,3}\d+"
     r"|\d{4}-\d\d-\d\d[ T_/]\d\d[:-]\d\d[:-]\d\d([.,]\d+)?|(?<![\d:])\d\d:\d\d:\d\d([.,]\d+)?"
     rf"|GPU \d+(;| has a total capac).*?(?={re.escape(THEN)}|$)",
     re.IGNORECASE,
 )
+# Without it, a traceback names the user's files as their project does.
+_COPY_OF_CODE = re.compile(r'(?<=File ")/[^"]*/work-\d+/(_/)*code/')
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ def failures_of(rows: Iterable[TrialSummary], files: TrialFiles) -> list[Failure
     for number, trials in enumerate(sorted(groups.values(), key=len, reverse=True)):
         first = trials[0]
         log = files.end_of_log(first["name"]) if number < MAX_LOGS else ""
-        found.append(Failure(first["reason"], trials, whole_error(log, first["reason"])))
+        error = _COPY_OF_CODE.sub("", whole_error(log, first["reason"]))
+        found.append(Failure(first["reason"], trials, error))
     return found
 
 

@@ -6,6 +6,7 @@ from cuda_farm.core.own_program import Details
 from cuda_farm.core.records import StoredCurve, Summary
 from cuda_farm.report.charts import Chart, Trace, curve_chart, parameter_chart, trace_of
 from cuda_farm.report.objective import in_order_of_interest
+from cuda_farm.report.seed_groups import is_a_seed
 from cuda_farm.report.trial_files import TrialFiles
 
 MAX_CURVES = 6  # that have a name and a style of their own
@@ -78,5 +79,6 @@ def parameter_charts(summary: Summary, parameters: list[str]) -> list[Chart]:
             pruned,
         )
         for name in parameters
+        if not ("groups" in summary and is_a_seed(name))
     )
     return list(filter(None, charts))

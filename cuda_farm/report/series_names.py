@@ -61,7 +61,9 @@ def _of_one_kind(name: str, series: Sequence[Stretch]) -> Iterator[tuple[str, Se
             continue
         parts = [f"{label}/{whole}" for label in _labels(members)]
         curves = [each.curve for each in members]
-        is_mean = len({each.repeat for each in members} - {""}) == len(members)
+        repeats = {each.repeat for each in members} - {""}
+        # Ranks that don't count from 0 are those of a matrix, as in LoRA.
+        is_mean = len(repeats) == len(members) and not re.fullmatch("rank_[1-9].*", min(repeats))
         yield whole, Series(functools.reduce(Curve.joined, curves), parts, is_mean)
         yield from zip(parts, map(Series, curves), strict=True)
 

@@ -33,8 +33,8 @@ def read_stated(path: Path) -> tuple[dict[str, float], str]:
     numbers = [(name, cell) for name, cell in cells_in(found) if isinstance(cell, float)]
     metrics = dict(numbers[:MAX_STATED])
     taken = {name.partition("/")[0] for name in metrics} | metrics.keys()
-    # A list is a history, which is read as a curve.
-    if others := [n for n, value in found.items() if n not in taken and type(value) is not list]:
+    taken |= {name for row in rows_in(found)[:1] for name in row}  # which are read as curves
+    if others := [name for name in found if name not in taken]:
         left_out = ", ".join(others[:10])
         return metrics, f"{METRICS} may hold {MAX_STATED} numbers. Left out: {left_out}."
     return metrics, ""

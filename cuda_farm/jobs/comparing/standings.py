@@ -87,5 +87,5 @@ def _winner(standings: Summary) -> str:
         second = rows[1]["metrics"][name]
         share = f" ({100 * abs(best - second) / abs(second):.3g}%)" if second else ""
         side = "below" if best < second else "above"
-        lead = f", {number_text(abs(best - second))}{share} {side} {rows[1]['name']}"
+        lead = f". That is {number_text(abs(best - second))}{share} {side} {rows[1]['name']}"
     return f"Winner: {rows[0]['name']}, with {number_text(best)}{lead}. Ranked by {measure}."

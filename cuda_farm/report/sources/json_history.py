@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 from typing import IO, Any
 
+from cuda_farm.report.metric_names import is_a_loss
 from cuda_farm.report.sources.cells import cells_in
-from cuda_farm.report.sources.rows import Table
+from cuda_farm.report.sources.rows import Table, step_names_among
 from cuda_farm.report.sources.source import Reports, is_named_like_metrics
 
 TRAINER_STATE = "trainer_state.json"
@@ -45,6 +46,8 @@ def rows_in(document: Any) -> list[dict[str, Any]]:
         document = document["log_history"]
     if isinstance(document, dict):
         columns = {name: each for name, each in document.items() if isinstance(each, list)}
+        if not (step_names_among(columns) or any(map(is_a_loss, columns))):
+            return []  # such as a score for each class
         rows = itertools.zip_longest(*columns.values(), fillvalue=())
         return [dict(zip(columns, row, strict=True)) for row in rows]
     return [row for row in document if isinstance(row, dict)] if isinstance(document, list) else []

@@ -8,6 +8,7 @@ from typing import Self
 
 from cuda_farm.report.metric_names import REPEATS, goal_of
 from cuda_farm.report.sources.cells import Cell
+from cuda_farm.report.sources.empty_cells import EmptyCells
 from cuda_farm.report.sources.source import COUNTED, GrowingFile, Place, ReadAgain, Reports
 
 # In the order of preference.
@@ -18,6 +19,7 @@ STEP_NAMES = (
 _ONLY_BESIDE_OTHERS = ("epochs", "round", "batch", "batch_idx")  # data has such columns too
 # Columns that say which series a row belongs to.
 _LABELS = {"phase", "split", "mode", "stage", "subset", "set", "dataset", *REPEATS}
+_NAMES = ("metric", "tag", "name", "key")
 _SAMPLE = re.compile(r"((sample|example|image|img|file|case|patient|item)_?)+(id|idx|name|path)?")
 _SAMPLE_IDS = {"id", "path", "idx"}
 MAX_LABELS = 30
@@ -31,6 +33,7 @@ class Layout:
     no_axes: set[str] = field(default_factory=set)  # such as an episode's number of `steps`
     labels: set[str] = field(default_factory=set)  # other columns that tell a step's rows apart
     sparse: set[str] = field(default_factory=set)  # columns whose empty cells aren't NaN
+    has_labels: bool = True
     has_steps: bool = False
     is_per_sample: bool = False
 
@@ -49,15 +52,14 @@ class Table(GrowingFile):
         self._at: tuple[str, float] | None = None  # the latest row's axis and step
         self._latest: dict[str, float] = {}  # of each column of steps
         self._stalled: set[str] = set()  # those that haven't risen with each row
-        self._filled: set[str] = set()  # columns that have had a number
-        self._full: set[str] = set()  # those that have had one in each row
-        self._ended: set[str] = set()  # those of them that have been empty since
-        self._labels_seen: set[str] = set()
+        self._empty_cells: dict[str, EmptyCells] = {}  # by label
 
     def afresh(self) -> Self:
         return type(self)(self.name, self._layout)
 
     def _take_row(self, row: dict[str, Cell], reports: Reports) -> None:
+        if "value" in row and (naming := next((n for n in _NAMES if type(row.get(n)) is str), "")):
+            row[str(row.pop(naming))] = row.pop("value")  # a row for each metric
         if not (shape := self._shapes.get(columns := tuple(row))):
             shape = _Shape(columns, self._layout)
             self._shapes |= {columns: shape} if len(self._shapes) < 100 else {}
@@ -68,12 +70,12 @@ class Table(GrowingFile):
             return
         self._rows += 1
         label = self._label(row, shape)
-        if (axis and self._at == (axis, step)) or (
-            shape.samples and not shape.axes and self._rows > 1
-        ):
+        if self._at == (axis, step) or not (shape.axes or self._rows == 1):
             self._learn_from_repeat(row, shape)
-        if not label:
-            numbers |= dict.fromkeys(self._turned_empty(row, shape, numbers, axis), math.nan)
+        if label not in self._empty_cells:
+            self._admit(label, numbers)
+        if axis and not self._layout.is_per_sample:
+            numbers |= dict.fromkeys(self._empty_cells[label].nan_among(row, numbers), math.nan)
         self._before, self._at = row, (axis, step) if axis else self._at
         place, step = self._place(label)
         if heading:  # such as a last row of means
@@ -118,13 +120,15 @@ class Table(GrowingFile):
         if not shape.labels:
             return ""
         cells = ((name.lower(), row[name]) for name in shape.labels if row[name] is not None)
-        label = " ".join(v if isinstance(v, str) else f"{n}_{v:.10g}" for n, v in cells)
-        self._labels_seen.add(label)
-        if len(self._labels_seen) > MAX_LABELS and self._layout.labels:
-            self._layout.labels.clear()
-            self._layout.is_per_sample = True
+        return " ".join(v if isinstance(v, str) else f"{n}_{v:.10g}" for n, v in cells)
+
+    def _admit(self, label: str, numbers: Iterable[str]) -> None:
+        layout = self._layout
+        if len(self._empty_cells) == MAX_LABELS:  # such as a seed for each episode
+            layout.is_per_sample |= bool(layout.labels)
+            layout.has_labels = False
             raise ReadAgain
-        return label
+        self._empty_cells[label] = EmptyCells([*filter(self._matters, numbers)], layout.sparse)
 
     def _learn_from_repeat(self, row: Mapping[str, Cell], shape: "_Shape") -> None:
         """Two rows of one step, with the same metrics, are of different samples or series."""
@@ -137,28 +141,9 @@ class Table(GrowingFile):
         if changed.intersection(shape.samples):
             layout.is_per_sample = True
             raise ReadAgain
-        if texts:
+        if texts and layout.has_labels:
             layout.labels.add(texts[0])
             raise ReadAgain
-
-    def _turned_empty(
-        self, row: Mapping[str, Cell], shape: "_Shape", numbers: Mapping[str, float], axis: str
-    ) -> Iterable[str]:
-        """pandas writes NaN as an empty cell, and so does a logger that has no value just then."""
-        if back := self._ended.intersection(numbers):
-            self._layout.sparse |= back
-            raise ReadAgain
-        if self._rows == 1:
-            self._full = set(filter(self._matters, numbers)) - self._layout.sparse
-        lacking = self._full.difference(numbers)
-        is_of_a_new_kind = not self._filled.issuperset(numbers)
-        self._filled.update(numbers)
-        if not lacking:
-            return ()
-        if axis and not is_of_a_new_kind and (self._rows > 2 or not numbers):
-            self._ended |= {name for name in lacking if row.get(name, "") is None}
-        self._full -= lacking - self._ended
-        return lacking & self._ended if axis else ()
 
     def _note_unread(self, row: Mapping[str, Cell]) -> None:
         for name, cell in row.items():
@@ -174,7 +159,8 @@ class _Shape:
 
     def __init__(self, columns: tuple[str, ...], layout: Layout) -> None:
         self.axes = [name for name in step_names_among(columns) if name not in layout.no_axes]
-        self.labels = [n for n in columns if n.lower() in _LABELS or n in layout.labels]
+        labels = [n for n in columns if n.lower() in _LABELS or n in layout.labels]
+        self.labels = labels if layout.has_labels else []
         self.values = [name for name in columns if name and name not in self.labels]
         self.samples = [
             n for n in columns if n.lower() in _SAMPLE_IDS or _SAMPLE.fullmatch(n.lower())

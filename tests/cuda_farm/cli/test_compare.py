@@ -54,7 +54,8 @@ def test_the_winner_the_failures_and_the_changed_code_come_first(project, tmp_pa
 
     comparison = cuda_farm.Local().compare(*runs)
     assert comparison.outcome[:2] == [
-        "Winner: b, with 0.4, 0.1 (20%) below a. Ranked by lowest val_loss, at its last value.",
+        "Winner: b, with 0.4. That is 0.1 (20%) below a. "
+        "Ranked by lowest val_loss, at its last value.",
         "nan diverged: val_loss stopped being finite.",
     ]
     assert comparison.outcome[2].endswith("AssertionError: lr is negative")

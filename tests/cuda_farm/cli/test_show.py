@@ -100,7 +100,7 @@ def test_local_runs_are_compared_and_listed_and_a_crash_is_no_success(laptop):
 
     output = laptop.cuda_farm("compare", "a", "=b", "--csv", "c.csv", "--report", "c.html")
     lines = [line.split() for line in output.splitlines()]
-    assert output.startswith("Winner: a, with 0.15, 0.1 (40%) below =b.")
+    assert output.startswith("Winner: a, with 0.15. That is 0.1 (40%) below =b.")
     assert lines[8:11] == [["Setting", "a", "=b"], ["--lr", "3e-1", "0.5"], ["--note", "@<b>x"]]
     assert ["val_loss", "(last)", "0.15", "0.25"] in lines
     with (laptop.project / "c.csv").open(encoding="utf-8-sig", newline="") as file:

@@ -66,6 +66,16 @@ def lines(*rows):
             {"log.jsonl": lines({"lr": 1}, {"step": 5, "loss": 4}, {"test_acc": 3})},
             {"loss": [(5, 4)], "test_acc": [(5, 3)]},
         ),
+        (
+            {"a.csv": "step,metric,value\n1,loss,4\n1,acc,3\n2,loss,2\n"},
+            {"loss": [(1, 4), (2, 2)], "acc": [(1, 3)]},
+        ),
+        ({"metrics.csv": "class,f1\ncat,4\ndog,3\n"}, {"cat/f1": [(1, 4)], "dog/f1": [(2, 3)]}),
+        ({"metrics.json": '{"precision": [0.5, 0.25]}'}, {}),
+        (
+            {"a.csv": "episode,seed\n" + "".join(f"{n},{n}\n" for n in range(40))},
+            {"seed": [(n, n) for n in range(40)]},
+        ),
         ({"a.csv": "epoch,loss\n1,4\nmean,3\n"}, {"loss": [(1, 4)], "mean/loss": [(1, 3)]}),
         (
             {"a.csv": "epoch,loss\n1,9\n", "each.csv": "epoch,id,label,loss\n1,0,1,4\n1,1,0,2\n"},
@@ -119,6 +129,11 @@ def test_nan_counts_however_it_is_written(tmp_path, cell):
     for name, text in {"a.csv": f"epoch,lr,val_loss\n{table}", "a.jsonl": lines(*rows)}.items():
         write_files(tmp_path / name, {name: text})
         assert list(record_of(tmp_path / name)["not_finite"]) == ["val_loss"]
+
+
+def test_nan_counts_in_one_phase_of_a_table(tmp_path):
+    write_files(tmp_path, {"a.csv": "epoch,phase,loss\n1,train,1\n1,val,2\n2,train,1\n2,val,\n"})
+    assert record_of(tmp_path)["not_finite"] == {"val/loss": "NaN"}
 
 
 @pytest.mark.parametrize(

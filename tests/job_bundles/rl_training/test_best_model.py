@@ -153,3 +153,12 @@ def test_the_fast_paths_greedy_action_is_stocks(algorithm, env):
     for seen in np.random.randn(30, 1, *model.observation_space.shape):
         expected = model.predict(seen, deterministic=True)[0]
         np.testing.assert_allclose(model.greedy_action(seen), expected, atol=1e-5, strict=True)
+
+
+def test_an_environment_that_allows_no_second_copy_still_trains(trainer, seeds, monkeypatch):
+    def refuse(*_):
+        raise OSError("Address already in use")
+
+    monkeypatch.setattr(best, "try_out", refuse)
+    run_dice(trainer, length=4)
+    assert step_of(trainer.output / "model.zip") == 1280

@@ -60,6 +60,11 @@ class Best:
                 raise
             if self.step is None:
                 print("The run is too short to evaluate on the way. EvaluateEvery forces that.")
+        except Exception as error:  # some simulators allow only one copy of themselves
+            if self._share == math.inf or self.step is not None:
+                raise
+            print(f"It can't be evaluated on the way, so the final model is delivered: {error!r}")
+            self._share = 0
         self.record["steps_played"] = played
 
     def look_at_final(self, model: BaseAlgorithm, *, is_asked_to_stop: Callable[[], bool]) -> None:
