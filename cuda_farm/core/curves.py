@@ -5,10 +5,11 @@ import copy
 import itertools
 import math
 from array import array
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
-# A longer curve is thinned to half of this.
+# A longer curve is thinned to under half of this.
 MAX_POINTS = 2000
 # A noisy metric counts as the mean of the last quarter of its reports, and of this many at most.
 MAX_AVERAGED = 100
@@ -34,7 +35,7 @@ class Curve:
     in `kept`, and the latest ones.
     """
 
-    def __init__(self, kept: Container[int] = (), *, axis: str = "step") -> None:
+    def __init__(self, kept: Collection[int] = (), *, axis: str = "step") -> None:
         self.steps, self.values, self.times = array("d"), array("d"), array("d")
         self.counts = array("q")
         self.axis, self.lap = axis, Lap((0, math.nan))
@@ -111,14 +112,16 @@ class Curve:
 
     def _thin(self) -> None:
         counts, latest = self.counts, len(self.counts) - MAX_AVERAGED
-        shares = _shares(counts[latest], MAX_POINTS // 4)
-        places = _extremes(self.values, (bisect.bisect_left(counts, each) for each in shares))
+        shares = _shares(counts[latest], MAX_POINTS // 5)
+        places = _extremes(
+            self.values.tolist(), (bisect.bisect_left(counts, each) for each in shares)
+        )
         places.update(range(latest, len(counts)))
-        places.update(itertools.compress(range(latest), map(self._kept.__contains__, counts)))
-        in_order = sorted(places)
+        places.update(bisect.bisect_left(counts, each) for each in self._kept if each < counts[-1])
+        picked = itemgetter(*sorted(places))
         for name in COLUMNS:
             column = getattr(self, name)
-            setattr(self, name, array(column.typecode, map(column.__getitem__, in_order)))
+            setattr(self, name, array(column.typecode, picked(column)))
 
 
 def window_of(reports: int) -> int:

@@ -1,6 +1,6 @@
 """Stores the series of a trial's earlier starts, which a logger may wipe from its files."""
 
-from collections.abc import Container
+from collections.abc import Collection
 from dataclasses import astuple
 
 from cuda_farm.core.curves import COLUMNS, Curve, Lap
@@ -25,7 +25,7 @@ def stored_stretch(key: Key, stretch: Stretch) -> StoredStretch:
 
 
 def stretches_in(
-    before: LoggedBefore, *, start: int, rungs: Container[int]
+    before: LoggedBefore, *, start: int, rungs: Collection[int]
 ) -> dict[Key, list[Stretch]]:
     found: dict[Key, list[Stretch]] = {}
     for stored in before["series"]:

@@ -3,7 +3,7 @@
 import functools
 import re
 import time
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -65,7 +65,7 @@ class MetricReader:
     """`objective` is kept, however many other metrics there are. So is each of `rungs`."""
 
     def __init__(
-        self, patterns: Mapping[str, str], *, objective: str = "", rungs: Container[int] = ()
+        self, patterns: Mapping[str, str], *, objective: str = "", rungs: Collection[int] = ()
     ) -> None:
         self._rungs, self._objective = rungs, objective
         self._printed = _Followed(PrintedMetrics(patterns))

@@ -1,7 +1,7 @@
 """Makes a curve of one metric from a metrics.json that the program keeps rewriting."""
 
 import time
-from collections.abc import Container
+from collections.abc import Collection
 from pathlib import Path
 
 from cuda_farm.core.curves import Curve
@@ -17,7 +17,7 @@ from cuda_farm.report.stated import read_stated
 class Rewrites:
     """Each version of the file that is seen counts as one report."""
 
-    def __init__(self, metric: str, rungs: Container[int], earlier: StoredCurves | None) -> None:
+    def __init__(self, metric: str, rungs: Collection[int], earlier: StoredCurves | None) -> None:
         self._metric, self._name, self._curve = metric, "", Curve(rungs, axis=COUNTED)
         self._earlier = earlier["curves"] if earlier else {}
         self._version: Version | None = None

@@ -7,6 +7,7 @@ import pytest
 
 from cuda_farm.core.curves import Curve
 from cuda_farm.core.errors import Unreachable
+from cuda_farm.report.series_names import Series
 from cuda_farm.spec.sweep_design import EarlyStop
 from cuda_farm.store.run import Run
 from cuda_farm.store.rungs import Rungs
@@ -42,7 +43,7 @@ class Reporting:
         """Returns whether it has been told to stop."""
         for value in values:
             self.curve.add(self.curve.steps[-1] + 10 if self.curve.steps else 0, value)
-        self.referee.observe({"loss": self.curve})
+        self.referee.observe({"loss": Series(self.curve)})
         self.referee.decide()
         return self.referee.must_stop.is_set()
 
@@ -133,7 +134,7 @@ def test_an_objective_that_does_not_come_is_mentioned_once(tmp_path, monkeypatch
     pruner = worker(Store(tmp_path))
     for key in KEYS[:2]:
         referee = Referee(pruner, key, label="")
-        referee.observe({"train_loss": Curve()})
+        referee.observe({"train_loss": Series(Curve())})
         referee.decide()
     [line] = capsys.readouterr().out.splitlines()
     assert "loss hasn't been reported after" in line
