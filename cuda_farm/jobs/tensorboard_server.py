@@ -1,6 +1,7 @@
 """Serves runs' curves with the real TensorBoard on loopback, and keeps them current."""
 
 import io
+import logging
 import threading
 import zipfile
 from collections.abc import Callable, Sequence
@@ -92,7 +93,10 @@ def _owner_of(folder: Path | None) -> str | None:
 
 
 def _server_of(curves: Curves, port: int | None) -> Any:
-    plugins = [CorePluginLoader(), ScalarsPlugin, MetricsPlugin]
+    # It opens with the first dashboard. The other one keeps its scale when the page reloads.
+    plugins = [CorePluginLoader(), MetricsPlugin, ScalarsPlugin]
+    # The page asks for plugins that have nothing to show here.
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)
     board = program.TensorBoard(plugins, assets_zip_provider=_page_that_reloads)
     options = ["--logdir=cuda-farm", "--host=127.0.0.1", "--samples_per_plugin=scalars=10000"]
     board.configure(["tensorboard", *options, *([] if port is None else [f"--port={port}"])])

@@ -3,7 +3,7 @@
 import copy
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +11,8 @@ from cuda_farm.core.curves import Curve, Point
 from cuda_farm.report.metric_names import REPEATS, SPLITS, words_of
 from cuda_farm.report.sources.source import Place
 
-_REPEAT = re.compile(rf"(?<![a-z])({'|'.join(REPEATS)})[-_= ]?(\d+)")
+# A folder `run_2` may be that of a restart, so only a table's column of that name counts.
+_REPEAT = re.compile(rf"(?<![a-z])({'|'.join(REPEATS)}|(?<= )run)[-_= ]?(\d+)")
 # Loggers tell their files apart by a number, a time or a random ID.
 _SERIAL = re.compile(r"tfevents.*|(?<=run)-\d{8}_.*\.wandb|[a-z]*\d[a-z\d]*(_[\w.-]*(?=/events))?")
 
@@ -62,7 +63,15 @@ def continued(
         ]
         earlier.sort(key=lambda item: (item[1].file != new.file, item[1].family != new.family))
         for number, old in earlier:
-            if curve := _joined(old, new, is_over=started_over, counts_its_steps=counts_its_steps):
+            if curve := _joined(
+                old,
+                new,
+                is_over=started_over,
+                is_unfinished=_is_unfinished(
+                    old, (each for each in stretches if each.start < new.start)
+                ),
+                counts_its_steps=counts_its_steps,
+            ):
                 series[number] = replace(new, curve=curve)
                 break
         else:
@@ -70,7 +79,19 @@ def continued(
     return series
 
 
-def _joined(old: Stretch, new: Stretch, *, is_over: bool, counts_its_steps: bool) -> Curve | None:
+def _is_unfinished(old: Stretch, earlier: Iterable[Stretch]) -> bool:
+    """Whether its last lap is shorter than the one before, or than the first of another fold."""
+    curve = old.curve
+    if curve.lap.after or not old.repeat:
+        return curve.reports - curve.lap.after < curve.lap.usual
+    others = (each.curve for each in earlier if each.repeat and each.family == old.family)
+    usual = max((each.lap.usual or each.reports for each in others), default=0)
+    return curve.reports < usual or old.place.axis == "epoch"
+
+
+def _joined(
+    old: Stretch, new: Stretch, *, is_over: bool, is_unfinished: bool, counts_its_steps: bool
+) -> Curve | None:
     before, later, is_alike = old.curve, new.curve, old.family == new.family
     step, lap = later.steps[0], before.lap
     if old.start == new.start:
@@ -82,9 +103,10 @@ def _joined(old: Stretch, new: Stretch, *, is_over: bool, counts_its_steps: bool
     later = _marked(later, [step])
     if step > lap.first[0]:
         return before.joined(later, without_from=step)
-    if not (old.file == new.file or (is_alike and (counts_its_steps or lap.after))):
+    if not (
+        old.file == new.file or (is_alike and (counts_its_steps or lap.after or is_unfinished))
+    ):
         return None  # another training
-    is_unfinished = before.reports - lap.after < lap.usual
     if is_unfinished or _is_same(lap.first, _first(later)):
         return before.joined(later, without_from=lap.first[0])
     return before.joined(later)

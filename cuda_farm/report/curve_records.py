@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 from cuda_farm.core.curves import Curve, window_of
 from cuda_farm.core.layout import FORMAT
 from cuda_farm.core.records import MetricFacts, StoredCurve, StoredCurves
-from cuda_farm.report.metric_names import is_noisy
+from cuda_farm.report.metric_names import is_noisy, is_of_all
 from cuda_farm.report.series_names import Series
 
 MAX_TIMES = 50
@@ -83,18 +83,17 @@ def times_of(curve: StoredCurve, *, started_at: float) -> list[float]:
 
 def _value_of(name: str, series: Mapping[str, Series]) -> _Value:
     each = series[name]
-    if parts := [
-        _value_of_curve(name, series[part].curve) for part in each.parts if part in series
-    ]:
-        labels = [part.removesuffix(f"/{name}") for part in each.parts]
-        if not each.is_mean:
-            return parts[-1]._replace(
-                how=f"that of {labels[-1]}, the last of {len(parts)} trainings"
-            )
-        ranges = zip(*(part.range for part in parts), strict=False)
-        mean = sum(part.last for part in parts) / len(parts)
-        return _Value(mean, list(map(fmean, ranges)), f"the mean of {labels[0]} to {labels[-1]}")
-    return _value_of_curve(name, each.curve)
+    parts = [_value_of_curve(name, series[part].curve) for part in each.counted if part in series]
+    if not parts:
+        return _value_of_curve(name, each.curve)
+    first, last = (each.counted[place].removesuffix(f"/{name}") for place in (0, -1))
+    if not parts[1:]:
+        is_last = each.counted[0] == each.parts[-1] and not is_of_all(last.replace("_", " "))
+        place = f", the last of {len(each.parts)} trainings" if is_last else ""
+        return parts[0]._replace(how=f"that of {last}{place}")
+    ranges = zip(*(part.range for part in parts), strict=False)
+    mean = sum(part.last for part in parts) / len(parts)
+    return _Value(mean, list(map(fmean, ranges)), f"the mean of {first} to {last}")
 
 
 def _value_of_curve(name: str, curve: Curve) -> _Value:

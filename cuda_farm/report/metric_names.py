@@ -24,6 +24,9 @@ SPLITS = {
 # With a number, each names one of several trainings that are alike, and whose mean counts.
 REPEATS = ("fold", "seed", "split", "cv", "rep", "repeat", "replicate", "rank")
 _AVERAGES = {"mean", "avg", "average"}
+# A table of folds, classes or samples may end with rows of these.
+_OF_ALL = {*_AVERAGES, "overall", "all", "total"}
+_STATISTICS = {*_OF_ALL, "std", "stdev", "stddev", "sd", "sem", "var", "median", "min", "max"}
 # Words that leave a well-known name what it is. Libraries group their metrics under the last ones.
 _QUALIFIERS = {
     *(*_AVERAGES, *SPLITS, "best", "final", "total", "epoch", "ep", "episode", "top1", "b"),
@@ -73,6 +76,15 @@ def is_noisy(name: str) -> bool:
     """One training episode's return. An evaluation's is a mean already."""
     is_single = not {*_AVERAGES, "best", "final"} & {*words_of(name)}
     return is_single and is_a_return(name.rpartition("/")[2]) and split_of(name) <= NO_SPLIT
+
+
+def is_a_statistic(label: str) -> bool:
+    return label.lower() in _STATISTICS or is_of_all(label)
+
+
+def is_of_all(label: str) -> bool:
+    """Also scikit-learn's `macro avg`."""
+    return label.lower().rpartition(" ")[2] in _OF_ALL
 
 
 def is_a_loss(name: str) -> bool:

@@ -1,6 +1,7 @@
 """Chooses the metric that trials are ranked by, and ranks them."""
 
 from collections.abc import Collection, Iterable, Sequence
+from typing import cast
 
 from cuda_farm.core.records import (
     MetricFacts,
@@ -108,7 +109,9 @@ def _ranked_by(summary: Summary, objective: Objective | None, *, uses_best: bool
     if objective and uses_best:
         objective["uses_best"] = True
     is_alone, metric = len(summary["trials"]) == 1, objective["metric"] if objective else ""
-    rows = [_judged(row, objective, is_alone=is_alone) for row in summary["trials"]]
+    rows = [
+        _judged(_spelled(row, metric), objective, is_alone=is_alone) for row in summary["trials"]
+    ]
     rows.sort(key=lambda row: (*_place(row, objective), row["name"]))
     values = {row["name"]: row["metrics"][metric] for row in rows if competes(row, metric)}
     groups = seed_groups(rows, values, sign=_sign(objective)) if values else []
@@ -136,6 +139,18 @@ def _by_group(
     return sorted(
         rows, key=lambda r: places.get(r["name"], 0) if r["name"] in competing else last + 1
     )
+
+
+def _spelled(row: TrialSummary, metric: str) -> TrialSummary:
+    """One trial may log as `val/loss` what another logs as `val_loss`."""
+    if (own := same_metric(metric, metrics_seen([row]))) in (None, metric):
+        return row
+    renamed = {
+        key: {metric if name == own else name: value for name, value in facts.items()}
+        for key, facts in row.items()
+        if key in ("metrics", "not_finite", "ranges", "derived") and isinstance(facts, dict)
+    }
+    return cast(TrialSummary, {**row, **renamed})
 
 
 def _judged(row: TrialSummary, objective: Objective | None, *, is_alone: bool) -> TrialSummary:

@@ -6,11 +6,14 @@ from pathlib import Path
 from cuda_farm.core.contents import DATA, combined
 from cuda_farm.core.own_program import parameters_in
 from cuda_farm.core.records import Origin, Work
+from cuda_farm.core.secret_values import looks_like_secret
 from cuda_farm.spec.fields import Trait
 from cuda_farm.spec.run_spec import RunSpec, fields_with
 
 # Reports get mailed, and people pass keys with --env too.
-_PRIVATE = re.compile("key|token|secret|passw|credential|auth", re.IGNORECASE)
+_PRIVATE = re.compile("key(?!point|word)|token(?!iz)|secret|passw|credential|auth", re.IGNORECASE)
+_PLAIN = re.compile(r"[\d.]{1,7}|true|false", re.IGNORECASE)
+_LOGIN = re.compile(r"(?<=://)[^/]*(?=@)")
 _SOURCES = ("DataDir", "DataUri", "DataFrom")
 MAX_FILES = 1000  # whose hashes are kept one by one
 
@@ -22,7 +25,8 @@ def origin_of(spec: RunSpec, from_client: Origin, work: Work | None) -> Origin:
         origin |= Origin(commit=commit, dirty=bool(dirty))
     if work and (data := (work["given"] | work["found"]).get(DATA)):
         origin["data_hash"] = data
-    if work and (code := {n: h[:8] for n, h in work["given"].items() if h and n != DATA}):
+    # A sweep's file keeps its empty hash, so that it doesn't seem gone beside a single run.
+    if work and (code := {n: h[:8] for n, h in work["given"].items() if n != DATA}):
         origin["code"] = _within_limit(code)
     return origin
 
@@ -44,6 +48,7 @@ def _settings(spec: RunSpec, *, has_source: bool) -> dict[str, str]:
     # A worker's paths differ from job to job.
     shown = {n: Path(v).name if Path(v).is_absolute() else v for n, v in shown.items() if v}
     for name, value in spec.variables.items():
-        is_private = _PRIVATE.search(name) or re.search(r"://[^/]*@", value)
-        shown[f"env {name}"] = "[hidden]" if is_private else value
+        is_plain = _PLAIN.fullmatch(value) and not looks_like_secret(name, value)
+        is_private = _PRIVATE.search(name) and not is_plain
+        shown[f"env {name}"] = "[hidden]" if is_private else _LOGIN.sub("[hidden]", value)
     return {n: text for n, text in shown.items() if not (has_source and n in _SOURCES)}

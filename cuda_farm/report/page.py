@@ -87,7 +87,7 @@ def render_report(
         workers={
             worker: (task["usage"], _usage_plots(task["usage"]))
             for worker, task in collected.tasks.items()
-            if task.get("usage", {}).get("points")
+            if task.get("usage", {}).get("points", [])[1:]  # one sample draws no line
         },
         details=best,
         clip=_picture(folder / best.clip) if best and best.clip else "",

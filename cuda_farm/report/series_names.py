@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from cuda_farm.core.curves import Curve
 from cuda_farm.report.continuing import Stretch
-from cuda_farm.report.metric_names import NO_SPLIT, SPLITS, split_of
+from cuda_farm.report.metric_names import NO_SPLIT, SPLITS, is_a_statistic, is_of_all, split_of
 
 # Words of a path that are the same in another trial, as a time or an ID isn't.
 _PLAIN = re.compile(r"[^\W\d_]+\d{0,2}|\d{1,2}")
@@ -21,7 +21,7 @@ class Series:
 
     curve: Curve
     parts: Sequence[str] = ()
-    is_mean: bool = False  # of its parts. Otherwise it counts as the last of them.
+    counted: Sequence[str] = ()  # the parts whose mean is its value
 
 
 def named(name: str, by_kind: Mapping[str, Sequence[Stretch]]) -> dict[str, Series]:
@@ -60,12 +60,32 @@ def _of_one_kind(name: str, series: Sequence[Stretch]) -> Iterator[tuple[str, Se
             yield whole, Series(members[0].curve)
             continue
         parts = [f"{label}/{whole}" for label in _labels(members)]
-        curves = [each.curve for each in members]
-        repeats = {each.repeat for each in members} - {""}
-        # Ranks that don't count from 0 are those of a matrix, as in LoRA.
-        is_mean = len(repeats) == len(members) and not re.fullmatch("rank_[1-9].*", min(repeats))
-        yield whole, Series(functools.reduce(Curve.joined, curves), parts, is_mean)
+        curves, counted = [each.curve for each in members], [parts[n] for n in _counted(members)]
+        yield whole, Series(functools.reduce(Curve.joined, curves), parts, counted)
         yield from zip(parts, map(Series, curves), strict=True)
+
+
+def _counted(members: Sequence[Stretch]) -> list[int]:
+    """The last of each fold, or else a table's own mean, or else the last."""
+    longest = {each.repeat: each.curve for each in sorted(members, key=lambda m: m.curve.reports)}
+    latest = {
+        each.repeat: number
+        for number, each in enumerate(members)
+        if not (is_a_statistic(each.place.label) or _is_excerpt(each.curve, longest[each.repeat]))
+    }
+    # Ranks that don't count from 0 are those of a matrix, as in LoRA.
+    if len(latest) > 1 and not re.fullmatch("|rank_[1-9].*", min(latest)):
+        return list(latest.values())
+    of_all = [number for number, each in enumerate(members) if is_of_all(each.place.label)]
+    return of_all[-1:] or [max(latest.values(), default=len(members) - 1)]
+
+
+def _is_excerpt(curve: Curve, of: Curve) -> bool:
+    """Such as a list of the best checkpoints."""
+    if curve.reports >= of.reports or curve.steps[0] not in of.steps:
+        return False
+    starts_alike = of.values[of.steps.index(curve.steps[0])] == curve.values[0]
+    return starts_alike and {*curve.values} <= {*of.values}
 
 
 def _labels(members: Sequence[Stretch]) -> list[str]:
@@ -74,6 +94,10 @@ def _labels(members: Sequence[Stretch]) -> list[str]:
         [each.repeat for each in members],
         [_joined_words(each.place.label) for each in members],
         [_own_words(path, paths) for path in paths],
+        [
+            f"{_own_words(path, paths)}_{_joined_words(each.place.label)}".strip("_")
+            for path, each in zip(paths, members, strict=True)
+        ],
         [f"by_{each.place.axis}" for each in members],
     ):
         if len(set(labels) - {""}) == len(members):

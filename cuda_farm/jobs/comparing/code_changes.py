@@ -25,7 +25,7 @@ def code_change(
     """A diff between commits needs their repository, which is looked for around `folders`."""
     versions = [(each.get("commit"), each.get("diff")) for each in (before, after)]
     has_hashes = "code" in before and "code" in after
-    files = differences(before["code"], after["code"]) if has_hashes else []
+    files = _changed_files(before["code"], after["code"]) if has_hashes else []
     has_commits = all(commit for commit, _ in versions)
     if not (files if has_hashes else has_commits and versions[0] != versions[1]):
         return None
@@ -35,6 +35,11 @@ def code_change(
         return CodeChange(files, {f"From {labels[0]} to {labels[1]}": diff})
     own = zip(labels, versions, strict=True)
     return CodeChange(files, {f"Uncommitted in {label}": diff for label, (_, diff) in own if diff})
+
+
+def _changed_files(*versions: dict[str, str]) -> list[str]:
+    unhashed = {name for each in versions for name in each if not each[name]}
+    return differences(*({n: h for n, h in each.items() if n not in unhashed} for each in versions))
 
 
 def _diff_in(root: Path, before: Origin, after: Origin) -> str:

@@ -89,24 +89,26 @@ class Comparison:
 
     @cached_property
     def code(self) -> list[tuple[str, CodeChange]]:
-        """For each run whose code differs from that of the first: a sentence, and the change."""
+        """For each version of the code other than the first run's: a sentence, and the change."""
         folders = [Path.cwd(), *(run.output.parent for run in self.runs if run.output)]
         first, *others = (run.summary or Origin() for run in self.runs)
-        found = []
+        alike: dict[str, tuple[Origin, list[str]]] = {}
         for label, origin in zip(self.labels[1:], others, strict=True):
-            if change := code_change(first, origin, (self.labels[0], label), folders=folders):
+            version = repr([origin.get(key) for key in ("commit", "diff", "code")])
+            alike.setdefault(version, (origin, []))[1].append(label)
+        found = []
+        for origin, labels in alike.values():
+            one, other = self.labels[0], " and ".join(labels)
+            if change := code_change(first, origin, (one, other), folders=folders):
                 files = f", in {listed(change.files, FILES_NAMED)}" if change.files else ""
-                found += [
-                    (f"The code of {label} differs from that of {self.labels[0]}{files}.", change)
-                ]
+                found.append((f"The code of {other} differs from that of {one}{files}.", change))
         return found
 
     def results_as_text(self) -> dict[str, list[str]]:
-        seconds = [sum(row.get("seconds", 0) for row in run.trials) for run in self.runs]
         rows: dict[str, list[str]] = {"Status": [run.status for run in self.runs]}
         if any(run.trials[1:] for run in self.runs):
             rows["Best trial"] = [run.best or "not ranked" for run in self.runs]
-        rows["Time"] = [duration(each) if each else "" for each in seconds]
+        rows["Time"] = list(map(_time_of, self.runs))
         return rows | {
             f"{name} ({self._which_value(name)})": [
                 v if isinstance(v, str) else "" if v is None else number_text(v) for v in values
@@ -185,6 +187,9 @@ class Comparison:
     def _settings(self) -> dict[str, list[str | None]]:
         spellings: dict[str, str] = {}
         rows = _side_by_side([_settings_of(run, spellings) for run in self.runs])
+        rows = dict(
+            sorted(rows.items(), key=lambda row: row[0] not in ("Command", *spellings.values()))
+        )
         # A run that recorded no packages would make all of them differ.
         known = [run.packages for run in self.runs if run.packages]
         differing = [name for name, each in _side_by_side(known).items() if len(set(each)) > 1]
@@ -202,6 +207,12 @@ class Comparison:
             if any("mean" in row.get("derived", {}).get(name, "") for row in rows)
             else "last"
         )
+
+
+def _time_of(run: Overview) -> str:
+    seconds = sum(row.get("seconds", 0) for row in run.trials)
+    is_partial = any(row.get("restarts") or row.get("resumed") for row in run.trials)
+    return duration(seconds) + " since a restart" * is_partial if seconds else ""
 
 
 def _settings_of(run: Overview, spellings: dict[str, str]) -> dict[str, str | None]:

@@ -79,10 +79,13 @@ def _winner(standings: Summary) -> str:
     name = objective["metric"]
     if not (rows := [row for row in standings["trials"] if competes(row, name)]):
         return f"No winner, as no run ended well with a {name}."
+    lead = ", and no other run has a value that counts"
+    if rows[0]["status"] != rows[-1]["status"] == "stopped":
+        rows = [row for row in rows if row["status"] != "stopped"]
+        lead = ", and a run that was stopped doesn't count"
     best, measure = rows[0]["metrics"][name], measure_text(objective, rows[0])
     if (tied := [row["name"] for row in rows if row["metrics"][name] == best])[1:]:
         return f"A tie: {', '.join(tied)} each have {number_text(best)}. Ranked by {measure}."
-    lead = ", and no other run has a value that counts"
     if rows[1:]:
         second = rows[1]["metrics"][name]
         share = f" ({100 * abs(best - second) / abs(second):.3g}%)" if second else ""

@@ -9,7 +9,7 @@ from cuda_farm.core.contents import can_change_a_result
 from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.layout import holds_run
 from cuda_farm.core.records import Origin, load_summary
-from cuda_farm.core.secret_values import HIDDEN, secret_spans
+from cuda_farm.core.secret_values import HIDDEN, looks_like_secret, secret_spans
 from cuda_farm.core.secrets_in_files import secret_in
 from cuda_farm.jobs.history.references import job_in
 from cuda_farm.jobs.planning.code_folder import CodeFolder
@@ -22,6 +22,12 @@ NAMES_SHOWN = 20
 DIFF_OPTIONS = (
     *("--no-ext-diff", "--no-textconv", "--no-color", "--no-renames", "--unified=3"),
     *("--src-prefix=a/", "--dst-prefix=b/", "--submodule=short"),
+)
+# Text that code gives to a name: by a key, a typed field, or as a default.
+_GIVEN_TEXT = re.compile(
+    r"""(?<![\w-])(?P<name>[\w-]{1,80}+)"""
+    r"""(?:["']\]? ?[:=]|: str ?=|["'], (?:type=str, )?default=|(?<=[A-Z])["'],) ?"""
+    r"""f?["'](?:(?:Bearer|Basic|[Tt]oken) )?(?P<text>[^"'\s]++)(?=["'])"""
 )
 
 
@@ -90,6 +96,14 @@ def _as_added(root: Path, name: str) -> Iterator[bytes]:
 
 
 def _masked(line: str, *, is_python: bool) -> str:
+    line = _GIVEN_TEXT.sub(
+        lambda m: (
+            m[0].removesuffix(m["text"]) + HIDDEN
+            if looks_like_secret(m["name"], m["text"])
+            else m[0]
+        ),
+        line,
+    )
     # As an argument would have it, and of the same length.
     plain = re.sub(r"( +)=( *)(?=[\"'\w])", lambda m: "_" * (len(m[0]) - 1) + "=", line[1:])
     plain = re.sub(r"(?<=\w)(: +)(?=\w)", lambda m: "_" * (len(m[0]) - 1) + "=", plain)

@@ -76,7 +76,8 @@ class CsvTable(Table):
                     raise csv.Error
                 return
             self.offset = position
-            if any(texts):
+            # Without a column of steps, pandas writes a row of NaN as empty cells alone.
+            if any(texts) or (texts and self._rows and not self._has_steps):
                 yield texts
 
     def _take_opening(self, texts: list[str], cells: list[Cell], reports: Reports) -> None:

@@ -19,7 +19,10 @@ _SEGMENT = re.compile(r"([^\r\n]+)(\r(?!\n))?")
 _EXPONENT = re.compile(r"[eE][-+]?\d+")
 _RANK_LABEL = re.compile(r"(?<![^\r\n])\[rank\d+\]: ")
 _NOT_FINITE = re.compile(r"\b(nan|inf)\b", re.IGNORECASE)
-_LOSS = re.compile(r"""(?i)loss['"]? *(?:[:=] *)?['"]?(?:tensor\()?-?(?:(nan)\b|\.?\d)""")
+# "batches with loss nan: 0" is a count.
+_LOSS = re.compile(
+    r"""(?i)loss['"]? *(?:[:=] *)?['"]?(?:tensor\()?-?(?:(nan)\b(?! ?[:=] ?\d| count)|\.?\d)"""
+)
 
 
 class PrintedMetrics(GrowingFile):

@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
 
-from cuda_farm.report.metric_names import REPEATS, goal_of
+from cuda_farm.report.metric_names import REPEATS, goal_of, is_a_loss, is_a_statistic
 from cuda_farm.report.sources.cells import Cell
 from cuda_farm.report.sources.empty_cells import EmptyCells
 from cuda_farm.report.sources.source import COUNTED, GrowingFile, Place, ReadAgain, Reports
@@ -18,7 +19,11 @@ STEP_NAMES = (
 )
 _ONLY_BESIDE_OTHERS = ("epochs", "round", "batch", "batch_idx")  # data has such columns too
 # Columns that say which series a row belongs to.
-_LABELS = {"phase", "split", "mode", "stage", "subset", "set", "dataset", *REPEATS}
+_LABELS = {"phase", "split", "mode", "stage", "subset", "set", "dataset"}
+_REPEAT = re.compile(
+    rf"(?:k_?|cv_|outer_|random_)?({'|'.join(REPEATS)}|run(?!_?id$))"
+    r"(?:[ _]?(?:idx?|index|num\w*|no))?"
+)
 _NAMES = ("metric", "tag", "name", "key")
 _SAMPLE = re.compile(r"((sample|example|image|img|file|case|patient|item)_?)+(id|idx|name|path)?")
 _SAMPLE_IDS = {"id", "path", "idx"}
@@ -53,9 +58,15 @@ class Table(GrowingFile):
         self._latest: dict[str, float] = {}  # of each column of steps
         self._stalled: set[str] = set()  # those that haven't risen with each row
         self._empty_cells: dict[str, EmptyCells] = {}  # by label
+        self._empty_losses: list[str] = []  # while no loss has had a number
 
     def afresh(self) -> Self:
         return type(self)(self.name, self._layout)
+
+    def read(self, path: Path, reports: Reports, *, end: int, is_whole: bool) -> None:
+        super().read(path, reports, end=end, is_whole=is_whole)
+        if is_whole and self._empty_losses and not self.problem:
+            self.problem = f"its {self._empty_losses[0]} is always empty, as pandas writes NaN"
 
     def _take_row(self, row: dict[str, Cell], reports: Reports) -> None:
         if "value" in row and (naming := next((n for n in _NAMES if type(row.get(n)) is str), "")):
@@ -66,16 +77,24 @@ class Table(GrowingFile):
         numbers = {n: v for n in shape.values if type(v := row[n]) is float}
         axis, step, heading = self._position(row, shape)
         numbers.pop(axis, None)
-        if not (numbers or axis):
+        if not (numbers or axis or (self._rows and self._is_emptied(row))):
             return
         self._rows += 1
+        if self._rows == 1:
+            self._empty_losses = [n for n, cell in row.items() if cell is None and is_a_loss(n)]
+        if self._empty_losses and any(map(is_a_loss, numbers)):
+            self._empty_losses = []
         label = self._label(row, shape)
         if self._at == (axis, step) or not (shape.axes or self._rows == 1):
             self._learn_from_repeat(row, shape)
         if label not in self._empty_cells:
             self._admit(label, numbers)
-        if axis and not self._layout.is_per_sample:
-            numbers |= dict.fromkeys(self._empty_cells[label].nan_among(row, numbers), math.nan)
+        if self._layout.is_per_sample:
+            names = (cell for name in shape.samples if isinstance(cell := row[name], str))
+            heading = heading or next(filter(is_a_statistic, names), "")
+        elif axis or not self._layout.has_steps:
+            empty = self._empty_cells[label].nan_among(row, numbers, objective=self.objective)
+            numbers |= dict.fromkeys(empty, math.nan)
         self._before, self._at = row, (axis, step) if axis else self._at
         place, step = self._place(label)
         if heading:  # such as a last row of means
@@ -85,6 +104,11 @@ class Table(GrowingFile):
         report = reports(place)
         for name, value in numbers.items():
             report(name, step, value, 0)
+
+    def _is_emptied(self, row: Mapping[str, Cell]) -> bool:
+        """With no column of steps, a row of NaN may have nothing else."""
+        is_empty = any(cell is None and self._matters(name) for name, cell in row.items())
+        return is_empty and not self._layout.has_steps
 
     def _position(self, row: Mapping[str, Cell], shape: "_Shape") -> tuple[str, float, str]:
         """The row's axis and step, or else the text that stands in its place."""
@@ -119,8 +143,11 @@ class Table(GrowingFile):
     def _label(self, row: Mapping[str, Cell], shape: "_Shape") -> str:
         if not shape.labels:
             return ""
-        cells = ((name.lower(), row[name]) for name in shape.labels if row[name] is not None)
-        return " ".join(v if isinstance(v, str) else f"{n}_{v:.10g}" for n, v in cells)
+        cells = ((word, row[name]) for name, word in shape.labels.items() if row[name] is not None)
+        return " ".join(
+            v if isinstance(v, str) and not _OF_TOTAL.fullmatch(v) else f"{word}_{_step_of(v):.10g}"
+            for word, v in cells
+        )
 
     def _admit(self, label: str, numbers: Iterable[str]) -> None:
         layout = self._layout
@@ -159,8 +186,13 @@ class _Shape:
 
     def __init__(self, columns: tuple[str, ...], layout: Layout) -> None:
         self.axes = [name for name in step_names_among(columns) if name not in layout.no_axes]
-        labels = [n for n in columns if n.lower() in _LABELS or n in layout.labels]
-        self.labels = labels if layout.has_labels else []
+        self.labels = {
+            name: repeat[1] if repeat else name.lower()
+            for name in (columns if layout.has_labels else ())
+            if (repeat := _REPEAT.fullmatch(name.lower()))
+            or name.lower() in _LABELS
+            or name in layout.labels
+        }
         self.values = [name for name in columns if name and name not in self.labels]
         self.samples = [
             n for n in columns if n.lower() in _SAMPLE_IDS or _SAMPLE.fullmatch(n.lower())

@@ -27,6 +27,7 @@ _STOPS_RANKS = re.compile(r"ChildFailedError|\bAbort\(\d|MPI_ABORT|BAD TERMINATI
 _CONSEQUENCE = re.compile(
     rf"{_LAUNCHER.pattern}|SignalException|BrokenPipeError|DistBackendError|DistNetworkError"
     r"|Connection (closed|reset) by peer|demux engine error|BrokenProcessPool|exited unexpectedly"
+    r"|queue\.Empty"
 )
 _TORCHRUN_EXIT = re.compile(r"rank +: (\d+).*\n *exitcode +: (\S+) \(pid: \d+\) *(\(\w+\))?")
 _HYDRA_HINT = "Set the environment variable HYDRA_FULL_ERROR=1"

@@ -93,6 +93,11 @@ def test_runs_outside_git_differ_by_their_files_their_data_and_their_text(projec
     ("name", "line"),
     [
         ("a.py", 'db_password = "{}"'),
+        ("a.py", 'password: str = "{}"'),
+        ("a.py", 'os.environ["DB_PASSWORD"] = "{}"'),
+        ("a.py", 'os.getenv("DB_PASSWORD", "{}")'),
+        ("a.py", 'parser.add_argument("--api-key", default="{}")'),
+        ("a.py", 'headers = {{"Authorization": "Bearer 7c0e6f{}"}}'),
         ("a.yaml", "  api_key: {}"),
         ("a.json", '"password": "{}",'),
         ("a.sh", "curl https://me:{}@data.test"),
@@ -104,9 +109,39 @@ def test_a_diff_holds_no_secret_even_one_that_was_removed(name, line):
         return f"diff --git a/{name} b/{name}\n@@ -1 +0,0 @@\n-{line}\n"
 
     harmless = part("b.py", "login(password=password, api_key=args.api_key)")
-    kept = fit_to_keep((part(name, line.format("opensesame7")) + harmless).encode(), [])
-    assert "opensesame7" not in kept
+    kept = fit_to_keep((part(name, line.format("0p3n5e5am37")) + harmless).encode(), [])
+    assert "0p3n5e5am37" not in kept
     assert (name in kept, kept.endswith(harmless)) == (True, True)
+
+
+def test_only_what_really_differs_is_shown(project):
+    write_files(project, {"sweep.yaml": "grid: {lr: [0.2, 0.6]}"})
+    one = run("one", "0.5", env={"MAX_TOKENS": "128", "DB": "pg://me@a.test", "MY_KEY": "abc"})
+    env = {"MAX_TOKENS": "256", "DB": "pg://me@b.test", "MY_KEY": "def"}
+    sweep = run("sweep", parameters={"SweepFile": "sweep.yaml"}, env=env)
+    comparison = cuda_farm.Local().compare(one, sweep)
+    assert {n: each for n, each in comparison.settings.items() if n.startswith("env")} == {
+        "env MAX_TOKENS": [128, 256],
+        "env DB": ["pg://[hidden]@a.test", "pg://[hidden]@b.test"],
+    }
+    assert not comparison.code
+
+
+def test_another_spelling_competes_and_a_stopped_run_doesnt(project):
+    first = run("first", "0.5")
+    write_files(project, {"train.py": TRAIN.replace("val_loss", "val/loss")})
+    second = run("second", "0.25")
+    write_files(project, {"train.py": TRAIN + "import time; time.sleep(600)"})
+    stopped = run("stopped", "0.125", max_hours=0.001)
+    compare = cuda_farm.Local().compare
+    assert (
+        compare(first, second, stopped)
+        .outcome[0]
+        .startswith("Winner: second, with 0.25. That is 0.25 (50%) below first.")
+    )
+    assert (
+        "with 0.5, and a run that was stopped doesn't count" in compare(first, stopped).outcome[0]
+    )
 
 
 def test_a_printed_metric_is_read_afterwards_and_ranks(project, tmp_path):

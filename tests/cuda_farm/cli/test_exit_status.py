@@ -73,6 +73,7 @@ def test_everything_says_the_same(tmp_path, metric, values, status, code, last_l
         ("{'train_loss': 'nan', 'epoch': '1'}", "", 1),
         ("loss=tensor(nan, grad_fn=<MeanBackward0>)", '{"accuracy": 0.1}', 1),
         ("loss nan, so the batch is skipped\nloss .5", "", 0),
+        ("loss 0.3\nbatches with loss nan: 0", "", 0),
         ("max_loss: inf\nloss nanoseconds", "", 0),
         ("loss nan\nBack to the best weights.", '{"val_loss": 0.5}', 0),
     ],

@@ -86,8 +86,9 @@ def test_each_point_comes_back_once(loggers, starts):
     loggers = [Logger(loggers[0].kind, each.on_resume, each.has_epochs) for each in loggers]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        are_folds = len({logger.has_epochs for logger in loggers}) == 1  # which count alike
         for number, logger in enumerate(loggers):
-            logger.folder = folder / f"fold_{number}"
+            logger.folder = folder / (f"fold_{number}" if are_folds else "abc"[number])
         for number, (looks, lost) in enumerate(starts):
             reader = MetricReader({})
             if number:

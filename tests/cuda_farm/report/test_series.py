@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_multiplexer import EventMultiple
 from tensorboardX import SummaryWriter
 
 from cuda_farm.report.metrics import MetricReader
-from tests.cuda_farm.report.reading import points, record_of
+from tests.cuda_farm.report.reading import files_in, points, record_of
 from tests.projects import write_files
 
 
@@ -109,6 +109,52 @@ def test_several_trainings_count_as_the_last_and_say_so(tmp_path):
     assert record["derived"] == {"loss": "that of finetune, the last of 2 trainings"}
 
 
+FOLD_LOGS = {f"fold{n}/log.csv": f"epoch,loss\n0,9\n1,{n + 1}\n" for n in range(3)}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        FOLD_LOGS,
+        FOLD_LOGS | {"cv_metrics.csv": "fold,loss\n0,1\n1,2\n2,3\n"},
+        {"cv_metrics.csv": "fold,loss\n0,1\n1,2\n2,3\nmean,2\nstd,1\n"},
+        {"cv_metrics.csv": "Fold,loss\n1/2,1\n2/2,3\n"},
+        *(
+            {"a.csv": f"{column},epoch,loss\n0,0,9\n0,1,1\n1,0,9\n1,1,3\n"}
+            for column in ("fold_idx", "kfold", "random_seed", "run")
+        ),
+        {"metrics.csv": "class,loss\ncat,1\ndog,3\nmacro avg,2\nstd,1\n"},
+        {"metrics.csv": "image,loss\na.png,1\nb.png,3\nmean,2\nstd,1\n"},
+        {
+            "log.csv": "epoch,loss\n0,9\n1,1\n2,3\n3,2\n",
+            "top.csv": "epoch,loss,path\n1,1,a.pt\n3,2,b.pt\n2,3,c.pt\n",
+        },
+    ],
+)
+def test_a_value_is_the_mean_of_its_folds_and_never_a_spread_or_an_excerpt(tmp_path, files):
+    write_files(tmp_path, files)
+    assert record_of(tmp_path)["metrics"]["loss"] == 2
+
+
+@pytest.mark.parametrize("axis", ["epoch", "step"])
+@pytest.mark.parametrize("name", ["log.csv", "fold_{}/log.csv"])
+def test_a_fold_that_a_restart_does_again_has_its_points_once(tmp_path, axis, name):
+    def log(fold, *values):
+        (path := tmp_path / name.format(fold)).parent.mkdir(exist_ok=True)
+        with path.open("a") as file:
+            file.write(f"fold,{axis},loss\n" * (not file.tell()))
+            file.writelines(f"{fold},{step},{value}\n" for step, value in enumerate(values))
+
+    log(0, 9, 8, 7)
+    log(1, 6, 5)
+    (reader := MetricReader({})).resume(files_in(tmp_path), None)
+    log(1, 4, 3, 2)
+    assert points(tmp_path, reader) == {
+        "fold_0/loss": [(0, 9), (1, 8), (2, 7)],
+        "fold_1/loss": [(0, 4), (1, 3), (2, 2)],
+    }
+
+
 def test_an_older_checkpoint_that_is_left_doesnt_take_back_the_history(tmp_path):
     for step in (1, 2):
         history = [{"step": n, "loss": n} for n in range(1, step + 1)]
@@ -131,6 +177,20 @@ def test_nan_counts_however_it_is_written(tmp_path, cell):
         assert list(record_of(tmp_path / name)["not_finite"]) == ["val_loss"]
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("history.csv", ",val_loss,acc\n0,2,1\n1,1,1\n2,,0\n"),
+        ("history.csv", "loss,val_loss\n2,2\n1,1\n,\n"),
+        ("history.csv", 'val_loss\n2\n1\n""\n'),
+        ("log.jsonl", lines({"val_loss": 2}, {"note": "saved"}, {"val_loss": None})),
+    ],
+)
+def test_nan_counts_in_a_table_with_no_steps(tmp_path, name, text):
+    write_files(tmp_path, {name: text})
+    assert "val_loss" in record_of(tmp_path)["not_finite"]
+
+
 def test_nan_counts_in_one_phase_of_a_table(tmp_path):
     write_files(tmp_path, {"a.csv": "epoch,phase,loss\n1,train,1\n1,val,2\n2,train,1\n2,val,\n"})
     assert record_of(tmp_path)["not_finite"] == {"val/loss": "NaN"}
@@ -141,6 +201,7 @@ def test_nan_counts_in_one_phase_of_a_table(tmp_path):
     [
         "step,loss,val_loss\n1,4,\n2,3,\n3,2,\n3,,5\n",  # as Lightning writes it
         "epoch,loss,val_loss\n0,4,9\n1,3,\n2,2,\n",
+        "epoch,loss,val_loss\n0,4,9\n1,3,8\n2,2,7\n3,,6\n",
         "epoch,loss,val_loss\n0,4,9\n1,3,8\n2,2,\n3,2,7\n4,2,\n",
     ],
 )
@@ -157,6 +218,7 @@ def test_a_value_that_is_only_logged_now_and_then_is_no_nan(tmp_path, text):
         ("metrics.csv", b"epoch loss\n1 2\n", "no row of numbers under a header"),
         ("a.csv", b"epoch,loss\n1,2\n2,<Loss>\n", "only partly read: its loss holds '<Loss>'"),
         ("a.csv", b'epoch,note,loss\n1,a,2\n2,"b,3\n', "a quotation mark is never closed"),
+        ("a.csv", b"epoch,loss,acc\n1,,0.1\n2,,0.1\n", "its loss is always empty"),
         ("metrics.jsonl", b"{'step': 1}\n", "isn't a JSON object"),
         ("events.out.tfevents.1", b"not an event file at all", "damaged from byte 0"),
     ],

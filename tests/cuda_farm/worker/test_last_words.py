@@ -205,6 +205,11 @@ def test_the_root_leads_however_its_chain_is_printed(tmp_path, script):
     [
         ("try: {}['a']\nexcept KeyError: raise ValueError('unknown')", "ValueError: unknown"),
         ("import os\ntry: os.environ['_A']\nexcept KeyError: raise OSError('set')", "OSError: set"),
+        (
+            "import queue, threading\n(loader := threading.Thread(target=read)).start()\n"
+            "loader.join(); queue.Queue().get(timeout=0)",
+            NO_FILE,
+        ),
         ("try: import apex\nexcept ImportError: read()", NO_FILE),
         ("try: read()\nexcept OSError: raise ValueError('bad') from None", "ValueError: bad"),
         ("try: {}['a']\nexcept KeyError as e: raise KeyError('a') from e", "KeyError: 'a'"),

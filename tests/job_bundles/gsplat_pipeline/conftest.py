@@ -1,4 +1,3 @@
-
 import pytest
 
 from tests.job_bundles.gsplat_pipeline.captures import write_solved
