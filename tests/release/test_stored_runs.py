@@ -44,7 +44,7 @@ def test_a_stopped_sweep_continues_with_the_settings_in_its_receipt(laptop, stor
     )
     assert "[trial-001] " not in output
     after = summary_of(stored / "sweep")["trials"]
-    assert after[0] == before[0] | {"began_at": ""}
+    assert after[0] == before[0] | {"began_at": "", "as_given": {"lr": "1e-3"}}
     assert (after[1]["status"], after[1]["resumed"]) == ("succeeded", True)
     assert summary_of(stored / "sweep/earlier/1")["status"] == "stopped"
 

@@ -68,7 +68,8 @@ class CsvTable(Table):
                 return
             texts = []
             if not line.startswith("#"):  # settings, which some loggers write above the header
-                if not (self._has_steps or self._rows):
+                is_under_header = self._columns[1:] and self._separator in line
+                if not (self._has_steps or self._rows or is_under_header):
                     self._separator = max(",;\t", key=line.count)
                 texts = next(csv.reader(continued(unwrapped(line)), delimiter=self._separator), [])
             if position is None:
@@ -77,7 +78,8 @@ class CsvTable(Table):
                 return
             self.offset = position
             # Without a column of steps, pandas writes a row of NaN as empty cells alone.
-            if any(texts) or (texts and self._rows and not self._has_steps):
+            is_a_row = self._rows and len(texts) == len(self._columns) and not self._has_steps
+            if is_a_row or any(map(str.strip, texts)):
                 yield texts
 
     def _take_opening(self, texts: list[str], cells: list[Cell], reports: Reports) -> None:

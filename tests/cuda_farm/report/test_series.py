@@ -71,6 +71,10 @@ def lines(*rows):
             {"loss": [(1, 4), (2, 2)], "acc": [(1, 3)]},
         ),
         ({"metrics.csv": "class,f1\ncat,4\ndog,3\n"}, {"cat/f1": [(1, 4)], "dog/f1": [(2, 3)]}),
+        (
+            {"log.csv": "loss;acc\n1,5;0,5\n \n1;1\n"},
+            {"loss": [(1, 1.5), (2, 1)], "acc": [(1, 0.5), (2, 1)]},
+        ),
         ({"metrics.json": '{"precision": [0.5, 0.25]}'}, {}),
         (
             {"a.csv": "episode,seed\n" + "".join(f"{n},{n}\n" for n in range(40))},
