@@ -87,7 +87,7 @@ def _dimension(fields: Fields) -> Dimension:
         values = reader.choices(fields.key_of("values"), fields["values"])
         return Choice(exactly(values), _weights(fields, len(values)))
     step = fields.number("q", 1, above=0) if kind.startswith("q_") else 0
-    is_float = not (step and _is_whole(fields["q"] or 1))
+    is_float = not (step and _is_whole(fields["q"]))  # W&B's default is 1.0
     if kind.endswith("normal"):
         mean, deviation = fields.number("mu", 0), fields.number("sigma", 1, above=0)
         if "log" in kind and abs(mean) + 7 * deviation > MAX_EXPONENT:

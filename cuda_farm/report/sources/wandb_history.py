@@ -1,11 +1,13 @@
 """What `wandb.log` and `run.summary` were given, from the file that W&B keeps of each run."""
 
+import json
 import math
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
+from cuda_farm.report.sources.cells import cells_in
 from cuda_farm.report.sources.source import MAX_RECORD_BYTES, GrowingFile, Place, Report, Reports
 
 # It is a LevelDB log: blocks that hold the pieces of records, each after a checksum, its length
@@ -95,10 +97,15 @@ def _numbers(history: bytes) -> Iterator[tuple[str, float]]:
     for item in (_fields(data) for number, data in _fields(history) if number == _ITEM):
         keys = (data for number, data in item if number in (_KEY, _NESTED_KEY))
         name, last = b".".join(keys).decode(errors="replace"), dict(item)
-        with suppress(KeyError, ValueError):
+        with suppress(KeyError, ValueError, RecursionError):
             if _NUMBER in last:
                 yield name, struct.unpack("<d", struct.pack("<Q", last[_NUMBER]))[0]
             elif _INTEGER in last:
                 yield name, float(ZigZagDecode(last[_INTEGER]))
-            else:
+            elif not last[_JSON].startswith(b"{"):
                 yield name, float(last[_JSON].strip(b'"'))
+            elif b'"_type"' not in last[_JSON]:  # which pictures and histograms have
+                cells = cells_in(json.loads(last[_JSON]))
+                yield from (
+                    (f"{name}.{n.replace('/', '.')}", v) for n, v in cells if type(v) is float
+                )

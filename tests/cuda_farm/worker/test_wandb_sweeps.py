@@ -75,6 +75,8 @@ def test_each_distribution_is_as_documented(read, given, low, median, high):
     assert statistics.median(drawn) == pytest.approx(median, rel=0.25)
     if "q: 0.1" in given:
         assert len(set(texts)) == 11 > max(map(len, texts))
+    elif "q_" in given and "q:" not in given:
+        assert all(text.endswith(".0") for text in texts)
     elif "q_" in given or given == "{min: 1, max: 5}":
         assert all(map(str.isdigit, texts))
 
@@ -250,7 +252,7 @@ def test_values_and_types_are_those_of_wandbs_own_libraries(read, tmp_path, with
             repr(sorted(row.items())) for row in theirs
         ]
     for name in ours[0] if text == DRAWS else ():
-        drawn = [{repr(row[name]) for row in rows} for rows in (ours, theirs)]
+        drawn = [{row[name] for row in rows} for rows in (ours, theirs)]
         types = [{type(row[name]) for row in rows} for rows in (ours, theirs)]
         assert types[0] == types[1], name
         assert drawn[0] == drawn[1] or min(map(len, drawn)) > 100, name
