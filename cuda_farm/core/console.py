@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 
 _lock = threading.RLock()
@@ -16,6 +17,11 @@ def say(text: str) -> None:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], at_most: int) -> str:
+    more = f" and {len(names) - at_most:,} more" if names[at_most:] else ""
+    return ", ".join(names[:at_most]) + more
 
 
 def size_text(size_bytes: float) -> str:

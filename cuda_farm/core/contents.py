@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cuda_farm.core.code_files import CLUTTER
+from cuda_farm.core.console import listed
 from cuda_farm.core.files import write_atomically
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, STATE
 
@@ -85,9 +86,8 @@ def differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
 def about_changes(names: list[str]) -> str:
     if [name for name in names if name.startswith(PACKAGE)][NAMES_SHOWN:]:
         names = [*(name for name in names if not name.startswith(PACKAGE)), "the packages"]
-    more = f" and {len(rest):,} more" if (rest := names[NAMES_SHOWN:]) else ""
     return (
-        f"Changed since the resumed run: {', '.join(names[:NAMES_SHOWN])}{more}. Trials that had "
+        f"Changed since the resumed run: {listed(names, NAMES_SHOWN)}. Trials that had "
         "finished run again, from their checkpoints if they have any."
     )
 

@@ -47,6 +47,10 @@ class MetricFacts(TypedDict, total=False):
     notes: list[str]  # on what couldn't be read
 
 
+# The keys of a trial's record that map the names of its metrics.
+BY_METRIC = ("metrics", "not_finite", "ranges", "derived")
+
+
 class Restart(TypedDict):
     cause: str  # why the start before it ended
     continued: bool | None  # from a save. None where nothing shows it.

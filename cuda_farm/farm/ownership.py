@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from cuda_farm.core.console import listed
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.shell import shell_line
 from cuda_farm.farm.account import Account, paged
@@ -47,9 +48,8 @@ def require_nothing_added(
         and resource["ResourceStatus"] not in ("DELETE_COMPLETE", "DELETE_SKIPPED")
     ]
     if added:
-        more = f" and {len(added) - NAMES_SHOWN} more" if len(added) > NAMES_SHOWN else ""
         raise FarmError(
-            f"The stack {stack['StackName']} also holds {', '.join(added[:NAMES_SHOWN])}{more}, "
+            f"The stack {stack['StackName']} also holds {listed(added, NAMES_SHOWN)}, "
             "which this would delete. Nothing was changed. Use `cdk deploy` or `cdk destroy` in "
             "the project that added them."
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple, cast
 
-from cuda_farm.core.curves import Curve, window_of
+from cuda_farm.core.curves import Curve, Point, window_of
 from cuda_farm.core.layout import FORMAT
 from cuda_farm.core.records import MetricFacts, StoredCurve, StoredCurves
 from cuda_farm.report.metric_names import is_noisy, is_of_all
@@ -68,6 +68,10 @@ def values_of(curve: StoredCurve) -> list[float]:
     if None in values:
         return [math.nan if value is None else value for value in values]
     return cast(list[float], values)
+
+
+def points_of(curve: StoredCurve) -> list[Point]:
+    return list(zip(curve["steps"], values_of(curve), strict=True))
 
 
 def times_of(curve: StoredCurve, *, started_at: float) -> list[float]:

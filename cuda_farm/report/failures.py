@@ -7,7 +7,7 @@ from itertools import groupby
 
 from cuda_farm.core.records import TrialSummary
 from cuda_farm.report.tracebacks import MAX_LINE, THEN, Chain, chains_in, split_rank
-from cuda_farm.report.trial_files import TrialFiles
+from cuda_farm.report.trial_files import TrialFiles, end_of_log
 
 MAX_LOGS = 30
 MAX_ERROR_LINES = 120
@@ -42,7 +42,7 @@ def failures_of(rows: Iterable[TrialSummary], files: TrialFiles) -> list[Failure
     found = []
     for number, trials in enumerate(sorted(groups.values(), key=len, reverse=True)):
         first = trials[0]
-        log = files.end_of_log(first["name"]) if number < MAX_LOGS else ""
+        log = end_of_log(files, first["name"]) if number < MAX_LOGS else ""
         error = _COPY_OF_CODE.sub("", whole_error(log, first["reason"]))
         found.append(Failure(first["reason"], trials, error))
     return found
@@ -59,8 +59,7 @@ def whole_error(log: str, reason: str) -> str:
     chain = max(named, key=lambda chain: (_length_quoted(chain, reason), chain.start))
     if chain.start == chain.raised[-1].line:
         return "\n".join(_around_last_words(lines, root))
-    starts = (c.start for c in chains if c.start >= chain.end and c.rank in (chain.rank, ""))
-    end = min(next(starts, len(lines)), chain.end + 2 * LAST_LINES)
+    end = min(chain.start_of_next(chains, otherwise=len(lines)), chain.end + 2 * LAST_LINES)
     own = [n for n in range(chain.start, end) if split_rank(lines[n])[0] == chain.rank]
     return "\n".join(_shortened(lines, own, chain)).rstrip()
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import cast
 
 from cuda_farm.core.records import (
+    BY_METRIC,
     MetricFacts,
     Objective,
     SeedGroup,
@@ -148,7 +149,7 @@ def _spelled(row: TrialSummary, metric: str) -> TrialSummary:
     renamed = {
         key: {metric if name == own else name: value for name, value in facts.items()}
         for key, facts in row.items()
-        if key in ("metrics", "not_finite", "ranges", "derived") and isinstance(facts, dict)
+        if key in BY_METRIC and isinstance(facts, dict)
     }
     return cast(TrialSummary, {**row, **renamed})
 

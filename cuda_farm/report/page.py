@@ -26,7 +26,7 @@ from cuda_farm.report.objective import in_order_of_interest, metrics_seen
 from cuda_farm.report.restarts import outcome_text, restarts_text
 from cuda_farm.report.run_charts import learning_curves, parameter_charts
 from cuda_farm.report.rung_counts import early_stopping_text
-from cuda_farm.report.trial_files import InFolder, TrialFiles
+from cuda_farm.report.trial_files import InFolder, TrialFiles, end_of_log
 
 MAX_METRIC_COLUMNS = 20
 MAX_CLIP_BYTES = 2**24
@@ -78,7 +78,7 @@ def render_report(
         metrics=metrics,
         columns=metrics[:MAX_METRIC_COLUMNS],
         failures=failures_of(rows, files),
-        log=files.end_of_log(rows[0]["name"])[-LOG_TAIL_BYTES:] if is_single else "",
+        log=end_of_log(files, rows[0]["name"])[-LOG_TAIL_BYTES:] if is_single else "",
         files={row["name"]: file_list(files.sizes(row["name"]), at_most=listed) for row in rows},
         links_from=links_from,
         results=sorted(summary["files"], key=lambda name: not name.endswith(".html")),

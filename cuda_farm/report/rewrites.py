@@ -7,7 +7,7 @@ from pathlib import Path
 from cuda_farm.core.curves import Curve
 from cuda_farm.core.files import Version
 from cuda_farm.core.records import StoredCurves
-from cuda_farm.report.curve_records import values_of
+from cuda_farm.report.curve_records import points_of
 from cuda_farm.report.metric_names import same_metric
 from cuda_farm.report.series_names import Series
 from cuda_farm.report.sources.source import COUNTED
@@ -37,9 +37,7 @@ class Rewrites:
     def _add(self, name: str, value: float) -> None:
         curve, is_first, self._name = self._curve, not self._name, name
         if is_first and name in self._earlier:
-            before = list(
-                zip(self._earlier[name]["steps"], values_of(self._earlier[name]), strict=True)
-            )
+            before = points_of(self._earlier[name])
             # The restored file is a report of before the interruption.
             last = max((step for step, old in before if old == value), default=before[-1][0] + 1)
             for step, old in (*(point for point in before if point[0] < last), (last, value)):

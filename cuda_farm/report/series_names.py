@@ -90,14 +90,13 @@ def _is_excerpt(curve: Curve, of: Curve) -> bool:
 
 def _labels(members: Sequence[Stretch]) -> list[str]:
     paths = [re.findall(r"[^\W_]+", each.file.rpartition(".")[0]) for each in members]
+    by_row = [_joined_words(each.place.label) for each in members]
+    by_file = [_own_words(path, paths) for path in paths]
     for labels in (
         [each.repeat for each in members],
-        [_joined_words(each.place.label) for each in members],
-        [_own_words(path, paths) for path in paths],
-        [
-            f"{_own_words(path, paths)}_{_joined_words(each.place.label)}".strip("_")
-            for path, each in zip(paths, members, strict=True)
-        ],
+        by_row,
+        by_file,
+        ["_".join(both).strip("_") for both in zip(by_file, by_row, strict=True)],
         [f"by_{each.place.axis}" for each in members],
     ):
         if len(set(labels) - {""}) == len(members):

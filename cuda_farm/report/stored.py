@@ -22,7 +22,6 @@ from cuda_farm.report.collection import Collected
 from cuda_farm.report.curve_records import facts_of, write_curves
 from cuda_farm.report.stated import read_metrics
 from cuda_farm.report.summary import build_summary
-from cuda_farm.report.trial_files import end_of
 from cuda_farm.store.draws import Draws
 from cuda_farm.store.objects import Damaged, Objects
 from cuda_farm.store.run import READS_AT_ONCE, Run
@@ -98,10 +97,6 @@ class StoredTrials:
                 with suppress(Damaged):  # a newer one replaced it
                     each.objects.fetch({layout.LOG: each.files[layout.LOG]}, Path(folder).joinpath)
             yield Path(folder, layout.LOG)
-
-    def end_of_log(self, trial: str) -> str:
-        with self.log(trial) as path:
-            return end_of(path)
 
     def _collected(
         self, trials: list[StoredTrial], folder: Path | None, how: CutShort

@@ -69,6 +69,11 @@ class Chain:
         root = _shape(raised[first].words)
         return raised[max(n for n, each in enumerate(raised) if _shape(each.words) == root) :]
 
+    def start_of_next(self, chains: Iterable["Chain"], *, otherwise: int) -> int:
+        """Of its rank's next exception, or its launcher's."""
+        later = (c for c in chains if c.start >= self.end and c.rank in (self.rank, ""))
+        return next((chain.start for chain in later), otherwise)
+
 
 def split_rank(line: str) -> tuple[str, str]:
     """The label of the rank that printed it, if it has one, and the rest."""

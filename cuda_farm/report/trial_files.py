@@ -21,7 +21,6 @@ class TrialFiles(Protocol):
     def curves(self, trial: str) -> StoredCurves | None: ...
     def sizes(self, trial: str) -> dict[str, int]: ...
     def log(self, trial: str) -> AbstractContextManager[Path]: ...
-    def end_of_log(self, trial: str) -> str: ...
 
 
 class InFolder:
@@ -48,16 +47,13 @@ class InFolder:
     def log(self, trial: str) -> AbstractContextManager[Path]:
         return nullcontext(self._output_dir / layout.TRIALS / trial / layout.LOG)
 
-    def end_of_log(self, trial: str) -> str:
-        with self.log(trial) as path:
-            return end_of(path)
 
-
-def end_of(path: Path) -> str:
-    if not path.is_file():
-        return ""
-    with path.open("rb") as file:
-        start = file.seek(max(0, file.seek(0, os.SEEK_END) - LOG_END_BYTES))
-        text = file.read().decode(errors="replace")
+def end_of_log(files: TrialFiles, trial: str) -> str:
+    with files.log(trial) as path:
+        if not path.is_file():
+            return ""
+        with path.open("rb") as file:
+            start = file.seek(max(0, file.seek(0, os.SEEK_END) - LOG_END_BYTES))
+            text = file.read().decode(errors="replace")
     text = (text.partition("\n")[2] or text) if start else text
     return "".join(line for line in text.splitlines(True) if not line.startswith("openjd_progress"))

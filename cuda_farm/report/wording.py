@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from cuda_farm.core.console import counted
+from cuda_farm.core.console import counted, listed
 from cuda_farm.core.records import Objective, SeedGroup, Summary, TrialSummary
 from cuda_farm.report.metric_names import PRINTED_LOSS, likely_goal_of
 from cuda_farm.report.objective import metrics_seen
@@ -49,11 +49,6 @@ def given_to(row: TrialSummary) -> dict[str, str]:
 
 def values_text(row: TrialSummary) -> str:
     return " ".join(f"{name}={text}" for name, text in given_to(row).items())
-
-
-def listed(names: Sequence[str], at_most: int) -> str:
-    more = f" and {len(names) - at_most:,} more" if names[at_most:] else ""
-    return ", ".join(names[:at_most]) + more
 
 
 def group_rows(summary: Summary) -> list[tuple[str, str, str]]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from cuda_farm.core.console import duration
+from cuda_farm.core.console import duration, listed
 from cuda_farm.core.records import Origin, Summary
 from cuda_farm.jobs.comparing.code_changes import CodeChange, code_change
 from cuda_farm.jobs.comparing.standings import outcome_lines, standings_of
@@ -20,7 +20,7 @@ from cuda_farm.report.metric_names import same_metric
 from cuda_farm.report.objective import in_order_of_interest, metrics_seen
 from cuda_farm.report.page import render_page
 from cuda_farm.report.run_charts import POINTS_PER_CURVE
-from cuda_farm.report.wording import given_to, listed, number_text, value_text
+from cuda_farm.report.wording import given_to, number_text, value_text
 from cuda_farm.spec.value_types import typed
 
 FILES_NAMED = 8

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import cast
 
+from cuda_farm.core.console import listed
 from cuda_farm.core.records import Summary, TrialSummary
 from cuda_farm.jobs.history.overview import Overview
 from cuda_farm.report.metric_names import same_metric
 from cuda_farm.report.objective import competes, metrics_seen, ranked
-from cuda_farm.report.wording import listed, measure_text, number_text
+from cuda_farm.report.wording import measure_text, number_text
 
 _CHOOSE = "--minimize NAME or --maximize NAME chooses."
 

@@ -17,7 +17,7 @@ from cuda_farm.jobs.history.printed_later import WithPrinted
 from cuda_farm.jobs.history.references import job_in
 from cuda_farm.jobs.status import Status, told_by_summary
 from cuda_farm.report.collection import Collected, read_task_records
-from cuda_farm.report.curve_records import values_of
+from cuda_farm.report.curve_records import points_of
 from cuda_farm.report.details import details_by_trial
 from cuda_farm.report.metric_names import same_metric
 from cuda_farm.report.objective import in_order_of_interest, metrics_seen, ranked
@@ -176,7 +176,7 @@ class Overview:
     def _points(self, trial: str) -> Iterator[dict[str, Any]]:
         record = self.files.curves(trial) if self.files else None
         for metric, curve in record["curves"].items() if record else ():
-            for step, value in zip(curve["steps"], values_of(curve), strict=True):
+            for step, value in points_of(curve):
                 yield {"trial": trial, "metric": metric, "step": step, "value": value}
 
 

@@ -9,14 +9,12 @@ from typing import Any, cast
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.files import Version
 from cuda_farm.core.layout import LOG
-from cuda_farm.core.records import StoredCurves, TrialSummary
+from cuda_farm.core.records import BY_METRIC, StoredCurves, TrialSummary
 from cuda_farm.report.curve_records import curves_record
 from cuda_farm.report.metrics import MetricReader
 from cuda_farm.report.trial_files import TrialFiles
 from cuda_farm.spec.metric_patterns import named_pattern
 from cuda_farm.store.run import READS_AT_ONCE
-
-_BY_METRIC = ("metrics", "not_finite", "ranges", "derived")
 
 
 class WithPrinted:
@@ -48,9 +46,6 @@ class WithPrinted:
     def log(self, trial: str) -> AbstractContextManager[Path]:
         return self._files.log(trial)
 
-    def end_of_log(self, trial: str) -> str:
-        return self._files.end_of_log(trial)
-
     def _with_metrics(self, row: TrialSummary) -> TrialSummary:
         reader, row = MetricReader(self._patterns), row.copy()
         with self.log(row["name"]) as path:
@@ -59,7 +54,7 @@ class WithPrinted:
         found = self._found[row["name"]] = curves_record(reader.series(), {})
         found["notes"] = reader.notes
         old, new = (cast(dict[str, dict[str, Any]], each) for each in (row, found))
-        for key in (key for key in _BY_METRIC if key in old or key in new):
+        for key in (key for key in BY_METRIC if key in old or key in new):
             kept = {n: v for n, v in old.get(key, {}).items() if n not in self._patterns}
             old[key] = kept | new.get(key, {})
         return row

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cuda_farm.config.user_folder import writable_folder
 from cuda_farm.core.code_files import is_clutter, is_environment
-from cuda_farm.core.console import counted, size_text
+from cuda_farm.core.console import counted, listed, size_text
 from cuda_farm.core.credential_files import is_named_as_credentials
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, holds_run
@@ -48,7 +48,11 @@ class CodeFolder:
         if self.history:
             state = ", with changes" if self.history.changed else ""
             text += f" Commit {self.history.commit[:12]}{state}."
-        return f"{text} Left out: {listed(self.left_out, NAMES_SHOWN)}." if self.left_out else text
+        return (
+            f"{text} Left out: {listed_paths(self.left_out, NAMES_SHOWN)}."
+            if self.left_out
+            else text
+        )
 
     def largest(self) -> str:
         totals: dict[str, int] = {}
@@ -81,10 +85,9 @@ class CodeFolder:
         return copy
 
 
-def listed(paths: Collection[Path], at_most: int) -> str:
+def listed_paths(paths: Collection[Path], at_most: int) -> str:
     names = [path.as_posix() for path in sorted(paths, key=lambda path: len(path.parts))]
-    more = f" and {len(names) - at_most:,} more" if len(names) > at_most else ""
-    return ", ".join(names[:at_most]) + more
+    return listed(names, at_most)
 
 
 @dataclass(frozen=True, kw_only=True)

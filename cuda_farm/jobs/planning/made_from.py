@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from cuda_farm.core.console import listed
 from cuda_farm.core.contents import can_change_a_result
 from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.layout import holds_run
@@ -58,8 +59,7 @@ def fit_to_keep(diff: bytes, left_out: list[str]) -> str:
         room -= len(part)
         lines = part.decode(errors="replace").split("\n")
         kept.append("\n".join(_masked(line, is_python=name.endswith(".py")) for line in lines))
-    more = f" and {len(left_out) - NAMES_SHOWN:,} more" if left_out[NAMES_SHOWN:] else ""
-    names = ", ".join(left_out[:NAMES_SHOWN]) + more
+    names = listed(left_out, NAMES_SHOWN)
     return f"# Too large, not text, or holding a secret: {names}\n" * bool(names) + "".join(kept)
 
 

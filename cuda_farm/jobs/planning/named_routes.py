@@ -11,7 +11,7 @@ from cuda_farm.core.files import Version, place
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, STATE
 from cuda_farm.core.named_paths import InPlace, NamedPath
 from cuda_farm.jobs.planning import code_folder
-from cuda_farm.jobs.planning.code_folder import NAMES_SHOWN, CodeFolder, Selection, listed
+from cuda_farm.jobs.planning.code_folder import NAMES_SHOWN, CodeFolder, Selection, listed_paths
 from cuda_farm.jobs.planning.named_paths import Named
 from cuda_farm.jobs.planning.travel_rules import Patterns
 
@@ -117,7 +117,8 @@ def describe_routes(routes: Sequence[Route], code: CodeFolder, *, is_local: bool
         size = size_text(sum(sum(sizes.values()) for sizes in sent.values()))
         yield f"The command also names {_listed(sent, code)}: {size} more."
     if left := [name for route in routes if route.files for name in route.files.credentials]:
-        yield f"In those, these look like credentials, and stay here: {listed(left, NAMES_SHOWN)}."
+        names = listed_paths(left, NAMES_SHOWN)
+        yield f"In those, these look like credentials, and stay here: {names}."
     if in_place := [route.named.path for route in routes if route.in_place == "always"]:
         yield f"Used in place{'' if is_local else ' on your machines'}: {_listed(in_place, code)}."
     moved = (r.named for r in routes if r.named.outside and r.has_place and r.in_place != "always")
@@ -129,7 +130,7 @@ def describe_routes(routes: Sequence[Route], code: CodeFolder, *, is_local: bool
 
 def _listed(paths: Iterable[Path], code: CodeFolder) -> str:
     shown = [p.relative_to(code.root) if p.is_relative_to(code.root) else p for p in paths]
-    return listed(shown, NAMES_SHOWN)
+    return listed_paths(shown, NAMES_SHOWN)
 
 
 def _for_new(named: Named, hosts: Hosts) -> Route:

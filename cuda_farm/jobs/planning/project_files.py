@@ -10,7 +10,13 @@ from cuda_farm.core.environment_files import PROJECT_FILE
 from cuda_farm.core.errors import FarmError
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning import code_folder
-from cuda_farm.jobs.planning.code_folder import CodeFolder, Selection, TooLarge, Upload, listed
+from cuda_farm.jobs.planning.code_folder import (
+    CodeFolder,
+    Selection,
+    TooLarge,
+    Upload,
+    listed_paths,
+)
 from cuda_farm.jobs.planning.empty_folders import folders_left_out
 from cuda_farm.jobs.planning.files_with_secrets import refuse_secrets_in
 from cuda_farm.jobs.planning.git import repository_of
@@ -179,7 +185,7 @@ def _report(
     for line in describe_routes(routes, code, is_local=hosts.is_local):
         emit(Notice(line))
     if code.credentials:
-        names = listed(code.credentials, code_folder.CREDENTIALS_SHOWN)
+        names = listed_paths(code.credentials, code_folder.CREDENTIALS_SHOWN)
         emit(
             Notice(
                 f"These look like credentials, and stay behind: {names}. Pass a secret with "

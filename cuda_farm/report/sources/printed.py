@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import IO, Any, Self
+from typing import IO, Any
 
 from cuda_farm.core.layout import LOG
 from cuda_farm.report.sources.source import COUNTED, GrowingFile, Place, Reports
@@ -32,7 +32,6 @@ class PrintedMetrics(GrowingFile):
 
     def __init__(self, patterns: Mapping[str, str]) -> None:
         super().__init__(LOG)
-        self.texts = patterns
         self._patterns = {name: compiled(text) for name, text in patterns.items()}
         self._counts, self._costs = dict.fromkeys(patterns, 0), dict.fromkeys(patterns, 0.0)
         self._redrawn: dict[str, tuple[str, str]] = {}
@@ -42,9 +41,6 @@ class PrintedMetrics(GrowingFile):
     @staticmethod
     def may_hold_metrics(name: str) -> bool:
         return name == LOG
-
-    def afresh(self) -> Self:
-        return type(self)(self.texts)
 
     def _read_on(self, file: IO[bytes], reports: Reports, *, end: int, is_whole: bool) -> None:
         while self.offset < end and (

@@ -155,8 +155,8 @@ def _joined(root: str, wrapper: str) -> str:
 
 def _after(lines: list[Line], chain: Chain, chains: list[Chain]) -> list[Line]:
     """What its rank printed until its next exception, or its launcher's."""
-    starts = (c.start for c in chains if c.start >= chain.end and c.rank in (chain.rank, ""))
-    return [line for line in lines[chain.end : next(starts, None)] if line.rank == chain.rank]
+    end = chain.start_of_next(chains, otherwise=len(lines))
+    return [line for line in lines[chain.end : end] if line.rank == chain.rank]
 
 
 def _was_handled(lines: list[Line], chain: Chain, chains: list[Chain]) -> bool:

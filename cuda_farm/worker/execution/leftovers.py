@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from cuda_farm.core.console import duration
+from cuda_farm.core.console import duration, listed
 from cuda_farm.worker.execution.activity import (
     SHELLS,
     Activity,
@@ -141,6 +141,4 @@ def _listed(commands: Iterable[str]) -> str:
         words = [Path(word).name if os.sep in word else word for word in command.split()[:3]]
         shown = words if words[1:2] == ["-m"] else [w for w in words[:2] if w[:1] != "-"]
         starts.append(f"`{' '.join(shown)[:MAX_COMMAND_CHARACTERS]}`")
-    starts = list(dict.fromkeys(starts))
-    more = f" and {len(starts) - COMMANDS_SHOWN:,} more" if starts[COMMANDS_SHOWN:] else ""
-    return ", ".join(starts[:COMMANDS_SHOWN]) + more
+    return listed(list(dict.fromkeys(starts)), COMMANDS_SHOWN)

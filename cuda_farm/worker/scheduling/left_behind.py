@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
-from cuda_farm.core.console import size_text
+from cuda_farm.core.console import listed, size_text
 from cuda_farm.core.file_kinds import looks_like_checkpoint
 from cuda_farm.core.layout import TEMPORARY, delivered_name
 from cuda_farm.worker.environments.output_links import broken_links
@@ -33,5 +33,4 @@ def what_stays_behind(folders: TrialFolders, *, copied: Container[Path]) -> Iter
 
 
 def first_few(names: Sequence[str]) -> str:
-    text = ", ".join(names[:MAX_NAMED_FILES])
-    return f"{text} and {len(more):,} more" if (more := names[MAX_NAMED_FILES:]) else text
+    return listed(names, MAX_NAMED_FILES)

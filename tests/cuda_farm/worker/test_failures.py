@@ -1,5 +1,8 @@
 """Which trials a report groups, and what it shows of their logs."""
 
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,12 +14,19 @@ FULL = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate"
 LINK = "\nThe above exception was the direct cause of the following exception:\n\n"
 
 
+@contextmanager
+def log_of(trial):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "output.log")).write_text(f"log of {trial}")
+        yield path
+
+
 def failures(reasons):
     rows = [
         {"name": f"trial-{n:03}", "status": "failed", "exit_code": 1, "reason": EXITED + reason}
         for n, reason in enumerate(reasons, 1)
     ]
-    return failures_of(rows, SimpleNamespace(end_of_log=lambda name: f"log of {name}"))
+    return failures_of(rows, SimpleNamespace(log=log_of))
 
 
 def traceback_of(error, frames=1):
