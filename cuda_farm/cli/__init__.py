@@ -24,6 +24,7 @@ from cuda_farm.cli import (
     up,
     wait,
 )
+from cuda_farm.cli.repeats import refuse_repeats
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.start_up import collect_garbage_rarely
 from cuda_farm.farm.error_translation import as_farm_errors
@@ -31,6 +32,14 @@ from cuda_farm.farm.error_translation import as_farm_errors
 
 class _Commands(click.Group):
     """Turns the failures that a user can fix into one message."""
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            refuse_repeats(command, words, ctx)
+        return name, command, words
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

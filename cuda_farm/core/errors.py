@@ -10,6 +10,14 @@ class FarmError(Exception):
     """A problem that the user can fix. Its message is shown whole, with no traceback."""
 
 
+class BadSetting(FarmError):
+    """`key` is the setting as a job file has it, so that the message can be given its line."""
+
+    def __init__(self, problem: str, *key: str) -> None:
+        super().__init__(problem)
+        self.key = key
+
+
 class ServiceError(Exception):
     """A request to S3 or another service failed."""
 

@@ -9,6 +9,8 @@ SUMMARY = "summary.json"
 REPORT = "report.html"
 CHANGES = "changes.diff"
 TRIALS = "trials"
+# In a pipeline's output folder, this has one for each step, laid out as a run's is.
+STEPS = "steps"
 LOG = "output.log"
 METRICS = "metrics.json"
 DETAILS = "details.json"
@@ -44,7 +46,7 @@ TASK_RECORDS = "workers"
 STATE = ".cuda-farm"
 # Where the results of a run go when another continues it in its folder.
 EARLIER = "earlier"
-RESULT_NAMES = (SUMMARY, REPORT, CHANGES, TRIALS, TASK_RECORDS)
+RESULT_NAMES = (SUMMARY, REPORT, CHANGES, TRIALS, STEPS, TASK_RECORDS)
 # The folder under a queue's attachments where its role may also delete.
 STORE_FOLDER = "Checkpoints"
 CHANNELS_PREFIX = "Conda"
@@ -98,8 +100,16 @@ def task_record_file(output_dir: Path, worker: int) -> Path:
     return output_dir / TASK_RECORDS / f"{worker}.json"
 
 
+def trial_folder(trial: str) -> str:
+    """From the output folder. In a pipeline, a trial's name is STEP/TRIAL."""
+    step, _, name = trial.rpartition("/")
+    return f"{STEPS}/{step}/{TRIALS}/{name}" if step else f"{TRIALS}/{name}"
+
+
 def curves_file(output_dir: Path, trial: str) -> Path:
-    return output_dir / TASK_RECORDS / CURVES / f"{trial}.json"
+    step, _, name = trial.rpartition("/")
+    folder = output_dir / STEPS / step if step else output_dir
+    return folder / TASK_RECORDS / CURVES / f"{name}.json"
 
 
 def holds_run(folder: Path) -> bool:

@@ -268,6 +268,20 @@ class EarlyStopping(TypedDict):
     seconds_saved: float  # had each pruned trial taken as long as the median whole one
 
 
+class StepSummary(TypedDict):
+    name: str
+    # A step is `skipped` if one that it needs didn't succeed, and `pending` while it waits.
+    status: RunStatus | Literal["skipped"]
+    reused: bool
+    reason: str
+    needs: list[str]
+    reused_from: str | None  # the job that did its work
+    trials: int
+    seconds: float  # of its trials together
+    best: str | None
+    metrics: dict[str, float]
+
+
 class Summary(Origin):
     """`summary.json` in the output folder. docs/results.md describes each key."""
 
@@ -286,6 +300,7 @@ class Summary(Origin):
     time: NotRequired[dict[str, float]]  # of the best trial, and the job's steps before it
     early_stop: NotRequired[EarlyStopping]
     groups: NotRequired[list[SeedGroup]]  # the best first
+    steps: NotRequired[list[StepSummary]]  # of a pipeline, whose trials are named STEP/TRIAL
     rivals: NotRequired[dict[str, str]]  # likely objectives that disagree, and each one's winner
     cut_short: NotRequired[CutShort]
 

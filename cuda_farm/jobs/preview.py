@@ -165,7 +165,8 @@ def preview_job(spec: RunSpec, destination: Destination, *, emit: Emit) -> Previ
 
 def _preview_of(plan: Plan, questions: list[str], *, is_local: bool) -> Preview:
     spec, code = plan.spec, plan.upload.code if plan.upload else None
-    data = spec.data_dir or spec.data_file or spec.data_uri or spec.data_from
+    bare = spec.data_dir or spec.data_file or spec.data_uri or spec.data_from
+    named = (f"{name}={source}" for name, source in spec.named_data.items())
     return Preview(
         name=masked(plan.name),
         bundle=plan.bundle.name,
@@ -179,7 +180,7 @@ def _preview_of(plan: Plan, questions: list[str], *, is_local: bool) -> Preview:
             for name, value in spec.parameters.items()
         },
         environment=_environment_of(plan, is_local=is_local),
-        data=str(data) if data else None,
+        data=", ".join(filter(None, [str(bare), *named])) or None,
         resumes=plan.earlier.id if plan.earlier else None,
         output=plan.output,
         trials=plan.trials,

@@ -14,6 +14,7 @@ import yaml
 from cuda_farm.core.errors import FarmError, suggestion
 from cuda_farm.core.layout import OUTCOME_STEP
 from cuda_farm.project.locations import ARCHIVE
+from cuda_farm.spec import named_data
 from cuda_farm.spec.run_spec import MORE_PARAMETERS, PARAMETERS
 from cuda_farm.spec.stored import OWN
 
@@ -40,6 +41,7 @@ _FILES = [
     _hidden_input("Runtime", "FILE", ARCHIVE),
     _hidden_input("ScriptDir", "DIRECTORY", "scripts"),
     _hidden_input(MORE_PARAMETERS, "FILE", ""),
+    *(_hidden_input(name, "DIRECTORY", "") for name in named_data.PARAMETERS),
 ]
 
 
@@ -85,7 +87,7 @@ def _for_the_runtime(definitions: list[Node]) -> Iterator[str]:
     """It needs the bundle's own only to store them, when the plain client submits the job."""
     for item in definitions:
         name, is_one_value = item["name"], item["type"] in ("STRING", "INT", "FLOAT", "PATH")
-        if name in PARAMETERS or name == MORE_PARAMETERS:
+        if name in (*PARAMETERS, MORE_PARAMETERS, *named_data.PARAMETERS):
             yield from _assignments([name])
         elif (
             is_one_value and item.get("dataFlow") != "OUT" and name not in ("Runtime", "ScriptDir")

@@ -9,6 +9,7 @@ from cuda_farm.core.records import Origin, Work
 from cuda_farm.core.secret_values import looks_like_secret
 from cuda_farm.spec.fields import Trait
 from cuda_farm.spec.run_spec import RunSpec, fields_with
+from cuda_farm.spec.sweep import EACH_FILE
 
 # Reports get mailed, and people pass keys with --env too.
 _PRIVATE = re.compile("key(?!point|word)|token(?!iz)|secret|passw|credential|auth", re.IGNORECASE)
@@ -23,10 +24,11 @@ def origin_of(spec: RunSpec, from_client: Origin, work: Work | None) -> Origin:
     if spec.commit:
         commit, _, dirty = spec.commit.partition("-")
         origin |= Origin(commit=commit, dirty=bool(dirty))
-    if work and (data := (work["given"] | work["found"]).get(DATA)):
-        origin["data_hash"] = data
+    parts = work["given"] | work["found"] if work else {}
+    if data := {name: each for name, each in parts.items() if name.startswith(DATA)}:
+        origin["data_hash"] = data[DATA] if data.keys() == {DATA} else combined(data)
     # A sweep's file keeps its empty hash, so that it doesn't seem gone beside a single run.
-    if work and (code := {n: h[:8] for n, h in work["given"].items() if n != DATA}):
+    if work and (code := {n: h[:8] for n, h in work["given"].items() if n not in data}):
         origin["code"] = _within_limit(code)
     return origin
 
@@ -47,6 +49,7 @@ def _settings(spec: RunSpec, *, has_source: bool) -> dict[str, str]:
     }
     # A worker's paths differ from job to job.
     shown = {n: Path(v).name if Path(v).is_absolute() else v for n, v in shown.items() if v}
+    shown = {name: text for name, text in shown.items() if text != EACH_FILE}
     for name, value in spec.variables.items():
         shown[f"env {name}"] = shown_variable(name, value)
     return {n: text for n, text in shown.items() if not (has_source and n in _SOURCES)}

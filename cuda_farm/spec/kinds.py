@@ -16,6 +16,8 @@ from cuda_farm.spec.metric_patterns import named_pattern
 
 _SHELL_SYNTAX = r"(?:^|\s)(&&|\|\|?|;|&|\d?>>?\S*|<)(?=\s|$)|^\s*(\w+=)|(;)(?=\s)"
 QUOTED = r"""(?s)'[^']*'|"(?:\\.|[^"\\])*"|\\."""
+# Of an input, a step or a trial's value.
+NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,49}"
 _SET_BY_THE_RUNTIME = ("OUTPUT_DIR", "CHECKPOINT_DIR")
 
 PathLike = str | os.PathLike[str]
@@ -216,14 +218,19 @@ class Assignments(Kind):
 
     def from_words(self, words: Iterable[str], label: str) -> dict[str, str]:
         values: dict[str, str] = {}
-        for word in words:
-            name, equals, value = word.partition("=")
-            if not equals:
-                raise FarmError(f"{label} {word}: has no value. Write {label} {word}=VALUE.")
-            if name in values:
-                raise FarmError(f"{label} {name}: given twice. Keep one.")
-            values[name] = value
+        for name, value in (self._pair(word, label) for word in words):
+            if values.setdefault(name, value) != value:
+                raise self._given_twice(name, label)
         return values
+
+    def _pair(self, word: str, label: str) -> tuple[str, str]:
+        name, equals, value = word.partition("=")
+        if not equals:
+            raise FarmError(f"{label} {word}: has no value. Write {label} {word}=VALUE.")
+        return name, value
+
+    def _given_twice(self, name: str, label: str) -> FarmError:
+        return FarmError(f"{label} {name}: given twice. Keep one.")
 
     def from_text(self, text: str, label: str) -> dict[str, str]:
         return self.from_words(_split(text, label), label)
@@ -235,8 +242,51 @@ class Assignments(Kind):
 class Patterns(Assignments):
     """Regular expressions that find metrics in a log."""
 
-    def from_words(self, words: Iterable[str], label: str) -> dict[str, str]:
-        return dict(map(named_pattern, words))
+    def _pair(self, word: str, label: str) -> tuple[str, str]:
+        return named_pattern(word)
+
+
+class Sources(Assignments):
+    """Inputs by name. One may have none, and is then under the empty name."""
+
+    keyword_type: ClassVar[Any] = PathLike | Mapping[str, PathLike]
+
+    def from_keyword(self, value: Any, label: str) -> dict[str, str]:
+        if isinstance(value, str | os.PathLike):
+            value = [os.fspath(value)] if value else []
+        if not isinstance(value, Mapping):
+            value = self.from_words(map(str, value), label)
+        for name, source in value.items():
+            if name and not re.fullmatch(NAME, str(name)):
+                raise FarmError(f"{label} {name}=...: a name has letters, digits, _ and - only.")
+            if name and not source:
+                raise FarmError(f"{label} {name}=: has no source. Give a folder or an address.")
+        return {str(name): str(source) for name, source in value.items() if source}
+
+    def _pair(self, word: str, label: str) -> tuple[str, str]:
+        found = re.fullmatch(f"({NAME})=(.*)", word, re.DOTALL)
+        # A folder may be called `date=2026-01-01`.
+        return (found[1], found[2]) if found and not os.path.lexists(word) else ("", word)
+
+    def _given_twice(self, name: str, label: str) -> FarmError:
+        if name:
+            return super()._given_twice(name, label)
+        return FarmError(
+            f"{label} is given twice. Name each, as in {label} train=FOLDER {label} test=FOLDER, "
+            "and write {data.train} and {data.test} in the command."
+        )
+
+
+class ValueLists(Assignments):
+    """For each name, a list of values or the text that stands for one."""
+
+    def from_keyword(self, value: Any, label: str) -> dict[str, Any]:
+        return {
+            str(name): [*map(str, item)]
+            if isinstance(item, Iterable) and not isinstance(item, str)
+            else str(item)
+            for name, item in value.items()
+        }
 
 
 class Variables(Assignments):
@@ -247,8 +297,8 @@ class Variables(Assignments):
                 raise FarmError(f"{label} {name.partition('=')[0]}=...: a name holds no `=`.")
         return variables
 
-    def from_words(self, words: Iterable[str], label: str) -> dict[str, str]:
-        return dict(_variable(word, label) for word in words)
+    def _pair(self, word: str, label: str) -> tuple[str, str]:
+        return _variable(word, label)
 
 
 def assignments(values: Mapping[str, object]) -> str:

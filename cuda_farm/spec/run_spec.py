@@ -24,6 +24,8 @@ MAX_WORKERS = 1000
 MORE_PARAMETERS = "MoreParameters"
 # Where the bucket has the files of DataFrom, as JSON.
 DATA_FILES = "DataFiles"
+# The inputs that have names, as JSON.
+NAMED_DATA = "NamedData"
 # The spec to store with the run, as JSON.
 STORED_SPEC = "StoredSpec"
 # A spec's `contents`, as JSON.
@@ -216,10 +218,14 @@ class RunSpec:
         ),
     ] = ""
 
-    # Planning turns `data` into one of the four fields after it.
+    # Planning turns `data` into `named_data`, and a source with no name into one of the next four.
     data: Annotated[
-        str, kinds.Text(), Option("SOURCE", "A folder, an S3 address, or a job's REF:PATH.")
-    ] = ""
+        Mapping[str, str],
+        kinds.Sources(),
+        Option("[NAME=]SOURCE", "A folder, an S3 address, or a job's REF:PATH."),
+    ] = _NONE
+    # Each is a path on this machine, an S3 address or JOB:PATH.
+    named_data: Annotated[Mapping[str, Path | str], kinds.Assignments()] = _NONE
     data_file: Annotated[Path | None, kinds.File(), OneOf("data")] = None
     data_dir: Annotated[
         Path | None,
@@ -271,6 +277,13 @@ class RunSpec:
         Trait.NOT_RESUMED,
     ] = None
 
+    # As typed, but for @FILE, which becomes a path. Planning writes a sweep file from the values.
+    each: Annotated[
+        Mapping[str, str | Path | Sequence[str]],
+        kinds.ValueLists(),
+        Option("NAME=VALUES", "A trial for each of 1..20, a,b,c, a glob or @FILE."),
+        OneOf("trials"),
+    ] = _NONE
     sweep_file: Annotated[
         Path | None,
         kinds.File("YAML", "*.yaml", "*.yml"),
@@ -279,6 +292,7 @@ class RunSpec:
             "The values to try, in our format or that of Weights & Biases.",
             "Sweep: Sweep file",
         ),
+        OneOf("trials"),
         Trait.SHOWN,
     ] = None
     workers: Annotated[
@@ -455,6 +469,13 @@ class RunSpec:
         Trait.NOT_RESUMED,
         Trait.COMMAND_LINE_ONLY,
     ] = False
+    force: Annotated[
+        bool,
+        kinds.Switch(),
+        Option("", "Run every step, and reuse none."),
+        Trait.NOT_RESUMED,
+        Trait.COMMAND_LINE_ONLY,
+    ] = False
     on_resume: Annotated[
         Sequence[str],
         kinds.Words(),
@@ -562,7 +583,9 @@ class RunSpec:
             if not (field := OPTIONS.get(keyword)):
                 raise TypeError(f"run() got an unexpected keyword argument {keyword!r}")
             if not (value is None or (isinstance(value, tuple | list | dict) and not value)):
-                if isinstance(field.kind, kinds.Assignments) and not isinstance(value, Mapping):
+                if field.kind.keyword_type == kinds.Assignments.keyword_type and not isinstance(
+                    value, Mapping
+                ):
                     raise FarmError(f"{keyword}: give a dictionary, as in {{'NAME': 'value'}}.")
                 stated[field.name] = field.kind.from_keyword(value, field.label)
         spec = cls(**stated, folder=Path.cwd().resolve())
@@ -618,6 +641,8 @@ class RunSpec:
             raise FarmError(f"{' and '.join(named)} both say what to run. Keep one.")
         if self.replace_args and not self.resume:
             raise FarmError("--replace-args replaces those of a resumed run. Add --resume REF.")
+        if self.force and self.resume:
+            raise FarmError("--force runs every step afresh, and --resume continues. Keep one.")
         if self.gpus == 0 and self.gpu_memory_gib:
             raise FarmError("--gpus 0 asks for no GPU, and --gpu-memory for one. Keep one of them.")
 

@@ -22,6 +22,8 @@ FORMAT = 1
 MAX_FILE_BYTES = 2**18
 # Starts the name of a bundle's own parameter, among `paths`, `files` and a task's arguments.
 OWN = "parameters."
+# These fields hold values by name. One that is a path is stored as FIELD.NAME among `paths`.
+BY_NAME = ("parameters", "named_data", "each")
 _LOGIN = r"://[^/\s]*@"  # in an address
 
 
@@ -44,7 +46,8 @@ def stored_spec(
     spec: RunSpec, *, bundle: str, project: Path | None = None, landmarks: Sequence[str] = ()
 ) -> StoredSpec:
     settings = spec.without("resume").stated
-    settings["parameters"] = {n: v for n, v in spec.parameters.items() if not isinstance(v, Path)}
+    for name in {"parameters", *settings}.intersection(BY_NAME):
+        settings[name] = {n: v for n, v in getattr(spec, name).items() if not isinstance(v, Path)}
     if spec.variables:
         settings["variables"] = {
             name: None if looks_like_secret(name, value) else value  # from another client
@@ -81,7 +84,9 @@ def stored_spec_of_task(spec: RunSpec, arguments: Mapping[str, str]) -> StoredSp
 
 def paths_in(spec: RunSpec) -> Iterator[tuple[str, Path]]:
     yield from ((name, value) for name, value in spec.stated.items() if isinstance(value, Path))
-    yield from ((OWN + n, value) for n, value in spec.parameters.items() if isinstance(value, Path))
+    for name in BY_NAME:
+        values = getattr(spec, name).items()
+        yield from ((f"{name}.{n}", value) for n, value in values if isinstance(value, Path))
     if Path(spec.what).is_absolute():
         yield "what", Path(spec.what)
 
@@ -107,7 +112,7 @@ def _pattern_from(project: Path | None, pattern: str) -> str:
 def _small_input(name: str, path: Path) -> StoredFile | None:
     """Code and data aren't settings: a resume takes them as they are then."""
     with suppress(OSError):
-        is_setting = name not in ("what", "data_file")
+        is_setting = name.partition(".")[0] not in ("what", "data_file", "named_data")
         if is_setting and path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
             text = path.read_bytes().decode("latin-1")
             is_private = re.search(_LOGIN, text) or looks_like_credentials(path)

@@ -19,6 +19,8 @@ from cuda_farm.spec.value_types import as_wandb_reads, typed
 from cuda_farm.spec.wandb_file import WandbFile, is_wandb_sweep
 
 SINGLE_RUN = "main"
+# The sweep file that planning makes of `--each`: a list of values for each name, as JSON.
+EACH_FILE = "cuda-farm-each.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +66,8 @@ def read_sweep(path: Path | None) -> Sweep:
     """With no file, the sweep is one trial with no values."""
     if path is None:
         return Sweep(trials=[Trial(name=SINGLE_RUN, key=SINGLE_RUN, values={})])
+    if path.name == EACH_FILE:
+        return Sweep(trials=_trials(Design(grid=json.loads(path.read_bytes()), space={})))
     file = read_yaml(path)
     design = (
         WandbFile(read_yaml(path, scalar=as_wandb_reads))

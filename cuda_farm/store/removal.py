@@ -85,18 +85,20 @@ def plan_deletions(
         return []
     with ThreadPoolExecutor(READS_AT_ONCE) as pool:
         runs = list(filter(None, pool.map(lambda place: Run.open(*place), kept)))
-        claims = [*claims, *filter(None, pool.map(_claim_on_data, runs))]
+        claims = [*claims, *(each for own in pool.map(_claims_on_data, runs) for each in own)]
         needs = _needs(runs, claims, doomed)
         return list(pool.map(lambda at: _deletion(*doomed[at], needs.get(at)), doomed))
 
 
-def _claim_on_data(run: Run) -> Claim | None:
+def _claims_on_data(run: Run) -> list[Claim]:
     """A run that is resumed fetches its `--data REF:PATH` again."""
     if spec := run.spec():
-        source = spec["settings"].get("data_from", "")
+        settings = spec["settings"]
+        sources = [settings.get("data_from", ""), *settings.get("named_data", {}).values()]
     else:
-        source = (plan.get("origin", {}).get("data", "")) if (plan := run.plan()) else ""
-    return Claim(run.id, run.home, source.partition(":")[0]) if source.startswith("job-") else None
+        sources = [plan.get("origin", {}).get("data", "")] if (plan := run.plan()) else []
+    jobs = (source.partition(":")[0] for source in sources if source.startswith("job-"))
+    return [Claim(run.id, run.home, job) for job in jobs]
 
 
 def _needs(runs: list[Run], claims: list[Claim], doomed: Collection[str]) -> dict[str, _Need]:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from cuda_farm.core.code_files import files_to_copy
@@ -19,11 +19,13 @@ from cuda_farm.core.contents import (
     listing_of,
 )
 from cuda_farm.core.files import sha256_of
-from cuda_farm.core.records import DataFile, Stamp, Work
+from cuda_farm.core.records import Stamp, Work
 from cuda_farm.spec.at_home import AtHome
+from cuda_farm.spec.named_data import hashes_in_s3
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep
 from cuda_farm.store.run import Run
+from cuda_farm.worker.environments.data_places import JobData
 from cuda_farm.worker.environments.named_places import NamedPlaces
 from cuda_farm.worker.environments.preparation import environment_versions
 
@@ -43,14 +45,14 @@ def key_of_work(
     home: AtHome,
     is_on_farm: bool,
     named: NamedPlaces,
-    earlier_files: Mapping[str, DataFile],
+    data: JobData,
     output_dir: Path,
 ) -> str:
     """The run's first task works it out for all, and says what differs from the run before."""
 
     def find() -> Work:
         found = _portable(spec).work_settings() | dict(_passing(sweep))
-        found |= _data(spec, earlier_files, output_dir)
+        found |= _data(spec, data, output_dir)
         found |= _inputs_of_bundle(spec, output_dir)
         found |= {name: hash_of_listing(listing_of(path)) for name, path in named.inputs_of_host}
         if spec.requirements:
@@ -112,16 +114,15 @@ def _code(spec: RunSpec) -> Contents:
     return {name: each for name, each in hashes.items() if combined({"": each}) != sweep}
 
 
-def _data(spec: RunSpec, earlier_files: Mapping[str, DataFile], output_dir: Path) -> Contents:
-    if spec.data_uri:
+def _data(spec: RunSpec, data: JobData, output_dir: Path) -> Contents:
+    def list_in_s3(uri: str) -> dict[str, str]:
         from cuda_farm.worker.environments.data import versions_at  # boto3 is slow to import
 
-        return {DATA: combined(versions_at(spec.data_uri))}
-    if spec.data_from:
-        return {DATA: combined({name: file["ETag"] for name, file in earlier_files.items()})}
-    if spec.data_dir and DATA not in spec.contents:
+        return versions_at(uri)
+
+    if spec.data_dir and DATA not in spec.contents:  # another client submitted it
         return {DATA: Hasher().of_path(spec.data_dir, without=output_dir)}
-    return {}
+    return hashes_in_s3(data.sources, list_in_s3)
 
 
 def _inputs_of_bundle(spec: RunSpec, output_dir: Path) -> Contents:

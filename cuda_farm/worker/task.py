@@ -29,7 +29,6 @@ from cuda_farm.spec.at_home import AtHome
 from cuda_farm.spec.notebooks import check_notebook_job
 from cuda_farm.spec.run_spec import (
     CONTENTS,
-    DATA_FILES,
     LEFT_OUT,
     MADE_FROM,
     MORE_PARAMETERS,
@@ -45,6 +44,7 @@ from cuda_farm.store.retry import with_retries
 from cuda_farm.store.run import Run, home_of_this_task
 from cuda_farm.store.trial_writer import Superseded
 from cuda_farm.worker import fingerprint, scratch_folders
+from cuda_farm.worker.environments.data_places import JobData
 from cuda_farm.worker.environments.named_places import NamedPlaces
 from cuda_farm.worker.environments.preparation import PreparedEnvironment, TaskResources, prepare
 from cuda_farm.worker.execution.gpus import Gpus
@@ -171,7 +171,7 @@ class Task:
             check_notebook_job(spec, sweep, spec.code_dir / spec.work_dir)
         named = json.loads(self._parameters.get(NAMED_PATHS, "[]"))
         self._named = NamedPlaces(named, is_on_farm=bool(self._job_id))
-        self._earlier_files = json.loads(self._parameters.get(DATA_FILES, "{}"))
+        self._data = JobData.of(spec, self._parameters)
         stamp = fingerprint.stamp_of(spec, self._run_id)
         run = with_retries(lambda: self._create_run(spec, stamp), what="the start")
         stamp["work"] = with_retries(lambda: self._key_of_work(spec, sweep, run), what="the start")
@@ -208,7 +208,7 @@ class Task:
             home=AtHome.from_parameters(self._parameters),
             is_on_farm=bool(self._job_id),
             named=self._named,
-            earlier_files=self._earlier_files,
+            data=self._data,
             output_dir=self._output_dir,
         )
 
@@ -338,7 +338,7 @@ class Task:
                 home=AtHome.from_parameters(self._parameters),
                 in_place=self._named.in_place,
                 agree=run.agree_on,
-                earlier_files=self._earlier_files,
+                data=self._data,
             ),
         )
         self._record["origin"]["packages"] = dict(environment.packages)

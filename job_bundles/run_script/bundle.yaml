@@ -6,6 +6,8 @@ description: Runs your own program, once or as a sweep, and keeps its checkpoint
 parameterDefinitions:
 - shared: all
 - shared: Runtime
+# The folders of `--data NAME=SOURCE`.
+- shared: [Data1, Data2, Data3, Data4, Data5, Data6, Data7, Data8]
 
 steps:
 - trials: {}

@@ -368,6 +368,62 @@ parameterDefinitions:
   default: worker.pyz
   userInterface:
     control: HIDDEN
+- name: Data1
+  type: PATH
+  objectType: DIRECTORY
+  dataFlow: IN
+  default: ''
+  userInterface:
+    control: HIDDEN
+- name: Data2
+  type: PATH
+  objectType: DIRECTORY
+  dataFlow: IN
+  default: ''
+  userInterface:
+    control: HIDDEN
+- name: Data3
+  type: PATH
+  objectType: DIRECTORY
+  dataFlow: IN
+  default: ''
+  userInterface:
+    control: HIDDEN
+- name: Data4
+  type: PATH
+  objectType: DIRECTORY
+  dataFlow: IN
+  default: ''
+  userInterface:
+    control: HIDDEN
+- name: Data5
+  type: PATH
+  objectType: DIRECTORY
+  dataFlow: IN
+  default: ''
+  userInterface:
+    control: HIDDEN
+- name: Data6
+  type: PATH
+  objectType: DIRECTORY
+  dataFlow: IN
+  default: ''
+  userInterface:
+    control: HIDDEN
+- name: Data7
+  type: PATH
+  objectType: DIRECTORY
+  dataFlow: IN
+  default: ''
+  userInterface:
+    control: HIDDEN
+- name: Data8
+  type: PATH
+  objectType: DIRECTORY
+  dataFlow: IN
+  default: ''
+  userInterface:
+    control: HIDDEN
 - name: MoreParameters
   type: PATH
   objectType: FILE
@@ -437,6 +493,14 @@ steps:
         - Commit={{Param.Commit}}
         - DefaultObjective={{Param.DefaultObjective}}
         - InterimMetric={{Param.InterimMetric}}
+        - Data1={{Param.Data1}}
+        - Data2={{Param.Data2}}
+        - Data3={{Param.Data3}}
+        - Data4={{Param.Data4}}
+        - Data5={{Param.Data5}}
+        - Data6={{Param.Data6}}
+        - Data7={{Param.Data7}}
+        - Data8={{Param.Data8}}
         - MoreParameters={{Param.MoreParameters}}
         - Steps=Run,Report,Outcome
         - Worker={{Task.Param.Worker}}

@@ -9,7 +9,6 @@ from openjd import model as openjd
 
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import holds_run
-from cuda_farm.core.records import DataFile
 from cuda_farm.core.shell import user_path
 from cuda_farm.farm.fleets import Fleet
 from cuda_farm.farm.prices import FleetPrice
@@ -29,6 +28,7 @@ from cuda_farm.jobs.local.job import LocalJob
 from cuda_farm.jobs.local.runner import Orders, Runner
 from cuda_farm.jobs.local.stored_run import StoredRun
 from cuda_farm.jobs.planning.bundle import Bundle
+from cuda_farm.jobs.planning.named_data import EarlierOutput
 from cuda_farm.jobs.planning.outputs import output_paths
 from cuda_farm.jobs.planning.parameters import Definition
 from cuda_farm.jobs.planning.placement import Placement
@@ -61,7 +61,7 @@ class OnThisMachine:
 
         return resume.find_earlier_run(reference, queues, is_local=True)
 
-    def earlier_output(self, source: str) -> tuple[str, dict[str, DataFile]]:
+    def earlier_output(self, source: str) -> EarlierOutput:
         raise FarmError(f"DataFrom = {source}: a local run reads only this machine. Use --data.")
 
     def place(

@@ -54,7 +54,8 @@ def merge_sources(typed: RunSpec, site: HasRuns, emit: Emit) -> Asked:
     job_file = user_path(typed.what) if is_job_file(typed.what) else None
     if job_file:
         typed, file = typed.without("what"), as_a_shell_reads_it(read_job_file(typed.what))
-        file = file.without("data") if typed.data else file  # so that it needn't exist
+        # So that a source which the command line replaces needn't exist.
+        file = file.updated(data={n: text for n, text in file.data.items() if n not in typed.data})
     typed = as_a_shell_reads_it(typed)
     named = file if file.names_program else typed
 
@@ -80,6 +81,8 @@ def merge_sources(typed: RunSpec, site: HasRuns, emit: Emit) -> Asked:
     before = fit(_declared_part(before, definitions), folder=here)
     before = earlier_spec.inherited(before, replace_args=typed.replace_args)
     spec = laid_over(before, new)
+    if spec.force:
+        raise FarmError("--force is for a job file with `steps`. Any other job reuses nothing.")
     if spec.from_shell:
         spec = spec.updated(from_shell=[n for n in spec.from_shell if n not in new.variables])
     if earlier:

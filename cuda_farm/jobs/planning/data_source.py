@@ -1,22 +1,46 @@
-"""Turns `--data SOURCE` into the field for a folder, a file, an S3 address or an earlier output."""
+"""Finds what `--data SOURCE` names: a folder, a file, an S3 address or an earlier output."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path, PurePosixPath
+from typing import Any
 
-from cuda_farm.core.errors import FarmError, nearest
-from cuda_farm.core.layout import TRIALS
+from cuda_farm.core.errors import BadSetting, FarmError, nearest
+from cuda_farm.core.layout import STEPS, TRIALS, trial_folder
+from cuda_farm.core.records import Summary, load_summary
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.history.job_files import files_in
 from cuda_farm.jobs.history.local_jobs import find_local_job
 from cuda_farm.jobs.history.references import LOCAL_PREFIX, is_local, job_named, results_folder
+from cuda_farm.spec.run_spec import PARAMETERS
+
+BEST = "best"
 
 
-def data_field(typed: str, *, folder: Path, is_local_run: bool) -> dict[str, str | Path]:
-    if typed.lower().startswith("s3://"):
-        return {"data_uri": typed}
+def data_fields(typed: Mapping[str, str], *, folder: Path, is_local_run: bool) -> dict[str, Any]:
+    sources: dict[str, Path | str] = {}
+    for name, text in typed.items():
+        try:
+            sources[name] = _source(text, folder, is_local_run)
+        except FarmError as error:
+            raise BadSetting(str(error), "data", name) from None
+    fields: dict[str, Any] = {}
+    if isinstance(bare := sources.pop("", None), Path):
+        fields["data_dir" if bare.is_dir() else "data_file"] = bare
+    elif bare:
+        fields["data_uri" if is_in_s3(bare) else "data_from"] = bare
+    return fields | ({"named_data": sources} if sources else {})
+
+
+def is_in_s3(source: Path | str) -> bool:
+    return isinstance(source, str) and source.lower().startswith("s3://")
+
+
+def _source(typed: str, folder: Path, is_local_run: bool) -> Path | str:
+    if is_in_s3(typed):
+        return str(PARAMETERS["DataUri"].kind.from_text(typed, "--data"))
     if (path := folder / user_path(typed)).exists():
-        return _on_this_machine(path)
+        return path
     reference, _, inside = typed.partition(":")
     is_folder = (folder / user_path(reference)).is_dir()
     if not (is_folder or re.fullmatch(r"(?i)(job-|local-)[0-9a-f]+", reference)):
@@ -27,7 +51,7 @@ def data_field(typed: str, *, folder: Path, is_local_run: bool) -> dict[str, str
     output = folder / user_path(reference) if is_folder else None
     job = job_named(str(output or reference))
     if not (is_local_run or is_local(str(output or reference))) and (job or not output):
-        return {"data_from": f"{job or reference}:{inside}"}
+        return f"{job or reference}:{inside}"
     if not output:
         if not (job or "").startswith(LOCAL_PREFIX):
             raise FarmError(
@@ -38,28 +62,58 @@ def data_field(typed: str, *, folder: Path, is_local_run: bool) -> dict[str, str
         output = results_folder(
             Path(record.output or reference), found.id, started_at=record.started
         )
-    return _on_this_machine(output / place_in_output(inside, files_in(output), source=typed))
+    names = files_in(output)
+    return output / place_in_output(inside, names, lambda: load_summary(output), source=typed)
 
 
-def _on_this_machine(path: Path) -> dict[str, str | Path]:
-    return {"data_dir" if path.is_dir() else "data_file": path}
+def place_in_output(
+    typed: str, names: Collection[str], summary: Callable[[], Summary | None], *, source: str
+) -> str:
+    """The file or folder that `typed` names: from the output folder, or in a trial's.
 
-
-def place_in_output(typed: str, names: Collection[str], *, source: str) -> str:
-    """The file or folder that `typed` names, from the output folder or from its one trial's."""
+    That is the only trial that has it or, after `best/`, the best. In a pipeline, `steps/NAME/`
+    comes first.
+    """
     wanted = PurePosixPath(typed.strip("/") or ".")
     places = {place for name in map(PurePosixPath, names) for place in (name, *name.parents)}
     if wanted in places:
         return str(wanted)
-    in_trials = {p: PurePosixPath(*p.parts[2:]) for p in places if p.parts[:1] == (TRIALS,)}
-    found = sorted(str(place) for place, rest in in_trials.items() if rest == wanted)
+    step = wanted.parts[1] if wanted.parts[:1] == (STEPS,) and wanted.parts[1:] else ""
+    top, rest = wanted.parts[: 2 * bool(step)], PurePosixPath(*wanted.parts[2 * bool(step) :])
+    in_trials = {
+        place: PurePosixPath(*place.parts[len(top) + 2 :])
+        for place in places
+        if place.parts[: len(top) + 1] == (*top, TRIALS) and place.parts[len(top) + 1 :]
+    }
+    found = sorted(str(place) for place, inside in in_trials.items() if inside == rest)
+    has_one_trial = sum(not inside.parts for inside in in_trials.values()) == 1
+    if rest.parts[:1] == (BEST,) and not (found and has_one_trial):
+        best = PurePosixPath(trial_folder(_best_trial(summary(), step, source)))
+        # A program may also keep a folder of that name.
+        found = [str(p) for p in (best.joinpath(*rest.parts[1:]), best / rest) if p in places][:1]
+        wanted = best.joinpath(*rest.parts[1:])
     if len(found) == 1:
         return found[0]
     if found:
         raise FarmError(
-            f"--data {source}: {len(found):,} trials have it. Name one, as in {found[0]}. "
-            "summary.json names the best."
+            f"--data {source}: {len(found):,} trials have it. Name one, as in {found[0]}, or the "
+            f"best, as in {PurePosixPath(*top, BEST, rest)}."
         )
     match = nearest(str(wanted), {str(each) for each in (*places, *in_trials.values())})
     advice = f"Did you mean {match}?" if match else "`cuda-farm ls` lists its files."
     raise FarmError(f"--data {source}: that job has no {wanted}. {advice}")
+
+
+def _best_trial(summary: Summary | None, step: str, source: str) -> str:
+    best = summary["best"] if summary else None
+    if summary and "steps" in summary:
+        if not step:
+            raise FarmError(f"--data {source}: that job has steps. Write steps/NAME/best/PATH.")
+        best = next((each["best"] for each in summary["steps"] if each["name"] == step), None)
+        best = best and f"{step}/{best}"
+    if not best:
+        raise FarmError(
+            f"--data {source}: no metric ranks its trials, so none is the best. Name one, as in "
+            "trials/trial-001. `cuda-farm show` lists them."
+        )
+    return best

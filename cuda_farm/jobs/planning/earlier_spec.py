@@ -24,7 +24,7 @@ from cuda_farm.jobs.planning.program import BUNDLE
 from cuda_farm.spec.fields import Trait
 from cuda_farm.spec.kinds import Variables, assignments
 from cuda_farm.spec.run_spec import FIELDS, PARAMETERS, RunSpec, fields_with
-from cuda_farm.spec.stored import FORMAT, OWN, StoredFile, StoredSpec, paths_in
+from cuda_farm.spec.stored import BY_NAME, FORMAT, OWN, StoredFile, StoredSpec, paths_in
 
 _COPIES = "inputs"
 _PROGRAM_FIELDS = ("what", "folder", "working_folder")
@@ -45,8 +45,9 @@ def recover_spec(earlier: EarlierRun, named: RunSpec, emit: Emit) -> tuple[str, 
     for name, value in settings.items():
         if isinstance(value, Places):
             value = value.first_that_exists() or _stand_in(name, value, stored)
-        if name.startswith(OWN):
-            stated["parameters"][name.removeprefix(OWN)] = value
+        field, dot, key = name.partition(".")
+        if dot:
+            stated.setdefault(field, {})[key] = value
         else:
             stated[name] = str(value) if name == "what" and isinstance(value, Path) else value
     spec = RunSpec(**stated)
@@ -100,8 +101,8 @@ def _stored_settings(
 ) -> Iterator[tuple[str, Any]]:
     receipt = receipts.details(stored["id"]) if stored["id"] else {}
     for name, value in stored["settings"].items():
-        if name == "parameters":
-            yield from ((OWN + own, text) for own, text in value.items())
+        if name in BY_NAME:
+            yield from ((f"{name}.{key}", text) for key, text in value.items())
         elif name == "variables":
             yield name, _with_withheld(value, receipt.get("variables", {}), earlier)
         else:
@@ -168,6 +169,11 @@ def _stand_in(name: str, missing: Places, stored: StoredSpec | None) -> Path | L
     if name in ("what", "folder"):
         what = f"its program, {missing.name}," if name == "what" else "its project"
         return Lost(f"{what} isn't here. Run this in your copy of the project, or say what to run.")
+    if option := {"named_data": "--data {}=PATH", "each": "--each {}=@FILE"}.get(
+        name.partition(".")[0]
+    ):
+        typed = option.format(name.partition(".")[2])
+        return Lost(f"{missing.name or 'an input'} isn't here. Say where it is, with {typed}.")
     label = field.label if field else f"-p {name.removeprefix(OWN)}"
     label = "--data" if field and field.group == "data" else label
     was = f", {missing.name}," if missing.name else ""

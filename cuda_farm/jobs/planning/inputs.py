@@ -1,20 +1,19 @@
 """Checks and gathers all that a job takes along: its code, packages, data and the runtime."""
 
 import json
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-from cuda_farm.core.records import DataFile
 from cuda_farm.jobs.events import Emit, Event
 from cuda_farm.jobs.history.delivery import from_store
 from cuda_farm.jobs.planning.asked import Asked
 from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER
 from cuda_farm.jobs.planning.code_folder import Upload
 from cuda_farm.jobs.planning.made_from import made_from
-from cuda_farm.jobs.planning.named_routes import Hosts, Route
+from cuda_farm.jobs.planning.named_data import HasJobFiles, find_named_data
+from cuda_farm.jobs.planning.named_routes import Hosts, Route, link_or_copy
 from cuda_farm.jobs.planning.packages import (
     PACKAGES,
     Packages,
@@ -34,6 +33,7 @@ from cuda_farm.spec.run_spec import (
     LEFT_OUT,
     MADE_FROM,
     MORE_PARAMETERS,
+    NAMED_DATA,
     NAMED_PATHS,
     REQUEST_KEY,
     RunSpec,
@@ -41,19 +41,13 @@ from cuda_farm.spec.run_spec import (
 from cuda_farm.spec.sweep import Sweep
 
 
-class HasJobFiles(Protocol):
-    is_local: bool
-
-    def earlier_output(self, source: str) -> tuple[str, dict[str, DataFile]]:
-        """For JOB:PATH, the same with the job's whole ID, and where the bucket has its files."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
     upload: Upload | None = None
     routes: Sequence[Route] = ()
     long_values: Mapping[str, str] = field(default_factory=dict)
-    data_file: Path | None = None  # DATA_DIR is a folder, so a single file is put in one
+    # By their parameters, which name folders. A single file is put in one.
+    data: Mapping[str, Path] = field(default_factory=dict)
     has_runtime: bool = False
 
     def write_in(self, folder: Path) -> dict[str, str]:
@@ -70,10 +64,11 @@ class Inputs:
             more = {**self.long_values, REQUEST_KEY: own_public_key()}
             (file := folder / "parameters.json").write_text(json.dumps(more))
             values[MORE_PARAMETERS] = str(file)
-        if self.data_file:
-            (data := folder / "data").mkdir()
-            shutil.copy2(self.data_file, data)
-            values["DataDir"] = str(data)
+        for name, path in self.data.items():
+            if path.is_file():
+                (own := folder / name).mkdir()
+                link_or_copy(path.resolve(), own / path.name, path.stat().st_size)
+            values[name] = str(own if path.is_file() else path)
         if self.has_runtime:
             (archive := folder / ARCHIVE).write_bytes(build_archive())
             values[RUNTIME_PARAMETER] = str(archive)
@@ -146,17 +141,26 @@ def gather_inputs(
             spec,
             upload,
             routes,
-            settings_files=[path for path in (spec.sweep_file, asked.job_file) if path],
+            settings_files=[
+                p
+                for p in (spec.sweep_file, asked.job_file, *spec.each.values())
+                if isinstance(p, Path)
+            ],
             before=work["given"] if work else {},
             is_local=site.is_local,
             emit=emit,
         )
         more[CONTENTS] = json.dumps(contents)
     if spec.data_from:
-        source, files = site.earlier_output(spec.data_from)
+        source, files, _ = site.earlier_output(spec.data_from)
         spec, more[DATA_FILES] = spec.updated(data_from=source), json.dumps(files)
+    named = find_named_data(spec.named_data, site)
+    if named.sources:
+        spec = spec.updated(named_data={**spec.named_data, **named.jobs})
+        more[NAMED_DATA] = json.dumps(named.sources)
     if MORE_PARAMETERS in asked.definitions:
         more[MADE_FROM] = json.dumps(
             made_from(spec, upload.code if upload and takes_project else None)
         )
-    return spec, Inputs(upload=upload, routes=routes, long_values=more, data_file=spec.data_file)
+    data = named.paths | ({"DataDir": spec.data_file} if spec.data_file else {})
+    return spec, Inputs(upload=upload, routes=routes, long_values=more, data=data)

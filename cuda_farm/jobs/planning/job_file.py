@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationError, create_model, model_validator
+from pydantic import AfterValidator, Field, ValidationError, create_model, model_validator
 
 from cuda_farm.config.problems import describe_problems
 from cuda_farm.config.values import Amount, Count, Listed, Section, SettingError, tidied
@@ -70,9 +70,21 @@ def _type_of(kind: kinds.Kind) -> Any:
             return Annotated[tuple[str, ...], tidied(lambda text: [text])]
         case kinds.Words():
             return Annotated[tuple[str, ...], tidied(kinds.split_words)]
+        case kinds.Sources():
+            return Annotated[
+                dict[str, str | None], tidied(lambda text: kind.from_keyword(text, "data"))
+            ]
+        case kinds.ValueLists():
+            return dict[str, Annotated[Any, AfterValidator(_text_or_texts)]]
         case kinds.Assignments():
             return dict[str, str | None]
     return bool if isinstance(kind, kinds.Switch) else str
+
+
+def _text_or_texts(value: Any) -> Any:
+    if not all(isinstance(each, str) for each in (value if isinstance(value, list) else [value])):
+        raise ValueError("must be a range, a glob, '@FILE' or a list, as in 1..5 or [a, b].")
+    return value
 
 
 def is_job_file(typed: str) -> bool:

@@ -114,8 +114,14 @@ def _masked(line: str, *, is_python: bool) -> str:
 
 
 def _source_of_data(spec: RunSpec) -> str:
-    if not (given := spec.data_dir or spec.data_file):
-        return spec.data_uri or spec.data_from
+    bare = spec.data_dir or spec.data_file or spec.data_uri or spec.data_from
+    named = (f"{name}={_shown(source, spec)}" for name, source in spec.named_data.items())
+    return ", ".join(filter(None, [_shown(bare, spec), *named]))
+
+
+def _shown(given: Path | str, spec: RunSpec) -> str:
+    if isinstance(given, str):
+        return given
     path = given.resolve()
     if not (run := next(filter(holds_run, (path, *path.parents)), None)):
         is_near = path.is_relative_to(spec.folder.parent)

@@ -9,9 +9,9 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.planning.arguments import merge_arguments
 from cuda_farm.jobs.planning.bundle import Bundle
-from cuda_farm.jobs.planning.data_source import data_field
+from cuda_farm.jobs.planning.data_source import data_fields
 from cuda_farm.jobs.planning.parameters import Definition, by_declared_name
-from cuda_farm.spec import kinds
+from cuda_farm.spec import kinds, named_data
 from cuda_farm.spec.run_spec import FIELDS, PARAMETERS, RunSpec
 
 _WITHOUT_A_CAP = "Nothing would stop it, so remove the cap. `budget` in farm.yaml limits all jobs."
@@ -64,12 +64,23 @@ def fitted_to(
     """
     own: dict[str, Any] = by_declared_name(spec.parameters, definitions)
     stated = spec.without("parameters", "data").stated
-    data = data_field(spec.data, folder=folder, is_local_run=is_local) if spec.data else {}
+    data = data_fields(spec.data, folder=folder, is_local_run=is_local)
     stated |= data
+    if "named_data" in data and named_data.PARAMETERS[0] not in definitions:
+        raise FarmError(f"--data NAME=SOURCE: {bundle.name} takes no input by name. Remove it.")
+    if spec.each:
+        if "SweepFile" not in definitions or not bundle.uses_runtime:
+            raise FarmError(f"--each: {bundle.name} runs no trials. Remove it.")
+        if own.get("SweepFile"):
+            raise FarmError("--each and SweepFile both list the trials. Put all under `grid:`.")
+        stated["each"] = {
+            name: folder / user_path(v[1:]) if isinstance(v, str) and v.startswith("@") else v
+            for name, v in spec.each.items()
+        }
     for name, field in PARAMETERS.items():
         if field.name == "usd_per_hour" and name not in definitions:
             continue  # it is then only shown
-        if spec.data and field.group == "data" and own.get(name):
+        if "" in spec.data and field.group == "data" and own.get(name):
             raise FarmError(f"--data and -p {name} set the same thing. Keep one.")
         if stated.get(field.name) or (name == "DataDir" and "data_file" in data):
             label = "--data" if field.group == "data" else field.label

@@ -71,10 +71,10 @@ class Route:
         for name, size in self.files.sizes.items() if self.files else ():
             if not (copy := target.parent / name).exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                _link_or_copy((path.parent / name).resolve(), copy, size)
+                link_or_copy((path.parent / name).resolve(), copy, size)
 
 
-def _link_or_copy(source: Path, copy: Path, size: int) -> None:
+def link_or_copy(source: Path, copy: Path, size: int) -> None:
     """A small file is copied, so that an edit made after `run` started doesn't reach the job."""
     if size > MIN_LINKED_BYTES:
         place(source, Version.of(source.stat()), copy)

@@ -15,29 +15,42 @@ from cuda_farm.spec.run_spec import RunSpec
 
 
 def with_names_resolved(spec: RunSpec, names: Names, emit: Emit) -> RunSpec:
-    def resolved(typed: str) -> str:
-        if not (found := names.resolve(typed)).startswith((typed.lower(), typed)):
-            emit(Notice(f"{typed} is {found}."))
-        return found
-
     if spec.resume:
         try:
-            spec = spec.updated(resume=resolved(spec.resume))
+            spec = spec.updated(resume=_resolved(spec.resume, names, emit))
         except NoSuchRun as error:
             raise FarmError(f"--resume {error}") from None
 
-    data, folder = spec.data, Path.cwd()
-    if not data and is_job_file(what := running_a_sweep_file(spec).what):
-        data, folder = (file := read_job_file(what)).data, file.folder
-    reference, colon, inside = data.partition(":")
+    data = {
+        name: with_name_resolved(text, Path.cwd(), names, emit) for name, text in spec.data.items()
+    }
+    if is_job_file(what := running_a_sweep_file(spec).what):
+        file = read_job_file(what)
+        for name, text in file.data.items():
+            if (
+                name not in data
+                and (found := with_name_resolved(text, file.folder, names, emit)) != text
+            ):
+                data[name] = found
+    return spec.updated(data=data) if data else spec
+
+
+def with_name_resolved(source: str, folder: Path, names: Names, emit: Emit) -> str:
+    """For a source of data, whose paths start in `folder`."""
+    reference, colon, inside = source.partition(":")
     place = folder / user_path(reference)
-    is_path = os.path.exists(folder / user_path(data)) or "://" in data  # noqa: PTH110
+    is_path = os.path.exists(folder / user_path(source)) or "://" in source  # noqa: PTH110
     if not reference or is_path or holds_run(place) or job_in(place):
-        return spec
+        return source
     try:
-        found = resolved(reference)
+        return f"{_resolved(reference, names, emit)}:{inside}"
     except NoSuchRun as error:
         if colon and not place.is_dir():
             raise FarmError(f"--data {error}") from None
-        return spec  # it is a folder, or was meant to be one
-    return spec.updated(data=f"{found}:{inside}")
+        return source  # it is a folder, or was meant to be one
+
+
+def _resolved(typed: str, names: Names, emit: Emit) -> str:
+    if not (found := names.resolve(typed)).startswith((typed.lower(), typed)):
+        emit(Notice(f"{typed} is {found}."))
+    return found

@@ -62,7 +62,12 @@ def fleets_of(placements: Mapping[str, Placement]) -> list[Fleet]:
 
 
 def place_steps(
-    job: Job, fleets: list[Fleet], *, gpus: int | None, gpu_memory_gib: float | None
+    job: Job,
+    fleets: list[Fleet],
+    *,
+    gpus: int | None,
+    gpu_memory_gib: float | None,
+    also: Mapping[str, float] | None = None,
 ) -> dict[str, Placement]:
     """The options apply to the steps that ask for a GPU, or to all if none does."""
     needs_by_step = {
@@ -81,6 +86,7 @@ def place_steps(
             amounts = {GPUS: gpus or max(1, int(needs.least(GPUS)))}
             if gpu_memory_gib:
                 amounts |= {GPU_MEMORY_AMOUNT: gpu_memory_gib, STANDARD_GPU_MEMORY: None}
+        amounts |= also or {}
         placements[step] = _place(step, needs, amounts, fleets, must_be_cpu=gpus == 0)
     return placements
 

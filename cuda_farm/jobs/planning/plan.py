@@ -25,20 +25,23 @@ from cuda_farm.jobs.planning import parameters, preflight
 from cuda_farm.jobs.planning.asked import Asked, HasRuns, merge_sources
 from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER, Bundle
 from cuda_farm.jobs.planning.code_folder import Upload
+from cuda_farm.jobs.planning.each import with_each
 from cuda_farm.jobs.planning.entered_environments import at_home
 from cuda_farm.jobs.planning.inputs import (
-    HasJobFiles,
     Inputs,
     fit_packages,
     gather_inputs,
     without_long,
 )
+from cuda_farm.jobs.planning.named_data import HasJobFiles
 from cuda_farm.jobs.planning.named_routes import Hosts
 from cuda_farm.jobs.planning.outputs import direct_outputs, main_output
 from cuda_farm.jobs.planning.packages import with_own_environment
+from cuda_farm.jobs.planning.placeholders import with_placeholders_checked
 from cuda_farm.jobs.planning.placement import Placement
 from cuda_farm.jobs.planning.price import RATE, HasPrices, Price, find_price, takes_price
 from cuda_farm.jobs.planning.shell_lines import refuse_lost_arguments
+from cuda_farm.jobs.planning.slurm.directives import with_directives
 from cuda_farm.jobs.planning.sweeps import checked_sweep
 from cuda_farm.spec.kinds import assignments
 from cuda_farm.spec.notebooks import check_notebook_job
@@ -141,6 +144,7 @@ def make_plan(
     asked = merge_sources(typed, site, emit)
     bundle, spec = asked.bundle, _with_implied(asked, is_local=site.is_local, emit=emit)
     values = _values(asked, spec, is_local=site.is_local, is_dry_run=is_dry_run, emit=emit)
+    has_workers = "workers" in spec.stated
     if bundle.uses_runtime:
         spec = spec.updated(**RunSpec.from_parameters(values).stated)
         sweep = _check_trials(asked, spec, values, emit)
@@ -172,7 +176,7 @@ def make_plan(
         found = RunSpec(**{name: getattr(spec, name) for name in _FOUND}).as_parameters()
         values, long = without_long(values | {n: v for n, v in found.items() if n in values})
         inputs = replace(inputs, long_values={**inputs.long_values, **long})
-        if sweep.trials[1:] and "Workers" in values and "workers" not in asked.spec.stated:
+        if sweep.trials[1:] and "Workers" in values and not has_workers:
             values |= _all_own_workers(placements, len(sweep.trials), emit)
     if "OnSpot" in values and _may_be_taken_back(placements):
         values["OnSpot"] = "true"
@@ -216,6 +220,7 @@ def _with_implied(asked: Asked, *, is_local: bool, emit: Emit) -> RunSpec:
     """These aren't stored, since a resume in another place may need others."""
     spec = asked.spec if asked.spec.job_name else asked.spec.without("job_name")
     if program := asked.program:
+        spec = with_directives(spec, program, is_local=is_local, emit=emit)
         spec = spec.updated(job_name=spec.job_name or program.job_name(spec.command))
         if program.file and spec.code_dir != spec.folder and not (program.workdir or spec.resume):
             emit(Notice(f"It runs in {spec.code_dir}. --workdir chooses another folder."))
@@ -224,7 +229,7 @@ def _with_implied(asked: Asked, *, is_local: bool, emit: Emit) -> RunSpec:
         if spec.device.lower() == "cuda":
             raise FarmError("--gpus 0 asks for no GPU, and Device=cuda for one. Keep one.")
         spec = spec.updated(device="cpu")
-    return spec
+    return with_placeholders_checked(with_each(spec)) if asked.bundle.uses_runtime else spec
 
 
 def _values(
@@ -257,7 +262,12 @@ def _check_trials(asked: Asked, spec: RunSpec, values: dict[str, Any], emit: Emi
 
 def _to_store(asked: Asked, found: RunSpec, upload: Upload | None) -> tuple[Path, StoredSpec]:
     spec, project = asked.spec, asked.spec.folder
-    kept = ("commit", "data_from", *(("variables", "from_shell") if found.from_shell else ()))
+    kept = (
+        "commit",
+        "data_from",
+        "named_data",
+        *(("variables", "from_shell") if found.from_shell else ()),
+    )
     spec = spec.updated(**{name: value for name in kept if (value := getattr(found, name))})
     if not asked.program and Path(spec.what).exists():
         spec = spec.updated(what=str(asked.bundle.folder))
@@ -295,7 +305,7 @@ def _workers_needed(spec: RunSpec, trials: int, emit: Emit) -> dict[str, int]:
     if spec.workers > 1 and not spec.sweep_file:
         raise FarmError(
             f"Workers = {spec.workers}: workers share the trials of a sweep, and there is no "
-            "SweepFile. To use several GPUs in one run, set Ranks."
+            "SweepFile or --each. To use several GPUs in one run, set Ranks."
         )
     if spec.workers <= trials:
         return {}

@@ -17,6 +17,7 @@ from cuda_farm.farm.account import is_denied
 from cuda_farm.farm.fleets import Fleet
 from cuda_farm.farm.queue import Queue
 from cuda_farm.jobs.planning.bundle import Bundle
+from cuda_farm.jobs.planning.data_source import is_in_s3
 from cuda_farm.spec.run_spec import RunSpec
 
 # Of a card's nominal memory, what a program finds free.
@@ -65,8 +66,8 @@ def why_more_was_asked(spec: RunSpec, fleets: list[Fleet]) -> str:
 
 def check_access(spec: RunSpec, queue: Queue) -> None:
     """Tries the data and the secrets with the role that the job will have."""
-    if spec.data_uri:
-        list_data(queue.role_client("s3"), spec.data_uri, at_most=1)
+    for uri in filter(is_in_s3, (spec.data_uri, *spec.named_data.values())):
+        list_data(queue.role_client("s3"), str(uri), at_most=1)
     for variable, name in spec.secrets.items():
         client = queue.role_client("secretsmanager", region=region_of(name))
         try:

@@ -16,6 +16,7 @@ from cuda_farm.core.contents import (
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning.code_folder import Upload
 from cuda_farm.jobs.planning.named_routes import Route
+from cuda_farm.spec.named_data import label_of
 from cuda_farm.spec.notebooks import is_notebook
 from cuda_farm.spec.run_spec import RunSpec
 
@@ -46,6 +47,9 @@ def contents_of(
                 contents[_label_of(route, cwd)] = digest
     if data := spec.data_dir or spec.data_file:
         contents[DATA] = hasher.of_path(data, without=spec.output_dir)
+    for name, source in spec.named_data.items():
+        if isinstance(source, Path):
+            contents[label_of(name)] = hasher.of_path(source, without=spec.output_dir)
     if before and (changes := differences(before, contents)):
         emit(Notice(about_changes(changes)))
     return contents

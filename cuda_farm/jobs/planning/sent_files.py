@@ -39,8 +39,8 @@ def _found(plan: Plan, *, is_local: bool) -> Iterator[tuple[str, SentFile]]:
             start, part = _start_of(parent, root), _shown(route.named.path, root)
             for path, size in route.added_to(upload.code).items():
                 yield f"{parent}/{path}", SentFile(start + path.as_posix(), size, "named", part)
-    if plan.inputs.data_file:
-        yield from _whole(plan.inputs.data_file, "data")
+    for path in plan.inputs.data.values():
+        yield from _whole(path, "data") if path.is_file() or not is_local else ()
     if is_local:  # which uses the others in place
         return
     for item in plan.bundle.parameters:

@@ -47,7 +47,7 @@ def checked_sweep(spec: RunSpec, *, emit: Emit) -> Sweep:
     sweep = read_sweep(spec.sweep_file)
     check_sweep(spec, sweep)
     likely = likely_objectives({**sweep.metrics, **spec.metrics})
-    if likely[1:] and sweep.trials[1:] and not (sweep.metric or spec.resume):
+    if likely[1:] and sweep.trials[1:] and not (sweep.metric or spec.resume or spec.each):
         raise FarmError(
             f"{spec.sweep_file}: {choice_text(likely, is_wandb=bool(sweep.passing.wandb))}"
         )

@@ -12,7 +12,6 @@ from openjd import model as openjd
 from cuda_farm.config.names import OWN_QUEUE
 from cuda_farm.config.user_folder import writable_folder
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.records import DataFile
 from cuda_farm.core.shell import user_path
 from cuda_farm.farm.fleets import Fleet
 from cuda_farm.farm.prices import FleetPrice, fleet_prices
@@ -25,9 +24,11 @@ from cuda_farm.jobs.history.references import LOCAL_PREFIX, job_named
 from cuda_farm.jobs.job import Job
 from cuda_farm.jobs.planning import preflight
 from cuda_farm.jobs.planning.bundle import Bundle
+from cuda_farm.jobs.planning.named_data import EarlierOutput
 from cuda_farm.jobs.planning.parameters import Definition
 from cuda_farm.jobs.planning.placement import NoFleetFits, Placement, place_steps
 from cuda_farm.jobs.planning.plan import Plan
+from cuda_farm.jobs.planning.slurm.directives import host_amounts
 from cuda_farm.jobs.remote.earlier_output import find_earlier_output
 from cuda_farm.jobs.remote.fleet_choice import (
     Placements,
@@ -80,7 +81,7 @@ class OnFarm:
     def earlier_run(self, reference: str) -> resume.EarlierRun:
         return resume.find_earlier_run(reference, lambda: [*self._queues.values()], is_local=False)
 
-    def earlier_output(self, source: str) -> tuple[str, dict[str, DataFile]]:
+    def earlier_output(self, source: str) -> EarlierOutput:
         return find_earlier_output(self._queue_of(source.partition(":")[0]), source)
 
     def place(
@@ -98,7 +99,9 @@ class OnFarm:
                 gpus, memory = like.gpus, like.gpu_memory_gib or None
             elif bundle.uses_runtime:
                 gpus, memory = preflight.gpu_request(spec, fleets, gpus=gpus, gpu_memory_gib=memory)
-            return place_steps(job, fleets, gpus=gpus, gpu_memory_gib=memory)
+            return place_steps(
+                job, fleets, gpus=gpus, gpu_memory_gib=memory, also=host_amounts(spec)
+            )
 
         try:
             if spec.fleet:

@@ -7,12 +7,13 @@ from pathlib import Path, PurePosixPath
 from cuda_farm.core.aws import split_address
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import SUMMARY
-from cuda_farm.core.records import DataFile
+from cuda_farm.core.records import DataFile, Summary
 from cuda_farm.farm.queue import Queue, Record, find_job, has_ended
 from cuda_farm.jobs.history.delivery import bare_plan
 from cuda_farm.jobs.history.farm_runs import find_stored_run, home_of, tombstone_of
 from cuda_farm.jobs.history.job_files import files_of
 from cuda_farm.jobs.planning.data_source import place_in_output
+from cuda_farm.jobs.planning.named_data import EarlierOutput
 from cuda_farm.jobs.remote.download import Uploads
 from cuda_farm.jobs.remote.job import main_output
 from cuda_farm.report.stored import StoredTrials
@@ -20,7 +21,7 @@ from cuda_farm.store.run import Run
 from cuda_farm.store.tombstones import Removed
 
 
-def find_earlier_output(queue: Queue, source: str) -> tuple[str, dict[str, DataFile]]:
+def find_earlier_output(queue: Queue, source: str) -> EarlierOutput:
     reference, _, typed = source.partition(":")
     try:
         job_id = find_job([queue], reference)[1]["jobId"]
@@ -34,13 +35,24 @@ def find_earlier_output(queue: Queue, source: str) -> tuple[str, dict[str, DataF
         files = _uploaded(queue, job)
     if SUMMARY not in files:  # it was cancelled or forgotten, so its work is only in its store
         files = dict(_stored(queue, job_id, delivered=list(files))) | files
-    place = PurePosixPath(place_in_output(typed, files, source=source))
+
+    def summary() -> Summary | None:
+        store = _store_of(queue, job_id)
+        return store.summary(how="cancelled") if store else None
+
+    place = PurePosixPath(place_in_output(typed, files, summary, source=source))
     start = place.parent if str(place) in files else place
-    return f"{job_id}:{place}", {
+    inside = {
         str(path.relative_to(start)): file
         for name, file in files.items()
         if (path := PurePosixPath(name)).is_relative_to(place) and ".." not in path.parts
     }
+    return EarlierOutput(f"{job_id}:{place}", inside, is_file=start != place)
+
+
+def _store_of(queue: Queue, job_id: str) -> StoredTrials | None:
+    run = Run.open(home_of(queue), job_id)
+    return StoredTrials(run, bare_plan(job_id, "")) if run else None
 
 
 def _stored_id(queue: Queue, reference: str) -> str | None:
@@ -65,8 +77,7 @@ def _stored(queue: Queue, job_id: str, *, delivered: list[str]) -> Iterator[tupl
     # A removed run stays whole while a run that can be resumed has it as its data.
     if (tombstone := tombstone_of(queue, job_id)) and not tombstone["is_whole"]:
         raise Removed(job_id, ", so --data can't read its files")
-    run = Run.open(home_of(queue), job_id)
-    store = run and StoredTrials(run, bare_plan(job_id, ""))
+    store = _store_of(queue, job_id)
     files = files_of(store.read() if store else [], delivered=delivered)
     for name, content in files.items():
         target = posixpath.normpath(posixpath.join(posixpath.dirname(name), content.link))

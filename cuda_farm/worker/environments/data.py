@@ -22,9 +22,13 @@ from cuda_farm.store.s3_store import SMALL_BYTES
 FILES_AT_ONCE = 16
 
 
-def fetch_data(uri: str) -> Path:
+def fetch_data(uri: str) -> tuple[Path, str]:
+    """The folder, and the name of its one file if the address is that file's."""
+    bucket, key = split_address(uri)
     with translating_errors():
-        return _mirror(uri, split_address(uri)[0], list_data(client("s3"), uri))
+        listing = list_data(client("s3"), uri)
+        file = next((name for name, item in listing.items() if item["Key"] == key), "")
+        return _mirror(uri, bucket, listing), file
 
 
 def versions_at(uri: str) -> dict[str, str]:

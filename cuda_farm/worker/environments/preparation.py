@@ -13,14 +13,13 @@ from cuda_farm.core.console import say
 from cuda_farm.core.contents import PACKAGE
 from cuda_farm.core.environment_files import Kind, kind_of
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.records import DataFile
 from cuda_farm.spec.at_home import AtHome
 from cuda_farm.spec.notebooks import is_notebook
 from cuda_farm.spec.run_spec import RunSpec
-from cuda_farm.store.retry import with_retries
 from cuda_farm.worker.environments.building import build_environment, kinds_for
 from cuda_farm.worker.environments.command import runnable
 from cuda_farm.worker.environments.container import ContainerImage
+from cuda_farm.worker.environments.data_places import JobData
 from cuda_farm.worker.environments.environment import BuildSite, Environment, Wrapper
 from cuda_farm.worker.environments.home_python import stand_in_for_environments
 from cuda_farm.worker.environments.hook_files import hook_environment, write_hooks
@@ -41,7 +40,7 @@ class PreparedEnvironment:
     command: list[str]
     env: dict[str, str]
     secrets: list[str]
-    data_dir: Path
+    inputs: Mapping[str, Path]  # by their placeholders, such as `data`
     work_folders: WorkFolders
     launcher: Launch
     python: str = ""  # which an image may lack
@@ -67,7 +66,7 @@ class TaskResources:
     home: AtHome = field(default_factory=AtHome)
     in_place: Sequence[Path] = ()  # the host's own files and folders that the job names
     agree: Agree = lambda _, make: make()
-    earlier_files: Mapping[str, DataFile] = field(default_factory=dict)
+    data: JobData = field(default_factory=lambda: JobData({}, {}))
 
 
 def prepare(
@@ -104,7 +103,7 @@ class _Preparer:
         # Or git would find a repository that happens to lie above the copy.
         own = {"GIT_CEILING_DIRECTORIES": str(resources.copies)}
         self._base = _variables_and_secrets(spec).with_variables(own)
-        self._data_dir = _data_dir(spec, scratch, resources.earlier_files)
+        self._inputs = resources.data.fetch(spec, scratch)
         self._folders = WorkFolders(spec.code_dir, resources.copies, work_dir=spec.work_dir)
         self._by_copy: dict[Path, PreparedEnvironment] = {}
         self._shared: PreparedEnvironment | None = None
@@ -154,7 +153,7 @@ class _Preparer:
             command=list(spec.command),
             env=(MPI_VARIABLES if info.commands.get("mpiexec") else {}) | environment.variables,
             secrets=environment.secrets,
-            data_dir=self._data_dir,
+            inputs=self._inputs,
             work_folders=self._folders,
             launcher=self._launcher(info, work),
             python=info.python,
@@ -184,9 +183,12 @@ class _Preparer:
 
     def _image(self) -> ContainerImage:
         resources, spec = self._resources, self._spec
-        folders = [self._scratch, resources.copies, resources.environments, self._data_dir]
+        folders = [self._scratch, resources.copies, resources.environments]
         folders += [Path.home()] if self._is_on_farm else []  # a trial's own `~` links to it
-        folders += [path if path.is_dir() else path.parent for path in resources.in_place]
+        folders += [
+            path if path.is_dir() else path.parent
+            for path in (*self._inputs.values(), *resources.in_place)
+        ]
         return ContainerImage(
             reference=spec.image,
             folders=[*folders, Path(tempfile.gettempdir()), cache_root().parent],
@@ -243,18 +245,3 @@ def _variables_and_secrets(spec: RunSpec) -> Environment:
     defaults = {"PYTHONUNBUFFERED": "1"} | cache_variables()
     environment = environment_with_secrets(spec, defaults | dict(os.environ) | dict(spec.variables))
     return replace(environment, given=[*spec.variables, *spec.secrets])
-
-
-def _data_dir(spec: RunSpec, scratch: Path, earlier_files: Mapping[str, DataFile]) -> Path:
-    if spec.data_uri or spec.data_from:
-        from cuda_farm.worker.environments import data
-
-        if spec.data_from:
-            return with_retries(
-                lambda: data.fetch_earlier_output(spec.data_from, earlier_files),
-                what="fetching the data",
-            )
-        return with_retries(lambda: data.fetch_data(spec.data_uri), what="fetching the data")
-    folder = spec.data_dir or scratch / "data"
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder

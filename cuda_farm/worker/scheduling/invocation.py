@@ -47,7 +47,7 @@ class Invocation:
         self._places = {
             "output": str(folders.output),
             "checkpoint": str(folders.checkpoint),
-            "data": str(context.environment.data_dir),
+            **{name: str(path) for name, path in context.environment.inputs.items()},
         }
 
     def build(self, place: NodePlace | None = None) -> tuple[list[str], dict[str, str]]:
@@ -173,7 +173,7 @@ class Invocation:
 
     def _given_variables(self, work: WorkFolder, words: TrialWords) -> dict[str, str]:
         spec = self._context.spec
-        given = {f"{name.upper()}_DIR": path for name, path in self._places.items()} | {
+        given = {f"{n.upper()}_DIR": path for n, path in self._places.items() if "." not in n} | {
             "PWD": str(work.cwd),
             "CHECKPOINT_COMPLETE": str(self._folders.complete_mark),
             "CUDA_FARM_TRIAL": self._trial.name,
