@@ -38,7 +38,7 @@ def store_run(folder: Path, env: dict[str, str], job_id: str, **parameters: obje
 def stored_trials(s3: Any, job_id: str) -> StoredTrials:
     run = Run.open(S3Store.of_queue("benchmark", "Root", s3), job_id)
     assert run
-    return StoredTrials(run, bare_plan(job_id, ""))
+    return StoredTrials(run, run.plan() or bare_plan(job_id, ""))
 
 
 def delivery(s3: Any, job_id: str) -> Delivery:

@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
@@ -27,7 +27,7 @@ from cuda_farm.jobs.job import Job
 from cuda_farm.jobs.job_filter import JobFilter
 from cuda_farm.jobs.local.destination import OnThisMachine
 from cuda_farm.jobs.logs import LogLine
-from cuda_farm.jobs.planning.named_runs import with_names_resolved
+from cuda_farm.jobs.planning.named_runs import with_name_resolved, with_names_resolved
 from cuda_farm.jobs.preview import Preview, preview_job
 from cuda_farm.jobs.remote.destination import OnFarm
 from cuda_farm.jobs.removing.removal import Removal, check_choice, remove_runs
@@ -140,10 +140,14 @@ class _Runs:
             options["resume"] = _reference(earlier)
         spec = RunSpec.from_keywords({"what": what, "args": args} | options)
         emit = _listener(on_event, show=show or verbose)
-        spec = with_names_resolved(spec, Names(self._target, emit), emit)
+        spec = with_names_resolved(spec, names := Names(self._target, emit), emit)
+        resolve = cache(partial(with_name_resolved, names=names, emit=emit))
         if dry_run:
-            return preview_job(spec, self._destination_for(local=local, detach=detach), emit=emit)
-        return self._start(spec, local=local, detach=detach, yes=yes, verbose=verbose, emit=emit)
+            destination = self._destination_for(local=local, detach=detach)
+            return preview_job(spec, destination, emit=emit, resolve=resolve)
+        return self._start(
+            spec, local=local, detach=detach, yes=yes, verbose=verbose, emit=emit, resolve=resolve
+        )
 
     @as_farm_errors()
     def build(
@@ -246,6 +250,7 @@ class _Runs:
         self,
         ref: Ref,
         *,
+        step: str | None = None,
         minimize: str | None = None,
         maximize: str | None = None,
         metrics: Mapping[str, str] | None = None,
@@ -253,9 +258,10 @@ class _Runs:
         """As `Job.show`. A folder that holds a whole run is read with no call to AWS."""
         is_path = not isinstance(ref, Job | Result)
         if is_path and (found := downloaded_run(_reference(ref))):
+            found = found.step(step) if step else found
             return found.with_printed(metrics).ranked(minimize=minimize, maximize=maximize)
         job = ref if isinstance(ref, Job) else self.job(_reference(ref))
-        return job.show(minimize=minimize, maximize=maximize, metrics=metrics)
+        return job.show(step=step, minimize=minimize, maximize=maximize, metrics=metrics)
 
     def compare(
         self, *refs: Ref, minimize: str | None = None, maximize: str | None = None

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 from cuda_farm.farm.prices import FleetPrice
 from cuda_farm.jobs.events import Notice
 from cuda_farm.jobs.history.resume import EarlierRun
-from cuda_farm.jobs.planning.plan import Plan, make_plan
+from cuda_farm.jobs.planning.any_job import plan_job
+from cuda_farm.jobs.planning.plan import Plan
 from cuda_farm.spec.run_spec import RunSpec
 
 
@@ -65,5 +66,5 @@ def plan(
         events.append(Notice(question))
         return agrees
 
-    made = make_plan(spec, _AnyFarm(after, is_local, are_own), events.append, agrees=answer)
+    made = plan_job(spec, _AnyFarm(after, is_local, are_own), events.append, agrees=answer)
     return Planned(made, "\n".join(event.text for event in events))

@@ -12,7 +12,9 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.core.live_records import EXEC_SECONDS
 from cuda_farm.farm.target import Target
 
-_trial_option = click.option("--trial", metavar="NAME", help="One trial of a sweep.")
+_trial_option = click.option(
+    "--trial", metavar="NAME", help="One trial of a sweep. In a pipeline, STEP or STEP/TRIAL."
+)
 
 
 @click.command(epilog=REF_HELP)

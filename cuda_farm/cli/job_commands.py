@@ -88,6 +88,7 @@ def cancel(target: Target, ref: str) -> None:
 @click.option("--tail", type=click.IntRange(min=0), metavar="N", help="Only the last N lines.")
 @click.option("--since", metavar="WHEN", help="Only the lines since: 10m, 2h, 14:30 or a date.")
 @click.option("-t", "--timestamps", is_flag=True, help="Start each line with its time.")
+@click.option("--step", metavar="NAME", help="Only the lines of one step of a pipeline.")
 @click.option("--trial", metavar="NAME", help="One trial's own log, as of its last sync.")
 @json_option
 @target_options
@@ -98,6 +99,7 @@ def logs(
     tail: int | None,
     since: str | None,
     timestamps: bool,
+    step: str | None,
     trial: str | None,
     as_json: bool,
 ) -> None:
@@ -113,7 +115,7 @@ def logs(
         raise no_times_in_trial("--timestamps")
     with opened(target, ref, as_json=as_json and not follow) as (job, screen):
         job.on_event = stderr_display()
-        batches = job.log_batches(tail, trial, since, follow=follow)
+        batches = job.log_batches(tail, trial, since, step=step, follow=follow)
         if screen.json_stream:
             lines = [line.as_json() for batch in batches for line in batch]
             screen.print_json({"id": job.id, "name": job.name, "lines": lines})
@@ -175,6 +177,7 @@ def get(
     """Fetch what a job has so far, and only what has changed.
 
     PATH is a file, a folder or a pattern, as `ls` shows it or from inside each trial's folder.
+    In a pipeline, a step's name may come first.
     """
     from cuda_farm.jobs.history.job_files import chosen
 

@@ -39,6 +39,7 @@ def _file_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command(epilog=REF_HELP)
 @click.argument("ref")
+@click.option("--step", metavar="NAME", help="One step of a pipeline.")
 @_ranking_options
 @click.option(
     "--metric",
@@ -54,6 +55,7 @@ def _file_options(command: Callable[..., None]) -> Callable[..., None]:
 def show(
     target: Target,
     ref: str,
+    step: str | None,
     patterns: tuple[str, ...],
     everything: bool,
     report: Path | None,
@@ -68,8 +70,8 @@ def show(
     with open_screen(as_json=as_json) as screen:
         metrics = dict(map(named_pattern, patterns))
         place, [reference] = _place_of(target, [ref])
-        run = place.show(reference, metrics=metrics, **ranking)
-        cost = _cost_of(run, place, target)
+        run = place.show(reference, step=step, metrics=metrics, **ranking)
+        cost = None if step else _cost_of(run, place, target)
         vitals = place.job(run.id).vitals() if run.status == "running" else None
         if not as_json:
             _print_run(run, cost, screen, everything=everything)
@@ -199,6 +201,25 @@ def _print_stacks(run: "Overview", screen: "Screen", *, everything: bool) -> Non
         screen.display.say("\n" + text.replace("\n", "\n  "))
 
 
+def _print_steps(run: "Overview", screen: "Screen") -> None:
+    from cuda_farm.report.objective import in_order_of_interest
+    from cuda_farm.report.restarts import restart_lines
+    from cuda_farm.report.steps.summary import note_on, outcome_of, trials_that_ran
+
+    rows = []
+    for step in run.steps:
+        names = in_order_of_interest(step["metrics"], None)[:2]
+        metrics = ", ".join(f"{name} {step['metrics'][name]:.4g}" for name in names)
+        note = "" if step["reason"] and step["reason"] in run.reason else note_on(step)
+        rows.append((step["name"], outcome_of(step), ", ".join(step["needs"]), metrics, note))
+    print_table(("Step", "Outcome", "Needs", "Metrics", ""), rows)
+    lines = [
+        *restart_lines(trials_that_ran(run.steps, run.trials)),
+        "--step NAME shows one, with its trials.",
+    ]
+    screen.display.say("\n" + "\n".join(lines))
+
+
 def _print_run(run: "Overview", cost: float | None, screen: "Screen", *, everything: bool) -> None:
     from cuda_farm.report import wording
     from cuda_farm.report.lineage import lineage_text
@@ -216,6 +237,9 @@ def _print_run(run: "Overview", cost: float | None, screen: "Screen", *, everyth
     if cost is not None:
         facts["Cost"] = f"{dollars(cost)}, the service's estimate, which lags"
     say("\n".join(filter(None, [run.reason, *(f"{name}: {text}" for name, text in facts.items())])))
+    if run.steps:
+        _print_steps(run, screen)
+        return
     for line in filter(
         None, [*restart_lines(trials), lineage_text(trials), *wording.note_lines(trials)]
     ):

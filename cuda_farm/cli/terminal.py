@@ -69,7 +69,7 @@ class TerminalDisplay(Display):
             self._console.print(Text("\n".join(batch), style=style), soft_wrap=True)
 
     def _render(self) -> Group:
-        unfinished = [step for step in self._steps if step.status != "SUCCEEDED"]
+        unfinished = [step for step in self._steps if not step.is_done]
         shown = self._steps if len(self._steps) <= MAX_BARS else unfinished[:MAX_BARS]
         rows = [(printable(step.name), step.percent, step.summary) for step in shown]
         table = Table.grid(padding=(0, 1))

@@ -19,6 +19,7 @@ from cuda_farm.jobs.local.job import LocalJob
 from cuda_farm.jobs.result import PARTLY_DONE
 from cuda_farm.jobs.retry import with_retries
 from cuda_farm.report.restarts import restart_lines
+from cuda_farm.report.steps.summary import trials_that_ran
 
 INTERRUPTED = 130
 _COLOURS = {"succeeded": "green", "stopped": "yellow", "partial": "yellow", "cancelled": "yellow"}
@@ -136,7 +137,7 @@ def finish(screen: Screen, result: Result) -> NoReturn:
     if result.report:
         say(f"Report: {result.report}")
     say(f"Time: {result.time}")
-    for line in restart_lines(result.trials):
+    for line in restart_lines(trials_that_ran(result.steps, result.trials)):
         say(line)
     if result.last_lines:
         say("\n  ".join(["Last lines of the log:", *result.last_lines]))

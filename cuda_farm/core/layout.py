@@ -36,6 +36,10 @@ OF_OTHER_NODES = (f"{OUTPUT}/{NODES}/", f"{WORK}/{CODE}/{NODES}/")
 FURTHER_UP = "cuda-farm-further-up"
 # With a number, starts the name of a file that is so many folders above the project's parent.
 ABOVE = "cuda-farm-above-"
+# How many folders a trial has above the project's parent.
+LEVELS_ABOVE = 7
+# In the code of a step, holds what earlier steps wrote above the project.
+AROUND = "cuda-farm-around"
 # Holds the named paths that lie outside the project, each under a hash of its parent's path.
 OUTSIDE = "cuda-farm-outside"
 # A bundle's own program has this file in CHECKPOINT_DIR while it saves.
@@ -55,6 +59,8 @@ CURVES = "curves"
 RUN_KEY = "run.json"
 # Starts a line of the task's log that tells a client which trials have ended.
 TALLY_MARK = "cuda_farm_trials: "
+# Starts the line that opens a step's part of the log.
+STEP_MARK = "=== Step "
 # Holds the pid of the process that runs a local job.
 RUNNER_VARIABLE = "CUDA_FARM_RUNNER"
 # Holds a local job's ID, which its run is stored under.

@@ -196,6 +196,23 @@ class DataFile(TypedDict):
     Pieces: NotRequired[list[tuple[str, int, int]]]
 
 
+class ReusedStep(TypedDict):
+    runs: list[str]  # the finished step's, and then those that hold its trials
+    sweep: PlannedSweep
+
+
+class PlannedStep(TypedDict):
+    name: str
+    needs: list[str]
+    trials: int
+    workers: int
+    root: str  # the top of its copy of the project, from the folder that holds every step's
+    work_dir: str  # from `root`
+    outside: dict[str, str]  # the absolute paths that it names, by their places in its code
+    reads: list[str]  # the steps that it names as {steps.NAME}
+    reuses: NotRequired[ReusedStep]  # if that was known before the job was submitted
+
+
 class TaskRecord(TypedDict):
     """`workers/N.json` in the output folder. A task that stopped early lacks the later keys.
 
@@ -220,6 +237,11 @@ class TaskRecord(TypedDict):
     host_fault: NotRequired[str]
     cut_short: NotRequired[CutShort]  # set by a client that makes the report
     is_live: NotRequired[bool]  # likewise, for a job that hasn't ended
+    # Only a pipeline's plan has the rest.
+    steps: NotRequired[list[PlannedStep]]  # each after those that it needs
+    resumes: NotRequired[list[str]]  # the jobs before it, the nearest first
+    max_hours: NotRequired[float]
+    force: NotRequired[bool]
 
 
 class TrialSummary(TrialOutcome):

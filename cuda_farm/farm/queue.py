@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import boto3
+import yaml
 from deadline.client import api
 
 from cuda_farm.core.errors import FarmError
@@ -45,6 +46,17 @@ class Queue:
                 farmId=self.ids["farmId"], queueId=self.ids["queueId"], config=self.settings
             )
         return [dict(item) for item in found]
+
+    def environment_with(self, parameter: str) -> Record | None:
+        """The queue's environment that has that parameter, as a step's template would hold it."""
+        for each in paged(self.client, "list_queue_environments", **self.ids):
+            found = self.client.get_queue_environment(
+                **self.ids, queueEnvironmentId=each["queueEnvironmentId"]
+            )
+            template = yaml.safe_load(found["template"])  # which reads JSON too
+            if any(item["name"] == parameter for item in template.get("parameterDefinitions", ())):
+                return dict(template["environment"])
+        return None
 
     def fleets(self) -> list[Fleet]:
         links = paged(self.client, "list_queue_fleet_associations", **self.ids)

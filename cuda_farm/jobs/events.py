@@ -15,6 +15,11 @@ class StepProgress:
     under_way: float = 0
     noun: str = "tasks"  # or trials, for the step of the worker runtime that runs them
     failed: int = 0
+    note: str = ""  # why a pipeline's step waits, or was skipped
+
+    @property
+    def is_done(self) -> bool:
+        return self.status in ("SUCCEEDED", "REUSED")
 
     @property
     def percent(self) -> float:
@@ -27,7 +32,7 @@ class StepProgress:
         # The service calls the trials' step a success whatever came of them.
         is_over = (self.status, self.noun) == ("SUCCEEDED", "trials")
         status = "ended" if is_over else self.status.lower().replace("_", " ")
-        return status + (counts if self.total > 1 else "")
+        return status + (counts if self.total > 1 else "") + (self.note and f". {self.note}")
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from cuda_farm.core.errors import FarmError, Unreachable
 from cuda_farm.core.live_records import (
     MAX_EXEC_SECONDS,
     MAX_PROFILE_SECONDS,
-    Beat,
     Reply,
     Request,
 )
 from cuda_farm.jobs.status import Status
+from cuda_farm.jobs.vitals import LiveTask, live_tasks
 from cuda_farm.report.stack_text import profile_text, stacks_text
 from cuda_farm.spec.sweep import SINGLE_RUN
-from cuda_farm.store.mailbox import Slot, beats
+from cuda_farm.store.mailbox import Slot
 from cuda_farm.store.run import Run
 
 POLL_SECONDS = 0.25
@@ -67,22 +67,28 @@ class Inside:
 
     def stacks(self, *, trial: str | None, seconds: float | None) -> Stacks:
         seconds = 0 if seconds is None else _checked("--seconds", seconds, MAX_PROFILE_SECONDS)
-        run, tasks = self._tasks_with(trial)
-        if all(each["state"] == "held" for t in tasks.values() for each in t["trials"].values()):
+        running = self._running(trial)
+        if all(task.beat["trials"][name]["state"] == "held" for task, name in running):
             raise FarmError(
                 f"{self._title} has failed and is held, so no process is left. Use exec."
             )
-        request = Request(kind="stack", trial=trial, seconds=seconds)
+        only = running[0][1] if len({task.start + name for task, name in running}) == 1 else None
+        request = Request(kind="stack", trial=trial and only, seconds=seconds)
+        tasks = {(task.start, task.worker): task for task, _ in running}.values()
         rows, problems = [], []
         with ThreadPoolExecutor(WORKERS_AT_ONCE) as pool:
-            asked = {n: pool.submit(self._ask, run, n, task, request) for n, task in tasks.items()}
-        for worker, answer in asked.items():
+            asked = [(task, pool.submit(self._ask, task, request)) for task in tasks]
+        for task, answer in asked:
             try:
                 found = answer.result().get("stacks") or answer.result().get("profiles") or {}
             except FarmError as error:
                 problems.append(str(error))
                 continue
-            rows += [{"trial": n, "worker": worker, "processes": p} for n, p in found.items() if p]
+            rows += [
+                {"trial": task.start + name, "worker": task.worker, "processes": processes}
+                for name, processes in found.items()
+                if processes
+            ]
         if not rows:
             raise FarmError(problems[0] if problems else f"{self._title}'s program has just ended.")
         return Stacks(rows, seconds, list(dict.fromkeys(problems)))
@@ -105,18 +111,17 @@ class Inside:
 
     def _ask_one(self, request: Request) -> Reply:
         """The trial that is held or, without one, the only one that runs. On its first node."""
-        run, tasks = self._tasks_with(request["trial"])
-        found = [(name, n) for n, task in tasks.items() for name in task["trials"]]
-        found = [(name, n) for name, n in found if request["trial"] in (None, name)]
+        found = self._running(request["trial"])
         found = [
-            (name, n) for name, n in found if tasks[n]["trials"][name]["state"] == "held"
+            (t, name) for t, name in found if t.beat["trials"][name]["state"] == "held"
         ] or found
-        if (names := sorted({name for name, _ in found}))[1:]:
+        if (names := sorted({task.start + name for task, name in found}))[1:]:
             raise FarmError(f"Choose one of its trials with --trial: {listed(names, 10)}.")
-        name, worker = found[0]
-        return self._ask(run, worker, tasks[worker], request | {"trial": name})
+        task, name = found[0]
+        return self._ask(task, request | {"trial": name})
 
-    def _tasks_with(self, trial: str | None) -> tuple[Run, dict[int, Beat]]:
+    def _running(self, trial: str | None) -> list[tuple[LiveTask, str]]:
+        """Each task with the name of each of its trials. `trial` may also be a step."""
         give_up_at = time.monotonic() + SHOWS_SECONDS
         while True:
             if (status := self._status()) == "pending":
@@ -126,11 +131,11 @@ class Inside:
                     f"{self._title} has ended, so there is nothing to look into. `show`, `logs` "
                     "and `get` have what it left. --hold-minutes keeps a failed run's worker."
                 )
-            tasks = beats(run) if (run := self._open_run()) else {}
-            names = sorted({name for task in tasks.values() for name in task["trials"]})
-            wanted = {trial} if trial else set(names)
-            if run and (found := {n: t for n, t in tasks.items() if wanted & t["trials"].keys()}):
-                return run, found
+            tasks = live_tasks(run) if (run := self._open_run()) else []
+            every = [(task, name) for task in tasks for name in task.beat["trials"]]
+            names = sorted({task.start + name for task, name in every})
+            if found := [(t, n) for t, n in every if trial in (None, t.start + n, t.start[:-1])]:
+                return found
             if time.monotonic() > give_up_at:
                 break
             time.sleep(4 * POLL_SECONDS)
@@ -141,16 +146,16 @@ class Inside:
             "or is making its report. `logs` shows which. Only training jobs can be looked into."
         )
 
-    def _ask(self, run: Run, worker: int, task: Beat, request: Request) -> Reply:
+    def _ask(self, task: LiveTask, request: Request) -> Reply:
         from cuda_farm.config.request_key import private_key  # slow to import
 
-        if not task["key"]:
+        if not task.beat["key"]:
             raise FarmError(
                 f"{self._title} takes no requests, as `cuda-farm run` didn't submit it."
             )
-        slot = Slot.post(run, task["session"], request, private_key(task["key"]))
+        slot = Slot.post(task.run, task.beat["session"], request, private_key(task.beat["key"]))
         try:
-            reply = self._await(slot, worker, seconds=request["seconds"])
+            reply = self._await(slot, task.worker, seconds=request["seconds"])
         except BaseException:
             with suppress(Unreachable):
                 slot.withdraw()  # so that it isn't run later, with nobody waiting

@@ -19,9 +19,9 @@ from cuda_farm.jobs.events import Emit, LogLines, ignore
 from cuda_farm.jobs.history.delivery import from_store, trial_log
 from cuda_farm.jobs.history.job_files import JobFile
 from cuda_farm.jobs.history.output_folders import outputs_in
-from cuda_farm.jobs.history.overview import Overview, overview_from_store
+from cuda_farm.jobs.history.overview import Overview, overview_from_store, step_named
 from cuda_farm.jobs.inside import Executed, Inside, Stacks
-from cuda_farm.jobs.logs import LogLine, chosen_lines, no_times_in_trial, polled_trial_log
+from cuda_farm.jobs.logs import LogLine, chosen_lines, no_times_in_trial, of_step, polled_trial_log
 from cuda_farm.jobs.result import Result
 from cuda_farm.jobs.retry import with_retries
 from cuda_farm.jobs.status import Status, how_it_ended
@@ -29,6 +29,7 @@ from cuda_farm.jobs.times import Since, moment_of
 from cuda_farm.jobs.vitals import totals, vitals_of
 from cuda_farm.jobs.waiting import Check, as_they_end, pause_until
 from cuda_farm.report.stored import StoredTrials
+from cuda_farm.store.pipeline import step_runs_of
 from cuda_farm.store.run import Run
 from cuda_farm.store.tombstones import Removed, Tombstone
 
@@ -71,7 +72,11 @@ class Job(ABC):
     def size(self) -> int | None:
         """The bytes that its store holds. None if it has no store."""
         with as_farm_errors():
-            return from_store(run.size) if (run := self.stored_run()) else None
+            if not (run := self.stored_run()):
+                return None
+            return from_store(
+                lambda: sum(each.size() for each in (run, *step_runs_of(run).values()))
+            )
 
     def wait(
         self, timeout: float | None = None, *, download: bool = True, on_event: Emit | None = None
@@ -113,13 +118,14 @@ class Job(ABC):
         *,
         tail: int | None = None,
         trial: str | None = None,
+        step: str | None = None,
         since: Since | None = None,
         timestamps: bool = False,
     ) -> str:
         """The log so far, or its last `tail` lines. That of a `trial` is as of its last sync."""
         if timestamps and trial is not None:
             raise no_times_in_trial("--timestamps")
-        lines = self.log_lines(tail=tail, trial=trial, since=since)
+        lines = self.log_lines(tail=tail, trial=trial, step=step, since=since)
         return "".join(f"{line.with_time() if timestamps else line.text}\n" for line in lines)
 
     def log_lines(
@@ -127,18 +133,31 @@ class Job(ABC):
         *,
         tail: int | None = None,
         trial: str | None = None,
+        step: str | None = None,
         since: Since | None = None,
         follow: bool = False,
     ) -> Iterator[LogLine]:
         """The same, line by line. With `follow`, it goes on until the job ends."""
-        return chain.from_iterable(self.log_batches(tail, trial, since, follow=follow))
+        return chain.from_iterable(self.log_batches(tail, trial, since, step=step, follow=follow))
 
     def log_batches(
-        self, tail: int | None, trial: str | None, since: Since | None, *, follow: bool
+        self,
+        tail: int | None,
+        trial: str | None,
+        since: Since | None,
+        *,
+        step: str | None = None,
+        follow: bool,
     ) -> Iterator[list[LogLine]]:
         """What each poll has brought, which may be nothing."""
         if tail is not None and not (type(tail) is int and tail >= 0):
             raise FarmError(f"--tail {tail!r}: give a whole number, 0 or more.")
+        if step is not None:
+            with as_farm_errors():
+                row = step_named(step, self._overview().steps)
+            # The job's own log has nothing of a step that it reused.
+            if trial is not None or row["reused"] or isinstance(self, EndedJob):
+                trial = f"{step}/{trial}" if trial else step
         if since is not None and trial is not None:
             raise no_times_in_trial("--since")
         start = None if since is None else moment_of(since)
@@ -146,7 +165,7 @@ class Job(ABC):
 
         def polls(keep: Emit) -> Iterator[bool]:
             if trial is None:
-                yield from self._poll_log(keep, to_the_end=is_live)
+                yield from self._poll_log(of_step(step, keep) if step else keep, to_the_end=is_live)
             elif is_live:
                 yield from polled_trial_log(self._open_store, trial, self._has_ended, keep)
             elif self.tombstone():
@@ -180,6 +199,7 @@ class Job(ABC):
     def show(
         self,
         *,
+        step: str | None = None,
         minimize: str | None = None,
         maximize: str | None = None,
         metrics: Mapping[str, str] | None = None,
@@ -189,9 +209,8 @@ class Job(ABC):
         `metrics` are regular expressions by name, which are looked for in its logs.
         """
         with as_farm_errors():
-            return (
-                self._overview().with_printed(metrics).ranked(minimize=minimize, maximize=maximize)
-            )
+            run = self._overview().step(step) if step else self._overview()
+            return run.with_printed(metrics).ranked(minimize=minimize, maximize=maximize)
 
     def curves(self, trial: str | None = None) -> list[dict[str, Any]]:
         """One row for each point, with `trial`, `metric`, `step` and `value`."""

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.layout import LOG
+from cuda_farm.core.layout import LOG, STEP_MARK
 from cuda_farm.jobs.display import printable
 from cuda_farm.jobs.events import Emit, Event, LogLines, Notice, TimedLine
 from cuda_farm.jobs.history.delivery import OpenStore, from_store, trial_log
@@ -55,6 +55,25 @@ def chosen_lines(
             yield [_line(*each) for each in held]
             held = deque()
     yield [_line(*each) for each in held]
+
+
+def of_step(name: str, emit: Emit) -> Emit:
+    """Passes on only the lines of that step. One session may run several, one after another."""
+    current: dict[str, str] = {}
+
+    def keep(event: Event) -> None:
+        if not isinstance(event, LogLines):
+            emit(event)
+            return
+        lines = []
+        for line in event.lines:
+            if line.startswith(STEP_MARK):
+                current[event.source] = line.removeprefix(STEP_MARK)
+            elif current.get(event.source) == name:
+                lines.append(line)
+        emit(LogLines(event.source, lines))
+
+    return keep
 
 
 def polled_trial_log(

@@ -12,20 +12,24 @@ from openjd.model import StepParameterSpaceIterator
 from cuda_farm.core.console import counted, size_text
 from cuda_farm.core.secret_values import HIDDEN, looks_like_secret, masked
 from cuda_farm.jobs.events import Emit, Notice
+from cuda_farm.jobs.planning.any_job import as_typed, plan_job
 from cuda_farm.jobs.planning.outputs import check_outputs
 from cuda_farm.jobs.planning.packages import PACKAGES
+from cuda_farm.jobs.planning.pipeline.asked import PIPELINE, ResolveName
+from cuda_farm.jobs.planning.pipeline.plan import PipelinePlan
 from cuda_farm.jobs.planning.placement import fleets_of
-from cuda_farm.jobs.planning.plan import Plan, make_plan
+from cuda_farm.jobs.planning.plan import Plan
 from cuda_farm.jobs.planning.price import Price
 from cuda_farm.jobs.planning.sent_files import SentFile, sent_files
 from cuda_farm.jobs.remote.fleet_choice import where_steps_run
-from cuda_farm.jobs.start import Destination, confirm_size, refuse_folder_in_use
+from cuda_farm.jobs.start import Destination, confirm_sizes, refuse_folder_in_use
 from cuda_farm.report.origin import shown_variable
 from cuda_farm.spec.kinds import assignments
 from cuda_farm.spec.run_spec import RunSpec
 
 FORMAT = 1
 LARGEST_SHOWN = 5
+_OF_A_STEP = ("trials", "command", "variables", "data", "environment")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +109,10 @@ class Preview:
         """All but the fleets and the price."""
         total = f"{counted(len(self.files), 'file')}, {size_text(self.size)}"
         yield f"Would {'copy' if self.is_local else 'upload'}: {total}.{self._largest()}"
+        if self.bundle == PIPELINE:  # its steps have lines of their own
+            yield from filter(None, [self.resumes and f"Resumes: {self.resumes}"])
+            yield f"Outputs: {self.output}"
+            return
         yield f"Command: {shlex.join(self.command)}" if self.command else f"Bundle: {self.bundle}"
         details = {
             "Parameters": assignments(self.parameters),
@@ -135,7 +143,9 @@ class Preview:
         return f" Largest: {', '.join(names)}." if len(totals) > 1 else ""
 
 
-def preview_job(spec: RunSpec, destination: Destination, *, emit: Emit) -> Preview:
+def preview_job(
+    spec: RunSpec, destination: Destination, *, emit: Emit, resolve: ResolveName = as_typed
+) -> Preview:
     """Refuses what `start_job` would, and asks, makes and sends nothing."""
     questions: list[str] = []
 
@@ -143,20 +153,21 @@ def preview_job(spec: RunSpec, destination: Destination, *, emit: Emit) -> Previ
         questions.append(question)
         return True
 
-    plan = make_plan(spec, destination, emit, agrees=agrees, is_dry_run=True)
+    plan = plan_job(spec, destination, emit, agrees=agrees, resolve=resolve, is_dry_run=True)
     if plan.output and plan.bundle.uses_runtime:
         refuse_folder_in_use(plan.output, destination)
-    if plan.upload:
-        confirm_size(plan.upload.code, questions.append, plan.inputs.routes)
+    confirm_sizes(plan, questions.append)
     check_outputs(plan.bundle, plan.values, continuing=plan.continues_in)
-    if plan.upload and plan.upload.code.history:
-        plan.upload.code.history.check()
+    for part in plan.parts[:1]:
+        if part.upload and part.upload.code.history:
+            part.upload.code.history.check()
     destination.check(plan)
 
     preview = _preview_of(plan, questions, is_local=destination.is_local)
-    for line in (*preview.lines(), *where_steps_run(plan.placements)):
+    steps = plan.step_lines() if isinstance(plan, PipelinePlan) else ()
+    for line in (*preview.lines(), *steps, *where_steps_run(plan.placements)):
         emit(Notice(line))
-    for notice in plan.price_notices():
+    for notice in plan.price_notices() if plan.parts else ():
         emit(notice)
     for question in questions:
         emit(Notice(f"A real run would ask: {question}", is_warning=True))
@@ -164,8 +175,9 @@ def preview_job(spec: RunSpec, destination: Destination, *, emit: Emit) -> Previ
 
 
 def _preview_of(plan: Plan, questions: list[str], *, is_local: bool) -> Preview:
-    spec, code = plan.spec, plan.upload.code if plan.upload else None
+    spec, code = plan.spec, next((p.upload.code for p in plan.parts if p.upload), None)
     bare = spec.data_dir or spec.data_file or spec.data_uri or spec.data_from
+    variables = {} if isinstance(plan, PipelinePlan) else spec.variables  # its steps have theirs
     named = (f"{name}={source}" for name, source in spec.named_data.items())
     return Preview(
         name=masked(plan.name),
@@ -173,7 +185,7 @@ def _preview_of(plan: Plan, questions: list[str], *, is_local: bool) -> Preview:
         is_local=is_local,
         # Planning has put placeholders for the secrets in these two.
         command=list(spec.command),
-        variables={name: shown_variable(name, text) for name, text in spec.variables.items()},
+        variables={name: shown_variable(name, text) for name, text in variables.items()},
         secrets=dict(spec.secrets),
         parameters={
             name: HIDDEN if looks_like_secret(name, str(value)) else str(value)
@@ -185,10 +197,10 @@ def _preview_of(plan: Plan, questions: list[str], *, is_local: bool) -> Preview:
         output=plan.output,
         trials=plan.trials,
         workers=plan.workers if plan.trials else None,
-        steps=list(_steps_of(plan)),
+        steps=list(_pipeline_steps(plan) if isinstance(plan, PipelinePlan) else _steps_of(plan)),
         fleets=list(_fleets_of(plan)),
         price=plan.price,
-        files=sent_files(plan, is_local=is_local),
+        files=sent_files(plan.parts, is_local=is_local),
         left_out=[path.as_posix() for path in code.left_out] if code else [],
         credentials=[path.as_posix() for path in code.credentials] if code else [],
         questions=questions,
@@ -217,6 +229,20 @@ def _steps_of(plan: Plan) -> Iterator[dict[str, Any]]:
                 StepParameterSpaceIterator(space=step.parameterSpace, chunks_task_count_override=1)
             ),
             "fleets": [fleet.name for fleet in placement.fleets] if placement else [],
+        }
+
+
+def _pipeline_steps(plan: PipelinePlan) -> Iterator[dict[str, Any]]:
+    for name, step in plan.steps.items():
+        own, job = _preview_of(step.plan, [], is_local=plan.price.is_local), plan.reused_from(name)
+        yield {
+            "name": name,
+            "tasks": 0 if job else step.plan.workers,
+            "fleets": [fleet.name for fleet in step.placement.fleets] if step.placement else [],
+            "needs": step.needs,
+            "reused": bool(job),
+            "reused_from": job,
+            **{key: own.as_json()[key] for key in _OF_A_STEP},
         }
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from cuda_farm.core.layout import REPORT
-from cuda_farm.core.records import Summary, TrialSummary, load_summary
+from cuda_farm.core.records import StepSummary, Summary, TrialSummary, load_summary
 from cuda_farm.farm.job_state import final_status
 from cuda_farm.jobs.ending import Ending, Phases
 from cuda_farm.jobs.history.output_folders import Outputs
@@ -24,6 +24,7 @@ class Result:
     reason: str = ""
     metrics: dict[str, float] = field(default_factory=dict)  # of the best trial
     trials: list[TrialSummary] = field(default_factory=list, repr=False)  # the best first
+    steps: list[StepSummary] = field(default_factory=list, repr=False)  # of a pipeline
     output: Path | None = None  # None if the bundle has no outputs
     report: Path | None = field(default=None, repr=False)
     outputs: list[Outputs] = field(default_factory=list, repr=False)  # each folder that got files
@@ -67,6 +68,7 @@ class Result:
             reason=reason,
             metrics=summary["metrics"] if summary else {},
             trials=summary["trials"] if summary else [],
+            steps=summary.get("steps", []) if summary else [],
             output=output,
             report=output / REPORT if output and summary and (output / REPORT).is_file() else None,
             outputs=outputs,
@@ -83,6 +85,7 @@ class Result:
             "reason": self.reason,
             "metrics": self.metrics,
             "trials": self.trials,
+            **({"steps": self.steps} if self.steps else {}),
             "output": self.output and str(self.output),
             "report": self.report and str(self.report),
             "seconds": self.time and vars(self.time),
@@ -93,7 +96,11 @@ class Result:
 def _has_work_left(summary: Summary) -> bool:
     if summary["status"] == "succeeded":  # a pruned trial has a checkpoint and a reason too
         return False
-    return summary["status"] == "partial" or any(
-        trial["status"] == "stopped" or (trial.get("has_checkpoint") and trial["reason"])
-        for trial in summary["trials"]
+    return (
+        "steps" in summary
+        or summary["status"] == "partial"
+        or any(
+            trial["status"] == "stopped" or (trial.get("has_checkpoint") and trial["reason"])
+            for trial in summary["trials"]
+        )
     )

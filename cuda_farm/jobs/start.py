@@ -3,21 +3,24 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Protocol
 
 from cuda_farm.core.console import size_text
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.shell import user_path
-from cuda_farm.jobs.events import Emit
+from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.history import receipts
 from cuda_farm.jobs.history.resume import is_running_here
 from cuda_farm.jobs.job import Job
+from cuda_farm.jobs.planning.any_job import as_typed, plan_job
 from cuda_farm.jobs.planning.code_folder import ASK_ABOVE_BYTES, CodeFolder, Upload
 from cuda_farm.jobs.planning.named_routes import Route, unasked_bytes
 from cuda_farm.jobs.planning.outputs import prepare_outputs
-from cuda_farm.jobs.planning.plan import Plan, Site, make_plan
+from cuda_farm.jobs.planning.pipeline.asked import ResolveName
+from cuda_farm.jobs.planning.pipeline.plan import PipelinePlan, PipelineSite
+from cuda_farm.jobs.planning.plan import Plan
 from cuda_farm.spec.run_spec import RunSpec
 
 # Asks a question, and raises unless the answer is yes.
@@ -26,10 +29,13 @@ Confirm = Callable[[str], None]
 Yes = bool | Callable[[str], bool]
 
 
-class Destination(Site, Protocol):
+class Destination(PipelineSite, Protocol):
     """The farm, or this machine."""
 
     def start(self, plan: Plan, *, emit: Emit, confirm: Confirm) -> Job: ...
+
+    def finish(self, plan: PipelinePlan, *, emit: Emit) -> Job:
+        """For a pipeline whose steps are all reused. The job has ended when this returns."""
 
     def check(self, plan: Plan) -> None:
         """Refuses what `start` would, for a dry run."""
@@ -52,6 +58,7 @@ def start_job(
     confirm: Confirm,
     upload: Upload | None = None,
     advice_on_success: str = "",
+    resolve: ResolveName = as_typed,
 ) -> Job:
     """A build chooses its own `upload`, and has something to say when it succeeds."""
     with ExitStack() as locks:
@@ -59,15 +66,20 @@ def start_job(
         resumed = user_path(spec.resume).resolve() if _is_folder(spec.resume) else None
         if resumed:
             locks.enter_context(receipts.holding(resumed))
-        plan = make_plan(spec, destination, emit, upload=upload, agrees=partial(_agrees, confirm))
+        agrees = partial(_agrees, confirm)
+        plan = plan_job(spec, destination, emit, upload=upload, agrees=agrees, resolve=resolve)
         # Jobs of other bundles may share a folder, as when each renders some of the frames.
         if plan.output and plan.bundle.uses_runtime:
             if plan.output.resolve() != resumed:
                 locks.enter_context(receipts.holding(plan.output))
             refuse_folder_in_use(plan.output, destination)
-        if plan.upload:
-            confirm_size(plan.upload.code, confirm, plan.inputs.routes)
+        confirm_sizes(plan, confirm)
         prepare_outputs(plan.bundle, plan.values, continuing=plan.continues_in)
+        if isinstance(plan, PipelinePlan):
+            if not plan.parts:
+                return destination.finish(plan, emit=emit)
+            for line in plan.step_lines():
+                emit(Notice(line))
         plan = replace(plan, advice_on_success=advice_on_success)
         return destination.start(plan, emit=emit, confirm=confirm)
 
@@ -92,6 +104,14 @@ def _agrees(confirm: Confirm, question: str) -> bool:
     except FarmError:
         return False
     return True
+
+
+def confirm_sizes(plan: Plan, confirm: Confirm) -> None:
+    """Steps that send the same files get one question."""
+    once = cache(confirm)
+    for part in plan.parts:
+        if part.upload:
+            confirm_size(part.upload.code, once, part.inputs.routes)
 
 
 def confirm_size(code: CodeFolder, confirm: Confirm, routes: Sequence[Route] = ()) -> None:

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuda_farm.core.console import duration, size_text
+from cuda_farm.core.live_records import Beat
 from cuda_farm.store.mailbox import beats
+from cuda_farm.store.pipeline import step_runs_of
 from cuda_farm.store.run import Run
 
 # A task that has said nothing for this long was lost. It allows for a clock that is minutes off.
@@ -13,13 +15,29 @@ SILENT_SECONDS = 300
 HEADINGS = ("Elapsed", "Last progress", "GPU", "CPU", "RAM")
 
 
+class LiveTask(NamedTuple):
+    run: Run
+    worker: int
+    beat: Beat
+    start: str  # of its trials' names, which in a pipeline is STEP/
+
+
+def live_tasks(run: Run) -> list[LiveTask]:
+    runs = {f"{step}/": own for step, own in step_runs_of(run).items()} or {"": run}
+    return [
+        LiveTask(own, worker, beat, start)
+        for start, own in runs.items()
+        for worker, beat in beats(own).items()
+    ]
+
+
 def vitals_of(run: Run | None) -> list[dict[str, Any]]:
     """A row for each trial on each worker."""
     return [
-        {"trial": name, "worker": worker, **vitals}
-        for worker, beat in (beats(run) if run else {}).items()
-        if time.time() - beat["at"] < SILENT_SECONDS
-        for name, vitals in sorted(beat["trials"].items())
+        {"trial": task.start + name, "worker": task.worker, **vitals}
+        for task in (live_tasks(run) if run else ())
+        if time.time() - task.beat["at"] < SILENT_SECONDS
+        for name, vitals in sorted(task.beat["trials"].items())
     ]
 
 

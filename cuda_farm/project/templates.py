@@ -32,16 +32,16 @@ _TASK_FOR_EACH_WORKER = {
 }
 
 
-def _hidden_input(name: str, kind: str, default: str) -> Node:
+def hidden_input(name: str, kind: str, default: str) -> Node:
     path = {"name": name, "type": "PATH", "objectType": kind, "dataFlow": "IN"}
     return path | {"default": default, "userInterface": {"control": "HIDDEN"}}
 
 
 _FILES = [
-    _hidden_input("Runtime", "FILE", ARCHIVE),
-    _hidden_input("ScriptDir", "DIRECTORY", "scripts"),
-    _hidden_input(MORE_PARAMETERS, "FILE", ""),
-    *(_hidden_input(name, "DIRECTORY", "") for name in named_data.PARAMETERS),
+    hidden_input("Runtime", "FILE", ARCHIVE),
+    hidden_input("ScriptDir", "DIRECTORY", "scripts"),
+    hidden_input(MORE_PARAMETERS, "FILE", ""),
+    *(hidden_input(name, "DIRECTORY", "") for name in named_data.PARAMETERS),
 ]
 
 
@@ -116,7 +116,7 @@ def _steps(step: Node, for_runtime: list[str]) -> list[Node]:
             *_assignments(trials.get("arguments", [])),
         ]
     notice = {"mode": "NOTIFY_THEN_TERMINATE", "notifyPeriodInSeconds": NOTICE_SECONDS}
-    run |= own | _script(arguments, cancelation=notice)
+    run |= own | runtime_script(arguments, cancelation=notice)
     # CondaPackages applies to every step, and CUDA packages don't solve on a worker with no driver.
     # On the same kind of host, the last two steps also find the worker warm.
     host = run["hostRequirements"] if trials.get("reportNeedsGpu", True) else _LINUX
@@ -127,10 +127,10 @@ def _steps(step: Node, for_runtime: list[str]) -> list[Node]:
 
 def _closing_step(name: str, verb: str, *, after: Node, host: Node) -> Node:
     step = {"name": name, "dependencies": [{"dependsOn": after["name"]}], "hostRequirements": host}
-    return step | _script([verb, "{{Param.OutputDir}}"])
+    return step | runtime_script([verb, "{{Param.OutputDir}}"])
 
 
-def _script(arguments: list[str], **more: Node) -> Node:
+def runtime_script(arguments: list[str], **more: Node) -> Node:
     action = {"command": "python3", "args": ["{{Param.Runtime}}", *arguments], **more}
     return {"script": {"actions": {"onRun": action}}}
 

@@ -25,6 +25,7 @@ from cuda_farm.report.wording import (
     ranking_text,
     values_text,
 )
+from cuda_farm.store.run import home_of_this_task
 
 RANKED_IN_THE_LOG = 5
 METRICS_IN_THE_LOG = 12
@@ -32,12 +33,12 @@ METRICS_IN_THE_LOG = 12
 
 def report(output_dir: Path) -> int:
     collected = read_task_records(output_dir)
-    run = collect_from_store(collected, output_dir)
+    run = collect_from_store(collected, output_dir, home_of_this_task(output_dir))
     summary = write_report(collected, output_dir, into=output_dir)
     with suppress(ServiceError, OSError):  # a client then makes it from the trials' records
         if run:
             run.write_summary(summary)
-    for line in (*_results(summary), *_verdict(summary)):
+    for line in (*result_lines(summary), *verdict_lines(summary)):
         say(line.replace("\n", " "))
     return 0
 
@@ -51,7 +52,9 @@ def write_report(
     try:
         if (best := summary["best"]) and best in details and into == output_dir:
             summary["files"] = promote(best, details[best], output_dir)
-        _write(into / REPORT, render_report(summary, collected, details, output_dir, files=files))
+        write_text(
+            into / REPORT, render_report(summary, collected, details, output_dir, files=files)
+        )
     except Exception as error:
         say(f"{REPORT} couldn't be made, and the results are unaffected: {error!r}")
     write_summary(summary, into)
@@ -61,15 +64,15 @@ def write_report(
 def write_summary(summary: Summary, into: Path) -> None:
     if diff := summary.get("diff"):
         (into / CHANGES).write_bytes(diff.encode(errors="replace"))
-    _write(into / SUMMARY, json.dumps(summary, indent=1, ensure_ascii=False))
+    write_text(into / SUMMARY, json.dumps(summary, indent=1, ensure_ascii=False))
 
 
-def _write(path: Path, text: str) -> None:
+def write_text(path: Path, text: str) -> None:
     # Half of a surrogate pair, which JSON allows in a program's metrics, isn't valid UTF-8.
     path.write_text(text, "utf-8", errors="replace")
 
 
-def _results(summary: Summary) -> Iterator[str]:
+def result_lines(summary: Summary) -> Iterator[str]:
     rows = summary["trials"]
     if len(rows) > 1:
         yield f"Trials: {counts_text(rows)}."
@@ -103,7 +106,7 @@ def _results(summary: Summary) -> Iterator[str]:
         yield summary["reason"]
 
 
-def _verdict(summary: Summary) -> Iterator[str]:
+def verdict_lines(summary: Summary) -> Iterator[str]:
     has_several = len({finding["worker"] for finding in summary["verdict"]}) > 1
     for finding in summary["verdict"]:
         where = f" (worker {finding['worker']})" if has_several else ""

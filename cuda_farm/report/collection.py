@@ -14,8 +14,9 @@ from cuda_farm.report.curve_records import write_curves
 from cuda_farm.report.making_room import make_room
 from cuda_farm.store.objects import Damaged
 from cuda_farm.store.retry import with_retries
-from cuda_farm.store.run import Run, home_of_this_task
+from cuda_farm.store.run import Run
 from cuda_farm.store.snapshot import delivered_files
+from cuda_farm.store.store import Store
 
 TRIALS_AT_ONCE = 4
 
@@ -40,12 +41,12 @@ def read_task_records(output_dir: Path) -> Collected:
     return Collected(tasks=tasks, plan=plan, records=records)
 
 
-def collect_from_store(collected: Collected, output_dir: Path) -> Run | None:
+def collect_from_store(collected: Collected, output_dir: Path, home: Store) -> Run | None:
     """Adds the trials that an interrupted task, or an earlier job, finished. Returns the run."""
     plan, records = collected.plan, collected.records
     if "stamp" not in plan:  # no task got as far as the store
         return None
-    run = Run.of_task(home_of_this_task(output_dir), plan["stamp"])
+    run = Run.of_task(home, plan["stamp"])
     names = {
         each["key"]: each["name"] for each in plan["sweep"]["trials"] if each["key"] not in records
     }

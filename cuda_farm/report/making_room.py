@@ -11,6 +11,8 @@ from cuda_farm.core.files import empty, remove_with_empty_folders, state_of_file
 def make_room(trial_folder: Path) -> None:
     """Once `get` has written there, only what it fetched and nobody changed is removed."""
     output_dir, fetched = trial_folder.parents[1], {}
+    if output_dir.parent.name == layout.STEPS and not (output_dir / layout.STATE).exists():
+        output_dir = output_dir.parents[1]
     with suppress(OSError, ValueError):
         fetched = json.loads(layout.fetched_record(output_dir).read_bytes())["files"]
     own = {p: each for p, each in fetched.items() if trial_folder in (output_dir / p).parents}

@@ -7,6 +7,7 @@ import pkgutil
 import re
 import time
 from collections import Counter
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -37,6 +38,12 @@ FILES_PER_PAGE = 6000
 
 
 def render_page(name: str, **values: Any) -> str:
+    # Half of a surrogate pair, as in a file name that isn't UTF-8, can't be written.
+    return re.sub("[\ud800-\udfff]", "\ufffd", _templates().get_template(name).render(**values))
+
+
+@cache
+def _templates() -> jinja2.Environment:
     def source(template: str) -> str:
         return (pkgutil.get_data(__package__, f"{template}.html.jinja") or b"").decode()
 
@@ -48,8 +55,7 @@ def render_page(name: str, **values: Any) -> str:
     environment.filters["time"] = lambda at: time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(at))
     environment.filters["address"] = lambda path: quote(os.fsencode(path))
     environment.globals |= {"frame": plots, "words": wording}
-    # Half of a surrogate pair, as in a file name that isn't UTF-8, can't be written.
-    return re.sub("[\ud800-\udfff]", "\ufffd", environment.get_template(name).render(**values))
+    return environment
 
 
 def render_report(

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -39,10 +39,8 @@ class StoredTrial:
 
 
 class StoredTrials:
-    """`plan` stands in for that of a run which stored none."""
-
     def __init__(self, run: Run, plan: TaskRecord) -> None:
-        self._run, self._plan = run, run.plan() or plan
+        self._run, self._plan = run, plan
         run.stamp = self._plan.get("stamp")
 
     @property
@@ -69,7 +67,7 @@ class StoredTrials:
         return [PlannedTrial(name=key, key=key, values={}) for key in keys]
 
     def summary(self, *, how: CutShort) -> Summary:
-        return self._run.summary() or build_summary(self._collected(self.read(), None, how), {})
+        return self._run.summary() or build_summary(self.collected(self.read(), None, how), {})
 
     def write_report(
         self, trials: list[StoredTrial], folder: Path, *, into: Path, how: CutShort
@@ -77,7 +75,7 @@ class StoredTrials:
         """`folder` has their files."""
         for trial in trials:
             write_curves(layout.curves_file(into, trial.name), self.curves(trial.name))
-        write_report(self._collected(trials, folder, how), folder, into=into, files=self)
+        write_report(self.collected(trials, folder, how), folder, into=into, files=self)
         if (
             summary := self._run.summary()
         ):  # its worker's knows more, but none of the best files are here
@@ -90,17 +88,18 @@ class StoredTrials:
     def sizes(self, trial: str) -> dict[str, int]:
         return {n: e.get("size", 0) for each in self.read(trial) for n, e in each.files.items()}
 
+    def log(self, trial: str) -> AbstractContextManager[Path]:
+        return self._fetched_log(trial)
+
     @contextmanager
-    def log(self, trial: str) -> Iterator[Path]:
+    def _fetched_log(self, trial: str) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:
             for each in (each for each in self.read(trial) if layout.LOG in each.files):
                 with suppress(Damaged):  # a newer one replaced it
                     each.objects.fetch({layout.LOG: each.files[layout.LOG]}, Path(folder).joinpath)
             yield Path(folder, layout.LOG)
 
-    def _collected(
-        self, trials: list[StoredTrial], folder: Path | None, how: CutShort
-    ) -> Collected:
+    def collected(self, trials: list[StoredTrial], folder: Path | None, how: CutShort) -> Collected:
         plan = self._plan | {"cut_short": how, "is_live": not how}
         plan.setdefault("sweep", {"trials": self.planned, "metric": None, "goal": None})
         stored, draws = {trial.name: trial for trial in trials}, Draws(self._run)

@@ -35,17 +35,17 @@ class InFolder:
             return cast(StoredCurves, json.loads(content))
         if not self._is_old:
             return None
-        folder, reader = self._output_dir / layout.TRIALS / trial, MetricReader({})
+        folder, reader = self._output_dir / layout.trial_folder(trial), MetricReader({})
         files = {n: (folder / n, v) for n, v in scan(folder).items() if n != layout.LOG}
         reader.read(files, is_whole=True)
         return curves_record(reader.series(), {})
 
     def sizes(self, trial: str) -> dict[str, int]:
-        found = scan(self._output_dir / layout.TRIALS / trial)
+        found = scan(self._output_dir / layout.trial_folder(trial))
         return {name: version.size for name, version in found.items()}
 
     def log(self, trial: str) -> AbstractContextManager[Path]:
-        return nullcontext(self._output_dir / layout.TRIALS / trial / layout.LOG)
+        return nullcontext(self._output_dir / layout.trial_folder(trial) / layout.LOG)
 
 
 def end_of_log(files: TrialFiles, trial: str) -> str:

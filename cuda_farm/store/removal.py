@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from cuda_farm.core.layout import RUN_KEY
 from cuda_farm.store.objects import BLOBS
+from cuda_farm.store.pipeline import step_runs_of
 from cuda_farm.store.run import CURVES, PLAN_KEY, READS_AT_ONCE, SPEC_KEY, STARTS, TRIALS, Run
 from cuda_farm.store.snapshot import Snapshot
 from cuda_farm.store.store import Store, address_of
@@ -104,7 +105,8 @@ def _claims_on_data(run: Run) -> list[Claim]:
 def _needs(runs: list[Run], claims: list[Claim], doomed: Collection[str]) -> dict[str, _Need]:
     needs: dict[str, _Need] = defaultdict(_Need)
     for claim in claims:
-        for each in run.chain if (run := Run.open(claim.home, claim.run)) else ():
+        own = [run, *step_runs_of(run).values()] if (run := Run.open(claim.home, claim.run)) else []
+        for each in (each for claimed in own for each in claimed.chain):
             needs[address_of(each.store)].by.add(claim.by)
             needs[address_of(each.store)].is_claimed = True
     for run in runs:

@@ -34,6 +34,8 @@ from cuda_farm.store.store import FolderStore, Store, address_of
 
 READS_AT_ONCE = 16
 PLAN_KEY, SPEC_KEY = "plan.json", "spec.json"
+# The run of a pipeline's step has the ID JOB.STEP.
+STEP_SEPARATOR = "."
 TRIALS, CURVES, STARTS = "trials", "curves", "starts"
 
 
@@ -44,6 +46,15 @@ class Header(TypedDict):
     continues: list[str]  # the IDs of the runs before it, the nearest first
     created_at: NotRequired[float]
     is_copy: NotRequired[bool]  # it ran in another home, and is here for a run that continues it
+
+
+def job_of(run_id: str) -> str:
+    return run_id.partition(STEP_SEPARATOR)[0]
+
+
+def job_runs_in(home: Store, start: str = "") -> list[str]:
+    """The names of its folders, less those of steps."""
+    return [name for name in home.folders(start) if STEP_SEPARATOR not in name]
 
 
 def home_in(output_dir: Path) -> FolderStore:
@@ -77,7 +88,7 @@ class Run:
     def in_folder(cls, output_dir: Path) -> "Run | None":
         """The newest of the local runs in that output folder. None if that one was removed."""
         home = home_in(output_dir)
-        runs = [run for name in home.folders() if (run := cls._at(home, home.inside(name)))]
+        runs = [run for name in job_runs_in(home) if (run := cls._at(home, home.inside(name)))]
         continued = {id for run in runs for id in run._header["continues"]}
         latest = [run for run in runs if run.id not in continued]
         if not (newest := max(latest, key=lambda run: run.created_at, default=None)):
@@ -94,7 +105,11 @@ class Run:
         # All that a run needs is spared, once that run exists.
         if tombstone and not (tombstone["is_whole"] or cls.open(home, stamp["run"])):
             raise tombstones.Removed(earlier[0].id, ", so it can't be continued")
-        earlier = [run for run in earlier if run.id != stamp["run"]]
+        return cls.after([run for run in earlier if run.id != stamp["run"]], home, stamp)
+
+    @classmethod
+    def after(cls, earlier: list["Run"], home: Store, stamp: Stamp) -> "Run":
+        """Creates one that continues just those runs of its home."""
         header = Header(
             format=FORMAT, continues=[run.id for run in earlier], created_at=time.time()
         )

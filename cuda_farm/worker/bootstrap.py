@@ -34,8 +34,8 @@ def main() -> None:
         python = None if _can_stay() else _own_python(_pins_of_tool(sys.argv[1:]))
     except FarmError as error:
         print(f"openjd_fail: {error}")
-        # From `check`, 1 says that the job failed, and a client then stops its retries.
-        sys.exit(75 if sys.argv[1:2] == ["check"] else 1)
+        # From `check` and `close`, 1 says that the job failed, and a client then stops its retries.
+        sys.exit(75 if sys.argv[1:2] in (["check"], ["close"]) else 1)
     os.environ["CUDA_FARM_JOB_PYTHON"] = sys.executable
     if python is None:
         from cuda_farm.worker.main import main as run

@@ -1,8 +1,6 @@
 """Sums up a run's work, so that a later run can tell whether a finished trial still stands."""
 
-import json
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from cuda_farm.core.code_files import files_to_copy
@@ -20,14 +18,13 @@ from cuda_farm.core.contents import (
 )
 from cuda_farm.core.files import sha256_of
 from cuda_farm.core.records import Stamp, Work
-from cuda_farm.spec.at_home import AtHome
 from cuda_farm.spec.named_data import hashes_in_s3
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep
+from cuda_farm.spec.work import PYTHON, parts_of_spec
 from cuda_farm.store.run import Run
 from cuda_farm.worker.environments.data_places import JobData
 from cuda_farm.worker.environments.named_places import NamedPlaces
-from cuda_farm.worker.environments.preparation import environment_versions
 
 SMALL_FILE_BYTES = 2**20
 
@@ -37,39 +34,31 @@ def stamp_of(spec: RunSpec, run_id: str) -> Stamp:
     return Stamp(run=run_id, command=_portable(spec).command_key())
 
 
-def key_of_work(
-    spec: RunSpec,
-    sweep: Sweep,
-    run: Run,
-    *,
-    home: AtHome,
-    is_on_farm: bool,
-    named: NamedPlaces,
-    data: JobData,
-    output_dir: Path,
-) -> str:
-    """The run's first task works it out for all, and says what differs from the run before."""
+def parts_found(
+    spec: RunSpec, sweep: Sweep, *, named: NamedPlaces, data: JobData, output_dir: Path
+) -> Contents:
+    """All but what the client has hashed, and the versions of the environment."""
+    found = parts_of_spec(_portable(spec), sweep) | _data(spec, data, output_dir)
+    found |= _inputs_of_bundle(spec, output_dir)
+    found |= {name: hash_of_listing(listing_of(path)) for name, path in named.inputs_of_host}
+    return found
 
-    def find() -> Work:
-        found = _portable(spec).work_settings() | dict(_passing(sweep))
-        found |= _data(spec, data, output_dir)
-        found |= _inputs_of_bundle(spec, output_dir)
-        found |= {name: hash_of_listing(listing_of(path)) for name, path in named.inputs_of_host}
-        if spec.requirements:
-            found["the environment file"] = Hasher().of_path(spec.requirements)
-        if not spec.contents:  # another client submitted it
-            found |= _code(spec)
-        before = next(filter(None, (each.work() for each in run.chain[1:])), None)
-        versions = environment_versions(spec, home, agree=run.agree_on, is_on_farm=is_on_farm)
-        # A trial that finished can't have needed a package that was installed afterwards.
-        if before and "Python" in before["found"] and "Python" in versions:
-            versions = {name: each for name, each in versions.items() if name in before["found"]}
-        work = Work(given=dict(spec.contents), found=found | versions)
-        if before:
-            _say_changes(before, work)
-        return work
 
-    work = run.agree_on_work(find)
+def work_of_run(spec: RunSpec, run: Run, found: Contents, versions: Contents) -> Work:
+    """Says what differs from the run before."""
+    if not spec.contents:  # another client submitted it
+        found = found | _code(spec)
+    before = next(filter(None, (each.work() for each in run.chain[1:])), None)
+    # A trial that finished can't have needed a package that was installed afterwards.
+    if before and PYTHON in before["found"] and PYTHON in versions:
+        versions = {name: each for name, each in versions.items() if name in before["found"]}
+    work = Work(given=dict(spec.contents), found=found | versions)
+    if before:
+        _say_changes(before, work)
+    return work
+
+
+def key_of(work: Work, spec: RunSpec) -> str:
     return _portable(spec).updated(contents=work["given"] | work["found"]).work_key()
 
 
@@ -97,12 +86,6 @@ def _say_changes(before: Work, now: Work) -> None:
     old, new = (each["found"] | ({} if was_said else each["given"]) for each in (before, now))
     if changes := differences(old, new):
         say(about_changes(changes))
-
-
-def _passing(sweep: Sweep) -> Iterator[tuple[str, str]]:
-    if wandb := sweep.passing.wandb:
-        text = json.dumps([wandb.arguments, sorted(wandb.variables.items())])
-        yield "the sweep file's command", combined({"": text})
 
 
 def _code(spec: RunSpec) -> Contents:

@@ -1,9 +1,10 @@
 """The runtime's verbs. A job's steps are `run`, `report` and `check`, in that order.
 
-`tool` runs a step that has no trials.
+`tool` runs a step that has no trials. A pipeline has a `run` for each step, and then `close`.
 """
 
 import io
+import json
 import sys
 from pathlib import Path
 
@@ -24,9 +25,15 @@ def main(arguments: list[str]) -> int:
             fetch_deferred_inputs(rest)
         match verb, rest:
             case "run", _:
-                from cuda_farm.worker.task import run_task
+                return _run(rest)
+            case "close", [plan_file, output_dir]:
+                from cuda_farm.worker.steps.verbs import close
 
-                return run_task(rest)
+                return close(Path(plan_file), Path(output_dir))
+            case "versions", []:
+                from cuda_farm.worker.steps.verbs import tell_versions
+
+                return tell_versions()
             case "report", [output_dir]:
                 from cuda_farm.core.hidden_names import under_real_names
                 from cuda_farm.report.closing import report
@@ -56,3 +63,21 @@ def main(arguments: list[str]) -> int:
     except (FarmError, OSError) as error:
         print(f"openjd_fail: {' '.join(str(error).splitlines())}")
         return 1
+
+
+def _run(arguments: list[str]) -> int:
+    """`arguments` are NAME=VALUE, and then `--` and the bundle's own program, if it has one."""
+    from cuda_farm.core.own_program import parameters_in
+    from cuda_farm.spec.run_spec import MORE_PARAMETERS
+    from cuda_farm.spec.step_parameters import STEP
+    from cuda_farm.worker.task import Task
+
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    parameters = parameters_in(arguments[:end])
+    if STEP in parameters:
+        from cuda_farm.worker.steps.task import StepTask
+
+        return StepTask(parameters).run()
+    if file := parameters.get(MORE_PARAMETERS):
+        parameters |= json.loads(Path(file).read_bytes())
+    return Task(parameters, arguments[end + 1 :]).run()

@@ -16,12 +16,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cuda_farm.core import layout
+from cuda_farm.core import layout, records
 from cuda_farm.core.console import say, size_text
+from cuda_farm.core.contents import Contents
 from cuda_farm.core.errors import FarmError, ServiceError, Unreachable
 from cuda_farm.core.hidden_names import under_real_names
 from cuda_farm.core.limits import Limits
-from cuda_farm.core.own_program import parameters_in
 from cuda_farm.core.records import Stamp, TaskRecord
 from cuda_farm.core.secret_values import masked
 from cuda_farm.report.origin import origin_of
@@ -31,7 +31,6 @@ from cuda_farm.spec.run_spec import (
     CONTENTS,
     LEFT_OUT,
     MADE_FROM,
-    MORE_PARAMETERS,
     NAMED_PATHS,
     REQUEST_KEY,
     STORED_SPEC,
@@ -46,7 +45,12 @@ from cuda_farm.store.trial_writer import Superseded
 from cuda_farm.worker import fingerprint, scratch_folders
 from cuda_farm.worker.environments.data_places import JobData
 from cuda_farm.worker.environments.named_places import NamedPlaces
-from cuda_farm.worker.environments.preparation import PreparedEnvironment, TaskResources, prepare
+from cuda_farm.worker.environments.preparation import (
+    PreparedEnvironment,
+    TaskResources,
+    environment_versions,
+    prepare,
+)
 from cuda_farm.worker.execution.gpus import Gpus
 from cuda_farm.worker.execution.halt import INTERRUPTIONS, Halt, OutOfMoney, Reason
 from cuda_farm.worker.execution.host_faults import HostFault
@@ -80,15 +84,6 @@ RESERVE_BYTES = 2**18
 TERMINATED = 128 + signal.SIGTERM
 
 
-def run_task(arguments: list[str]) -> int:
-    """`arguments` are NAME=VALUE, and then `--` and the bundle's own program, if it has one."""
-    end = arguments.index("--") if "--" in arguments else len(arguments)
-    parameters = parameters_in(arguments[:end])
-    if file := parameters.get(MORE_PARAMETERS):
-        parameters |= json.loads(Path(file).read_bytes())
-    return Task(parameters, arguments[end + 1 :]).run()
-
-
 class Work(NamedTuple):
     spec: RunSpec
     sweep: Sweep
@@ -101,6 +96,7 @@ class Task:
     def __init__(self, parameters: dict[str, str], program: list[str]) -> None:
         self._parameters, self._program = parameters, program
         self._output_dir = Path(parameters["OutputDir"]).resolve()
+        self._top = self._output_dir  # which has a local run's store
         self._session = Path(parameters["Session"])
         self._worker = int(parameters.get("Worker", 1))
         is_on_farm = "DEADLINE_JA_S3_BUCKET" in os.environ
@@ -110,6 +106,9 @@ class Task:
         self._run_id = self._job_id or os.environ.pop(layout.RUN_VARIABLE, of_session)
         self._halt = Halt(self._session)
         self._tally = Tally(list(filter(None, parameters.get("Steps", "").split(","))))
+        self._named, self._step_folders = NamedPlaces(), dict[str, Path]()
+        self._withheld: dict[str, str] = {}
+        self._has_stored_all = True
         self._record: TaskRecord = {
             "format": layout.FORMAT,
             "run": self._run_id,
@@ -125,7 +124,7 @@ class Task:
             owning = scratch_folders.worker_scratch(self._session)
         else:
             scratch_folders.stop_with_the_runner()
-            owning = scratch_folders.local_scratch(self._output_dir)
+            owning = scratch_folders.local_scratch(self._top)
         with owning as scratch, under_real_names(self._output_dir):
             code = self._run_in(scratch.path, scratch.locks)
         if self._halt.reason is Reason.MAX_COST:
@@ -152,6 +151,9 @@ class Task:
             except (Unreachable, OSError) as error:
                 say(f"openjd_fail: This worker can't go on: {error}")
                 return TRY_AGAIN
+        return self._leave_record(code)
+
+    def _leave_record(self, code: int) -> int:
         file = layout.task_record_file(self._output_dir, self._worker)
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(self._record))
@@ -172,18 +174,15 @@ class Task:
         named = json.loads(self._parameters.get(NAMED_PATHS, "[]"))
         self._named = NamedPlaces(named, is_on_farm=bool(self._job_id))
         self._data = JobData.of(spec, self._parameters)
-        stamp = fingerprint.stamp_of(spec, self._run_id)
-        run = with_retries(lambda: self._create_run(spec, stamp), what="the start")
-        stamp["work"] = with_retries(lambda: self._key_of_work(spec, sweep, run), what="the start")
-        if with_retries(lambda: fingerprint.takes_older_results(spec, run), what="the start"):
-            stamp["takes_older"] = True
+        run = with_retries(lambda: self._open_run(spec, sweep, scratch), what="the start")
+        assert run.stamp
         hashes = with_retries(run.work, what="the start")
         self._record |= {
             "command": "" if spec.is_own_program else masked(shlex.join(spec.command)),
             "has_details": spec.is_own_program,
             "sweep": sweep.planned(),
             "origin": origin_of(spec, json.loads(self._parameters.get(MADE_FROM, "{}")), hashes),
-            "stamp": stamp,
+            "stamp": run.stamp,
         }
         with_retries(lambda: run.write_plan(self._record), what="the start")
         trials = with_retries(lambda: self._open_trials(run, sweep.trials, spec), what="the start")
@@ -191,26 +190,56 @@ class Task:
         if self._job_id and spec.workers > spec.nodes:
             handover = Handover(run, worker=self._worker)
         if not (trials or (handover and with_retries(handover.has_offers, what="the start"))):
-            say("Nothing is left to run: every trial has finished.")
+            self._say_all_have_finished(run)
             return 0
         work, key = Work(spec, sweep, trials, run, scratch), self._parameters.get(REQUEST_KEY, "")
         self._desk = Desk(run, scratch, worker=self._worker, key=key, is_on_farm=bool(self._job_id))
         is_follower = spec.nodes > 1 and self._worker > 1
-        spending = Spending(run, spec, self._session, self._halt, may_stop=not is_follower)
+        spending = Spending(
+            self._ledger_of(run), spec, self._session, self._halt, may_stop=not is_follower
+        )
         with spending.counting(), self._desk.open():
             return self._as_a_node(work) if spec.nodes > 1 else self._run_trials(work, handover)
 
-    def _key_of_work(self, spec: RunSpec, sweep: Sweep, run: Run) -> str:
-        return fingerprint.key_of_work(
-            spec.updated(contents=json.loads(self._parameters.get(CONTENTS, "{}"))),
-            sweep,
-            run,
-            home=AtHome.from_parameters(self._parameters),
-            is_on_farm=bool(self._job_id),
-            named=self._named,
-            data=self._data,
-            output_dir=self._output_dir,
+    def _open_run(self, spec: RunSpec, sweep: Sweep, scratch: Path) -> Run:
+        """Creates it, with a stamp that says which finished trials count for it."""
+        stamp = fingerprint.stamp_of(spec, self._run_id)
+        self._store_spec(spec, run := self._create_run(spec, stamp))
+
+        def find() -> records.Work:
+            found, versions = self._parts_found(spec, sweep), self._versions(spec, run)
+            return fingerprint.work_of_run(
+                spec.updated(contents=self._contents), run, found, versions
+            )
+
+        stamp["work"] = fingerprint.key_of(run.agree_on_work(find), spec)
+        if fingerprint.takes_older_results(spec, run):
+            stamp["takes_older"] = True
+        return run
+
+    @property
+    def _contents(self) -> Contents:
+        return Contents(json.loads(self._parameters.get(CONTENTS, "{}")))
+
+    def _parts_found(self, spec: RunSpec, sweep: Sweep) -> Contents:
+        spec = spec.updated(contents=self._contents)
+        return fingerprint.parts_found(
+            spec, sweep, named=self._named, data=self._data, output_dir=self._output_dir
         )
+
+    def _versions(self, spec: RunSpec, run: Run) -> Contents:
+        home = AtHome.from_parameters(self._parameters)
+        return environment_versions(spec, home, agree=run.agree_on, is_on_farm=bool(self._job_id))
+
+    def _say_all_have_finished(self, run: Run) -> None:
+        say("Nothing is left to run: every trial has finished.")
+
+    def _ledger_of(self, run: Run) -> Run:
+        """The run that counts towards MaxCost."""
+        return run
+
+    def _deadlines(self, spec: RunSpec, run: Run) -> list[float]:
+        return [run.started_at() + spec.max_hours * 3600] if spec.max_hours else []
 
     def _run_trials(self, work: Work, handover: Handover | None) -> int:
         context, packer, need = self._set_up(work)
@@ -250,8 +279,7 @@ class Task:
             return self._see_through(scheduler, context, run)
 
         def follow(follower: Follower) -> bool:
-            # The leader says when MaxHours has passed.
-            context, packer, need = self._set_up(work._replace(spec=spec.updated(max_hours=0)))
+            context, packer, need = self._set_up(work)
             lease = packer.find_room(need)
             assert lease
             self._halt.listen()
@@ -272,14 +300,17 @@ class Task:
         packer, need = fit(spec, limits, gpus, is_shared=is_shared)
         with self._halt.preparing():
             environment = self._prepare(spec, scratch, gpus, run)
-        if spec.max_hours:
-            started_at = with_retries(run.started_at, what="the start")
-            self._halt.after(started_at + spec.max_hours * 3600 - time.time(), Reason.MAX_HOURS)
+        is_follower = spec.nodes > 1 and self._worker > 1  # its leader says when to stop
+        if not is_follower:
+            for deadline in with_retries(lambda: self._deadlines(spec, run), what="the start"):
+                self._halt.after(deadline - time.time(), Reason.MAX_HOURS)
         context = TaskContext(
             spec=spec,
             environment=environment,
             named=self._named,
             left_out=frozenset(json.loads(self._parameters.get(LEFT_OUT, "[]"))),
+            withheld=self._withheld,
+            is_step=self._top != self._output_dir,
             limits=limits,
             gpus=gpus,
             sampler=Sampler(limits, gpus),
@@ -309,6 +340,7 @@ class Task:
         with context.sampler.running():
             scheduler.run()
         if (error := scheduler.wait_for_uploads()) and not isinstance(error, Superseded):
+            self._has_stored_all = False
             say(f"Some work couldn't be stored, so a later run can't continue from it: {error}")
         self._record |= {"records": scheduler.records, "usage": _usage(context)}
         self._record["out_of_time"] = self._halt.reason is Reason.MAX_HOURS
@@ -339,6 +371,7 @@ class Task:
                 in_place=self._named.in_place,
                 agree=run.agree_on,
                 data=self._data,
+                step_folders=self._step_folders,
             ),
         )
         self._record["origin"]["packages"] = dict(environment.packages)
@@ -359,10 +392,11 @@ class Task:
                     f"Resume = {resume}: there is no earlier run. Give the ID of a job of this "
                     "queue or, for a local run, its output folder."
                 )
-        run = Run.create(home, stamp, continues=earlier)
+        return Run.create(home, stamp, continues=earlier)
+
+    def _store_spec(self, spec: RunSpec, run: Run) -> None:
         from_client = json.loads(self._parameters.get(STORED_SPEC, "null"))
         run.write_spec(from_client or dict(stored_spec_of_task(spec, self._parameters)))
-        return run
 
     def _after_host_fault(self, fault: HostFault, run: Run) -> int:
         may_move = self._job_id and fault.is_of_this_host_alone

@@ -109,10 +109,13 @@ def trial_log(open_store: OpenStore, name: str, *, tail: int | None) -> list[str
         names = [trial["name"] for trial in store.planned] if store else []
         if not store or not names:
             raise FarmError("The job has stored no trial so far.")
-        if name not in names:
+        if name not in (*names, *(each.partition("/")[0] for each in names)):  # or a whole step
             hint = suggestion(name, names) if len(names) <= MAX_TRIALS_SUGGESTED else ""
             raise FarmError(f"--trial {name}: the job has no such trial. {hint}".strip())
-        return [line for trial in store.read(name) for line in _log_of(trial, tail)]
+        trials = store.read(name)
+        starts = [f"[{trial.name.partition('/')[2]}] " * bool(trials[1:]) for trial in trials]
+        pairs = zip(starts, trials, strict=True)
+        return [start + line for start, trial in pairs for line in _log_of(trial, tail)]
 
     return from_store(read)
 

@@ -96,15 +96,19 @@ def files_in(folder: Path) -> dict[str, Content]:
 
 
 def trial_of(name: str) -> str | None:
-    folder, _, rest = name.partition("/")
-    return rest.partition("/")[0] if folder == layout.TRIALS else None
+    match name.split("/"):
+        case [layout.TRIALS, trial, *_]:
+            return trial
+        case [layout.STEPS, step, layout.TRIALS, trial, *_]:
+            return f"{step}/{trial}"
+    return None
 
 
 def files_of(trials: Iterable[StoredTrial], *, delivered: Iterable[str]) -> dict[str, InStore]:
     """Less the trials that have files among `delivered`, which are then the final ones."""
     done = set(map(trial_of, delivered))
     files = {
-        f"{layout.TRIALS}/{trial.name}/{name}": InStore(trial, name)
+        f"{layout.trial_folder(trial.name)}/{name}": InStore(trial, name)
         for trial in trials
         if trial.name not in done
         for name in trial.files
@@ -114,13 +118,16 @@ def files_of(trials: Iterable[StoredTrial], *, delivered: Iterable[str]) -> dict
 
 def listing(sizes: Mapping[str, int], trials: Iterable[StoredTrial]) -> list[JobFile]:
     doubted = {
-        f"{layout.TRIALS}/{each.name}/{name}" for each in trials for name in each.provisional
+        f"{layout.trial_folder(each.name)}/{name}" for each in trials for name in each.provisional
     }
     return [JobFile(name, sizes[name], name in doubted) for name in sorted(sizes)]
 
 
 def chosen(names: Iterable[str], patterns: Sequence[str]) -> set[str]:
-    """Each pattern is a file, a folder or a glob, from the output folder or from a trial's."""
+    """Each pattern is a file, a folder or a glob, from the output folder or from a trial's.
+
+    In a pipeline, a step's name may come first.
+    """
     names, found = list(names), set[str]()
     for pattern in patterns:
         matching = {name for name in names if matches(name, pattern)}
@@ -136,7 +143,10 @@ def chosen(names: Iterable[str], patterns: Sequence[str]) -> set[str]:
 
 def matches(name: str, pattern: str) -> bool:
     parts, wanted = name.split("/"), PurePosixPath(pattern.replace(os.sep, "/")).parts
-    starts = [parts, parts[2:]] if parts[0] == layout.TRIALS else [parts]
+    step, inside = (parts[1:2], parts[2:]) if parts[0] == layout.STEPS else ([], parts)
+    starts = [parts, [*step, *inside]]
+    if inside[:1] == [layout.TRIALS]:
+        starts += [inside[2:], [*step, *inside[2:]], [*parts[: 2 * len(step)], *inside[2:]]]
     return any(
         len(start) >= len(wanted)
         and all(p == w or fnmatchcase(p, w) for p, w in zip(start, wanted, strict=False))
@@ -148,4 +158,4 @@ def _stays_inside(name: str, link: str) -> bool:
     """Whoever can run a job on the queue can write to its store."""
     target = posixpath.normpath(posixpath.join(posixpath.dirname(name), link))
     is_plain = ".." not in name.split("/") and "\\" not in name
-    return is_plain and target.startswith(f"{layout.TRIALS}/")
+    return is_plain and trial_of(target) is not None

@@ -30,7 +30,7 @@ class LocalRecord:
     output: str | None
     output_paths: list[str]
     advice_on_success: str
-    pid: int  # of the process that runs it
+    pid: int  # of the process that runs it, or 0 if it needed none
     started: float  # when that did, since a pid is used again
 
 
@@ -38,7 +38,9 @@ def is_alive(pid: int, started: float) -> bool:
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         # A start time is counted from the boot time, which moves a little when the clock is set.
-        return abs(process.create_time() - started) < 10 and process.status() != "zombie"
+        return (
+            pid > 0 and abs(process.create_time() - started) < 10 and process.status() != "zombie"
+        )
     return False
 
 

@@ -23,11 +23,11 @@ from cuda_farm.farm.queue import Queue, queues_of
 from cuda_farm.farm.target import Target, find_farm
 from cuda_farm.jobs.events import Emit, Notice, ignore
 from cuda_farm.jobs.history.delivery import from_store
-from cuda_farm.jobs.history.farm_runs import home_of
+from cuda_farm.jobs.history.farm_runs import home_of, unlisted_job
 from cuda_farm.jobs.history.local_jobs import local_jobs
 from cuda_farm.jobs.history.output_folders import RUNS
 from cuda_farm.jobs.history.references import LOCAL_PREFIX, job_in, why_no_run
-from cuda_farm.store.run import READS_AT_ONCE, Run, home_in
+from cuda_farm.store.run import READS_AT_ONCE, Run, home_in, job_runs_in
 from cuda_farm.store.tombstones import removed_in
 
 NAMES_SUGGESTED = 3
@@ -88,6 +88,8 @@ class Names:
         if word.startswith(LOCAL_PREFIX) and not is_named_here and _starting(word, self._here):
             return word
         listed = [*self._here, *self._on_farm]
+        if self._queue and (unlisted := unlisted_job(self._queue, typed)):
+            listed.append(Named(*unlisted, typed))
         if found := _newest(typed, listed):
             self._warn_of_problem(typed)
             return found
@@ -148,7 +150,7 @@ class Names:
             plan = run and run.plan()
             return Named(run.created_at, id, plan["job_name"] if plan else id) if run else None
 
-        ids = set(home.folders("job-")) - {run.reference for run in self._on_farm}
+        ids = set(job_runs_in(home, "job-")) - {run.reference for run in self._on_farm}
         with ThreadPoolExecutor(READS_AT_ONCE) as pool:
             return list(filter(None, pool.map(named, sorted(ids))))
 

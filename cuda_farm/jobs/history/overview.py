@@ -7,21 +7,31 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from cuda_farm.core.errors import FarmError, nearest
-from cuda_farm.core.records import CutShort, Objective, Summary, TrialSummary, load_summary
+from cuda_farm.core.errors import FarmError, nearest, suggestion
+from cuda_farm.core.layout import STEPS
+from cuda_farm.core.records import (
+    CutShort,
+    Objective,
+    StepSummary,
+    Summary,
+    TrialSummary,
+    load_summary,
+)
 from cuda_farm.core.secret_values import masked
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.history.delivery import OpenStore, bare_plan, from_store
 from cuda_farm.jobs.history.exports import write_csv, write_text
 from cuda_farm.jobs.history.printed_later import WithPrinted
 from cuda_farm.jobs.history.references import job_in
-from cuda_farm.jobs.status import Status, told_by_summary
+from cuda_farm.jobs.status import Status, how_it_ended, told_by_summary
 from cuda_farm.report.collection import Collected, read_task_records
 from cuda_farm.report.curve_records import points_of
 from cuda_farm.report.details import details_by_trial
 from cuda_farm.report.metric_names import same_metric
 from cuda_farm.report.objective import in_order_of_interest, metrics_seen, ranked
 from cuda_farm.report.page import render_report
+from cuda_farm.report.steps.page import render_steps
+from cuda_farm.report.steps.stored import StoredSteps
 from cuda_farm.report.trial_files import InFolder, TrialFiles
 from cuda_farm.report.wording import given_to, parameters_of, ranking_text, status_text
 
@@ -65,6 +75,25 @@ class Overview:
         return self.summary["trials"] if self.summary else []
 
     @property
+    def steps(self) -> list[StepSummary]:
+        """Of a pipeline, whose trials are named STEP/TRIAL."""
+        return self.summary.get("steps", []) if self.summary else []
+
+    def step(self, name: str) -> "Overview":
+        """One step of a pipeline, as a run of its own."""
+        row = step_named(name, self.steps)
+        folder = self.output and self.output / STEPS / name
+        status = "pending" if row["status"] == "skipped" else row["status"]
+        bare = Overview(id=self.id, name=f"{self.name}, step {name}", status=status, output=folder)
+        if isinstance(store := self.files, StoredSteps):
+            begun = from_store(lambda: store.begun(how_it_ended(self.status), only=[name]))
+            if name in begun:
+                return replace(bare, summary=begun[name].summary, files=store.steps.get(name))
+        elif folder and (found := Overview.of_folder(folder, id=self.id)):
+            return found
+        raise FarmError(f"The step {name} hasn't run. {row['reason']}")
+
+    @property
     def best(self) -> str | None:
         return self.summary["best"] if self.summary else None
 
@@ -79,7 +108,8 @@ class Overview:
 
     @property
     def ranking(self) -> str:
-        return ranking_text(self.summary) if self.summary and self.trials[1:] else ""
+        is_ranked = self.trials[1:] and not self.steps
+        return ranking_text(self.summary) if self.summary and is_ranked else ""
 
     @property
     def settings(self) -> dict[str, str]:
@@ -98,6 +128,7 @@ class Overview:
         """The same run, with metrics that are read from its logs now."""
         if not (patterns and self.summary and self.files):
             return self
+        self._refuse_pipeline("--metric")
         files, objective = WithPrinted(self.files, patterns), self.objective
         summary = self.summary | {"trials": files.added_to(self.trials)}
         named = objective if objective and not objective["guessed"] else None
@@ -105,6 +136,10 @@ class Overview:
         return replace(
             self, summary=ranked(summary, metric, goal, uses_best=self._uses_best), files=files
         )
+
+    def _refuse_pipeline(self, option: str) -> None:
+        if self.steps:
+            raise FarmError(f"{option} is about one step of a pipeline. Add --step NAME.")
 
     @property
     def _uses_best(self) -> bool:
@@ -117,6 +152,7 @@ class Overview:
         if not (self.summary and (typed := minimize or maximize)):
             return self
         goal, seen = "minimize" if minimize else "maximize", metrics_seen(self.trials)
+        self._refuse_pipeline(f"--{goal}")
         if not same_metric(typed, seen):
             match = f"Did you mean {close}? " if (close := nearest(typed, seen)) else ""
             listing = f"It has {', '.join(seen)}." if seen else "It has none so far."
@@ -139,6 +175,8 @@ class Overview:
             with suppress(FarmError):  # a cancelled job's folder has no records
                 collected = read_task_records(folder)
             links_from = f"{Path(os.path.relpath(folder, path.absolute().parent)).as_posix()}/"
+        if self.steps:
+            return write_text(path, render_steps(self.summary, self.files, links_from=links_from))
         details = details_by_trial(collected, folder)
         page = render_report(
             self.summary, collected, details, folder, files=self.files, links_from=links_from
@@ -171,6 +209,7 @@ class Overview:
             {"id": self.id, "name": self.name, "status": self.status}
             | {key: getattr(self, key) for key in (*_JSON_KEYS, "settings", "packages")}
             | {"groups": self.summary.get("groups", []) if self.summary else []}
+            | ({"steps": self.steps} if self.steps else {})
             | {"output": self.output and str(self.output), "removed": self.is_removed}
         )
 
@@ -181,9 +220,16 @@ class Overview:
                 yield {"trial": trial, "metric": metric, "step": step, "value": value}
 
 
+def step_named(name: str, steps: list[StepSummary]) -> StepSummary:
+    if not (found := next((row for row in steps if row["name"] == name), None)):
+        advice = suggestion(name, [row["name"] for row in steps]) if steps else "It has no steps."
+        raise FarmError(f"--step {name}: the job has no such step. {advice}")
+    return found
+
+
 def overview_from_store(bare: Overview, open_store: OpenStore, how: CutShort) -> Overview:
     def read() -> Overview:
-        if not ((store := open_store()) and store.planned):
+        if not ((store := open_store()) and (isinstance(store, StoredSteps) or store.planned)):
             return bare
         summary = store.summary(how=how)
         status = told_by_summary(bare.status, summary)

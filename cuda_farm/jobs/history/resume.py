@@ -23,6 +23,7 @@ from cuda_farm.jobs.history.farm_runs import find_stored_run, stored_run, tombst
 from cuda_farm.jobs.history.local_jobs import find_local_job, is_alive, local_jobs
 from cuda_farm.jobs.history.references import LOCAL_PREFIX, job_named
 from cuda_farm.spec.stored import StoredSpec
+from cuda_farm.store.pipeline import resumed_run
 from cuda_farm.store.run import Run, home_in
 from cuda_farm.store.store import Store
 from cuda_farm.store.tombstones import Removed, read_tombstone, removed_in
@@ -46,7 +47,16 @@ class EarlierRun:
         """A task continues only a run that lies beside its own."""
         if (run := self.run) and not from_store(partial(run.is_in, home)):
             emit(Notice(f"Copying the run's checkpoints to {home.address}."))
-            from_store(lambda: run.copy_into(home))
+            from_store(lambda: _copy(run, home))
+
+
+def _copy(run: Run, home: Store) -> None:
+    """With the newest run of each step, if it is a pipeline's."""
+    plan = run.plan()
+    for step in plan.get("steps", ()) if plan else ():
+        if plan and (own := resumed_run(run.home, [run.id, *plan["resumes"]], step["name"])):
+            own.copy_into(home)
+    run.copy_into(home)
 
 
 def find_earlier_run(

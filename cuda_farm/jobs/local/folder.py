@@ -11,6 +11,7 @@ from cuda_farm.jobs.events import Emit
 from cuda_farm.jobs.history.delivery import Delivery, bare_plan
 from cuda_farm.jobs.history.fetched import FetchedFiles
 from cuda_farm.jobs.history.job_files import Content, JobFile, files_in, trial_of
+from cuda_farm.report.steps.stored import stored_trials
 from cuda_farm.report.stored import StoredTrials
 from cuda_farm.store.run import Run
 
@@ -26,7 +27,7 @@ class RunFolder:
         plan = bare_plan(None, self._name)
         with suppress(OSError, ValueError):
             plan = json.loads(layout.task_record_file(self._path, 1).read_bytes())
-        return StoredTrials(run, plan) if (run := self._run()) else None
+        return stored_trials(run, plan) if (run := self._run()) else None
 
     def files(self) -> list[JobFile]:
         with FetchedFiles.at(self._path, self._key) as fetched:

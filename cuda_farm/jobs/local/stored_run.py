@@ -1,12 +1,13 @@
 """A local run that is known only by its output folder, as an older or a copied one is."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
-from cuda_farm.core.layout import LOG, TRIALS
+from cuda_farm.core.layout import LOG, STEPS, TRIALS
 from cuda_farm.core.records import load_summary
 from cuda_farm.jobs.events import Emit, LogLines
-from cuda_farm.jobs.history.job_files import JobFile
+from cuda_farm.jobs.history.job_files import JobFile, trial_of
 from cuda_farm.jobs.job import EndedJob
 from cuda_farm.jobs.local.folder import RunFolder
 from cuda_farm.report.stored import StoredTrials
@@ -30,10 +31,12 @@ class StoredRun(EndedJob):
         return newest if newest and not self.stored_run() else None
 
     def _read_log(self, emit: Emit) -> None:
-        for path in sorted((self._folder / TRIALS).glob(f"*/{LOG}")):
+        found = (self._folder.glob(f"{start}{TRIALS}/*/{LOG}") for start in ("", f"{STEPS}/*/"))
+        for path in sorted(chain(*found)):
+            trial = trial_of(path.relative_to(self._folder).as_posix()) or ""
             with path.open(encoding="utf-8", errors="replace") as file:
                 while lines := file.readlines(2**20):
-                    emit(LogLines(path.parent.name, [line.rstrip("\n") for line in lines]))
+                    emit(LogLines(trial, [line.rstrip("\n") for line in lines]))
 
     def _own_folder(self) -> Path:
         return self._folder

@@ -1,6 +1,7 @@
 """Works out all that was asked for, from the command line, a job file and the resumed run."""
 
 import sys
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -38,6 +39,14 @@ class HasRuns(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AskedStep:
+    before: Collection[str]  # the steps that it needs, also through others
+    deps: Sequence[Path] | None  # what it reads of the project. None for all of it.
+    # The paths outside the project that those steps have their own copies of.
+    shared: Collection[Path] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Asked:
     spec: RunSpec  # with only what some source stated, which is what a later resume keeps
     program: Program | None
@@ -47,21 +56,25 @@ class Asked:
     earlier: EarlierRun | None
     job_file: Path | None
     typed_secrets: dict[str, str] = field(repr=False)
+    step: AskedStep | None = None  # for a step of a pipeline
 
 
-def merge_sources(typed: RunSpec, site: HasRuns, emit: Emit) -> Asked:
+def merge_sources(
+    typed: RunSpec, site: HasRuns, emit: Emit, earlier: EarlierRun | None = None
+) -> Asked:
+    """`earlier` is the run that `typed` resumes, if that has been found already."""
     typed, file = running_a_sweep_file(typed), RunSpec()
     job_file = user_path(typed.what) if is_job_file(typed.what) else None
     if job_file:
-        typed, file = typed.without("what"), as_a_shell_reads_it(read_job_file(typed.what))
+        typed, file = typed.without("what"), as_a_shell_reads_it(read_job_file(typed.what).spec)
         # So that a source which the command line replaces needn't exist.
         file = file.updated(data={n: text for n, text in file.data.items() if n not in typed.data})
     typed = as_a_shell_reads_it(typed)
     named = file if file.names_program else typed
 
-    earlier, earlier_bundle, before = None, "", RunSpec()
+    earlier_bundle, before = "", RunSpec()
     if typed.resume:
-        earlier = site.earlier_run(typed.resume)
+        earlier = earlier or site.earlier_run(typed.resume)
         earlier_bundle, before = earlier_spec.recover_spec(earlier, named, emit)
         if not named.names_program:
             earlier_spec.refuse_lost(named := before, earlier, only_program=True)

@@ -1,8 +1,9 @@
 """An OpenJD job bundle on disk."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -116,6 +117,27 @@ def load_bundle(folder: Path, *, python: str | None = None) -> Bundle:
         preset_names=preset_names,
         assets=assets,
     )
+
+
+def generated_bundle(name: str, document: dict[str, Any], *, python: str | None) -> Bundle:
+    """Its folder is only a name, until `written_in` gives it one."""
+    return Bundle(
+        folder=Path(name),
+        document=document,
+        template=decode_template(with_python(document, python) if python else document),
+        parameters=document["parameterDefinitions"],
+        preset_names=frozenset(),
+        assets=AssetReferences(),
+    )
+
+
+def written_in(parent: Path, bundle: Bundle) -> Bundle:
+    """The deadline client submits only what is on disk."""
+    if bundle.folder.is_absolute():
+        return bundle
+    (folder := parent / bundle.folder).mkdir()
+    (folder / "template.json").write_text(json.dumps(bundle.document))
+    return replace(bundle, folder=folder)
 
 
 def decode_template(document: dict[str, Any]) -> JobTemplate:

@@ -11,6 +11,7 @@ from cuda_farm.jobs.history.delivery import from_store
 from cuda_farm.jobs.planning.asked import Asked
 from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER
 from cuda_farm.jobs.planning.code_folder import Upload
+from cuda_farm.jobs.planning.deps import must_travel, within_deps
 from cuda_farm.jobs.planning.made_from import made_from
 from cuda_farm.jobs.planning.named_data import HasJobFiles, find_named_data
 from cuda_farm.jobs.planning.named_routes import Hosts, Route, link_or_copy
@@ -38,6 +39,7 @@ from cuda_farm.spec.run_spec import (
     REQUEST_KEY,
     RunSpec,
 )
+from cuda_farm.spec.step_parameters import OUTSIDE_DEPS
 from cuda_farm.spec.sweep import Sweep
 
 
@@ -106,18 +108,26 @@ def gather_inputs(
     emit: Emit,
 ) -> tuple[RunSpec, Inputs]:
     """The spec comes back with what has been found: its commit, and variables of the shell."""
-    takes_project, more = "WorkDir" in asked.definitions, {}
+    takes_project, more = "WorkDir" in asked.definitions, dict[str, str]()
+
+    deps = asked.step.deps if asked.step else None
 
     def choose(emit: Emit) -> tuple[Upload | None, list[Route]]:
-        return choose_upload(
+        upload, routes = choose_upload(
             spec,
             home=asked.program.home if asked.program else None,
-            needed=packages.needed,
+            needed={**packages.needed, **must_travel(deps or (), spec.code_dir or Path())},
             words=path_words(spec, sweep),
             hosts=hosts,
             has_work_dir=takes_project,
             emit=emit,
         )
+        if upload and deps is not None:
+            upload, routes, withheld = within_deps(
+                upload, routes, deps, spec=spec, sweep=sweep, needed=packages.needed
+            )
+            more[OUTSIDE_DEPS] = json.dumps(withheld)
+        return upload, routes
 
     said: list[Event] = []
     upload, routes = choose(said.append)

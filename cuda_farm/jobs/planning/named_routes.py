@@ -1,7 +1,7 @@
 """Decides how each file or folder that a job names reaches its program: sent, or used in place."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +28,17 @@ class Hosts:
     are_own: bool = False
     has_image: bool = False
     agrees: Callable[[str], bool] = lambda _: True  # asks the user
+    # For a step: the paths outside the project where those before it may have written.
+    written_by_steps: Collection[Path] | None = None
+
+    def needs_a_copy(self, named: Named) -> bool:
+        """In place, a step would miss what earlier ones wrote, and write in the user's project."""
+        if self.written_by_steps is None:
+            return False
+        path, others = named.path, self.written_by_steps
+        return not named.outside or any(
+            p.is_relative_to(path) or path.is_relative_to(p) for p in others
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +146,7 @@ def _listed(paths: Iterable[Path], code: CodeFolder) -> str:
 
 def _for_new(named: Named, hosts: Hosts) -> Route:
     """It may be a path of the worker's or of an image, or no path at all, such as /api/v1."""
-    if not named.outside or named.path.exists():
+    if not named.outside or named.path.exists() or hosts.needs_a_copy(named):
         return Route(named=named)
     may_be_new = Path(*named.path.parts[:2]).exists() and not hosts.has_image
     in_place: InPlace = "never" if hosts.is_local else "if there"
@@ -143,7 +154,8 @@ def _for_new(named: Named, hosts: Hosts) -> Route:
 
 
 def _for_existing(named: Named, hosts: Hosts, excluded: Patterns, included: Patterns) -> Route:
-    path, was_agreed, must_send = named.path, False, included.matches(named.path)
+    path, was_agreed = named.path, False
+    must_send = included.matches(path) or hosts.needs_a_copy(named)
     size, count = _measured(path)
     has_too_many = count > code_folder.MAX_FILES
     is_large = has_too_many or size > code_folder.ASK_ABOVE_BYTES
@@ -159,7 +171,8 @@ def _for_existing(named: Named, hosts: Hosts, excluded: Patterns, included: Patt
         )
         if not was_agreed:
             return Route(named=named, in_place="always")
-    is_shared = hosts.are_own and named.outside and named.role != "output"
+    is_input = named.role != "output" and not hosts.needs_a_copy(named)
+    is_shared = hosts.are_own and named.outside and is_input
     without_stores = Patterns("", [STATE, *excluded.typed] * path.is_dir(), excluded.starts)
     by_name = [each for each, typed in included.paths.items() if Path(typed).name == each.name]
     parts = {each: False for each in (path, *by_name) if each.is_relative_to(path)}

@@ -21,17 +21,14 @@ def with_names_resolved(spec: RunSpec, names: Names, emit: Emit) -> RunSpec:
         except NoSuchRun as error:
             raise FarmError(f"--resume {error}") from None
 
-    data = {
-        name: with_name_resolved(text, Path.cwd(), names, emit) for name, text in spec.data.items()
-    }
-    if is_job_file(what := running_a_sweep_file(spec).what):
-        file = read_job_file(what)
-        for name, text in file.data.items():
-            if (
-                name not in data
-                and (found := with_name_resolved(text, file.folder, names, emit)) != text
-            ):
-                data[name] = found
+    here = Path.cwd()
+    data = {name: with_name_resolved(text, here, names, emit) for name, text in spec.data.items()}
+    file = read_job_file(what) if is_job_file(what := running_a_sweep_file(spec).what) else None
+    # A pipeline's are resolved for each step, which may have others.
+    for name, text in file.spec.data.items() if file and not file.steps else ():
+        if file and name not in data:
+            found = with_name_resolved(text, file.spec.folder, names, emit)
+            data |= {name: found} if found != text else {}
     return spec.updated(data=data) if data else spec
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -22,7 +22,7 @@ from cuda_farm.jobs.history.output_folders import (
 )
 from cuda_farm.jobs.history.resume import EarlierRun
 from cuda_farm.jobs.planning import parameters, preflight
-from cuda_farm.jobs.planning.asked import Asked, HasRuns, merge_sources
+from cuda_farm.jobs.planning.asked import Asked, HasRuns
 from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER, Bundle
 from cuda_farm.jobs.planning.code_folder import Upload
 from cuda_farm.jobs.planning.each import with_each
@@ -48,6 +48,7 @@ from cuda_farm.spec.notebooks import check_notebook_job
 from cuda_farm.spec.run_spec import MAX_WORKERS, MORE_PARAMETERS, STORED_SPEC, RunSpec
 from cuda_farm.spec.stored import StoredSpec, stored_spec
 from cuda_farm.spec.sweep import Sweep
+from cuda_farm.store.store import Store
 
 RUNTIME_RETRIES = 20
 LANDMARKS = 12
@@ -74,7 +75,7 @@ class Plan:
     job_parameters: openjd.JobParameterValues
     placements: dict[str, Placement]
     price: Price
-    trials: int | None  # None for a bundle that runs none
+    sweep: Sweep | None  # None for a bundle that runs no trials
     inputs: Inputs
     earlier: EarlierRun | None
     stored: StoredSpec
@@ -86,6 +87,10 @@ class Plan:
     @property
     def upload(self) -> Upload | None:
         return self.inputs.upload
+
+    @property
+    def trials(self) -> int | None:
+        return len(self.sweep.trials) if self.sweep else None
 
     @property
     def name(self) -> str:
@@ -111,6 +116,15 @@ class Plan:
         is_of_farm = self.earlier.id.startswith("job-")
         return folder if is_of_farm and is_free_for(folder, job_id=self.earlier.id) else None
 
+    @property
+    def parts(self) -> "list[Plan]":
+        """Those whose files are sent. A pipeline has one for each step that runs."""
+        return [self]
+
+    def copy_earlier_into(self, home: Store, emit: Emit) -> None:
+        if self.earlier:
+            self.earlier.copy_into(home, emit)
+
     def price_notices(self) -> Iterator[Notice]:
         return self.price.notices(1 if self.price.is_local else self.workers)
 
@@ -129,7 +143,7 @@ class Plan:
 
 
 def make_plan(
-    typed: RunSpec,
+    asked: Asked,
     site: Site,
     emit: Emit,
     *,
@@ -141,7 +155,6 @@ def make_plan(
 
     The plan of a dry run can't be started: it has no hashes, and no folder is reserved for it.
     """
-    asked = merge_sources(typed, site, emit)
     bundle, spec = asked.bundle, _with_implied(asked, is_local=site.is_local, emit=emit)
     values = _values(asked, spec, is_local=site.is_local, is_dry_run=is_dry_run, emit=emit)
     has_workers = "workers" in spec.stated
@@ -163,6 +176,7 @@ def make_plan(
             are_own=bool(fleets) and all(fleet.is_own for fleet in fleets),
             has_image=bool(spec.image),
             agrees=cache(agrees),
+            written_by_steps=asked.step.shared if asked.step else None,
         )
         spec, inputs = gather_inputs(
             spec,
@@ -182,7 +196,7 @@ def make_plan(
         values["OnSpot"] = "true"
     if price.usd_per_hour and takes_price(asked):
         values[RATE] = price.usd_per_hour
-    if values != short:
+    if values != short and not asked.step:  # a pipeline has a template of its own
         expanded, job_parameters = parameters.expand(bundle.template, values)
     if upload:
         emit(Notice(upload.code.describe()))
@@ -200,7 +214,7 @@ def make_plan(
         job_parameters=job_parameters,
         placements=placements,
         price=price,
-        trials=len(sweep.trials) if bundle.uses_runtime else None,
+        sweep=sweep if bundle.uses_runtime else None,
         inputs=replace(inputs, has_runtime=bundle.takes_runtime and not values[RUNTIME_PARAMETER]),
         earlier=asked.earlier,
         stored=stored,
@@ -213,7 +227,7 @@ def make_plan(
 def _unhashed(asked: Asked) -> Asked:
     """Files are hashed for MoreParameters, which a dry run needs only to compare a resume."""
     others = {name: each for name, each in asked.definitions.items() if name != MORE_PARAMETERS}
-    return asked if asked.earlier else replace(asked, definitions=others)
+    return asked if asked.earlier or asked.step else replace(asked, definitions=others)
 
 
 def _with_implied(asked: Asked, *, is_local: bool, emit: Emit) -> RunSpec:
@@ -229,7 +243,11 @@ def _with_implied(asked: Asked, *, is_local: bool, emit: Emit) -> RunSpec:
         if spec.device.lower() == "cuda":
             raise FarmError("--gpus 0 asks for no GPU, and Device=cuda for one. Keep one.")
         spec = spec.updated(device="cpu")
-    return with_placeholders_checked(with_each(spec)) if asked.bundle.uses_runtime else spec
+    if not asked.bundle.uses_runtime:
+        return spec
+    return with_placeholders_checked(
+        with_each(spec), steps=asked.step.before if asked.step else None
+    )
 
 
 def _values(
@@ -275,13 +293,16 @@ def _to_store(asked: Asked, found: RunSpec, upload: Upload | None) -> tuple[Path
     flows = {name: each.get("dataFlow", "") for name, each in asked.definitions.items()}
     own = {n: v for n, v in spec.parameters.items() if flows[n] != "OUT" and n != RUNTIME_PARAMETER}
     spec = spec.updated(parameters=own)
-    landmarks: list[Path] = []
+    names: list[str] = []
     if asked.program and upload:
-        project, files = upload.code.root, sorted(upload.code.sizes)
-        files = [path for path in files if path.suffix in (".py", ".sh", ".ipynb")] or files
-        landmarks = files[:: len(files) // LANDMARKS + 1]
-    names = [path.as_posix() for path in landmarks]
+        project, names = upload.code.root, landmarks_of(upload.code.sizes)
     return project, stored_spec(spec, bundle=asked.bundle.name, project=project, landmarks=names)
+
+
+def landmarks_of(paths: Iterable[Path]) -> list[str]:
+    files = sorted(set(paths))
+    files = [path for path in files if path.suffix in (".py", ".sh", ".ipynb")] or files
+    return [path.as_posix() for path in files[:: len(files) // LANDMARKS + 1]]
 
 
 def _whole_command(spec: RunSpec) -> str:

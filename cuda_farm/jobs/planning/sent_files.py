@@ -1,7 +1,7 @@
 """Lists the files that a plan would send, without copying any."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -18,10 +18,10 @@ class SentFile(NamedTuple):
     part: str  # its top folder in the project, or the path that was named
 
 
-def sent_files(plan: Plan, *, is_local: bool) -> list[SentFile]:
+def sent_files(plans: Iterable[Plan], *, is_local: bool) -> list[SentFile]:
     """Refuses one that can't be read. Our own runtime and the small .git aren't listed."""
     files: dict[str, SentFile] = {}
-    for source, file in _found(plan, is_local=is_local):
+    for source, file in (each for plan in plans for each in _found(plan, is_local=is_local)):
         if not os.access(source, os.R_OK):
             raise FarmError(f"{source}: Permission denied.")
         files.setdefault(source, file)  # the bucket keeps each content once

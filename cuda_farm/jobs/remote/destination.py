@@ -1,6 +1,7 @@
 """The farm, as a place to run jobs."""
 
 import tempfile
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -11,21 +12,33 @@ from openjd import model as openjd
 
 from cuda_farm.config.names import OWN_QUEUE
 from cuda_farm.config.user_folder import writable_folder
-from cuda_farm.core.errors import FarmError
+from cuda_farm.core.contents import Contents
+from cuda_farm.core.data_listing import list_data
+from cuda_farm.core.errors import FarmError, ServiceError
 from cuda_farm.core.shell import user_path
+from cuda_farm.farm.account import AWS_ERRORS
 from cuda_farm.farm.fleets import Fleet
 from cuda_farm.farm.prices import FleetPrice, fleet_prices
-from cuda_farm.farm.queue import Queue, find_job, has_ended, queues_of
+from cuda_farm.farm.queue import Queue, Record, find_job, has_ended, queues_of
 from cuda_farm.farm.target import Target
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.history import resume
-from cuda_farm.jobs.history.farm_runs import find_stored_run, home_of
+from cuda_farm.jobs.history.delivery import from_store
+from cuda_farm.jobs.history.farm_runs import (
+    find_stored_run,
+    home_of,
+    remember_name,
+    remembered_output,
+)
 from cuda_farm.jobs.history.references import LOCAL_PREFIX, job_named
 from cuda_farm.jobs.job import Job
 from cuda_farm.jobs.planning import preflight
-from cuda_farm.jobs.planning.bundle import Bundle
+from cuda_farm.jobs.planning.bundle import Bundle, written_in
 from cuda_farm.jobs.planning.named_data import EarlierOutput
+from cuda_farm.jobs.planning.packages import PACKAGES
 from cuda_farm.jobs.planning.parameters import Definition
+from cuda_farm.jobs.planning.pipeline.plan import PipelinePlan
+from cuda_farm.jobs.planning.pipeline.steps import StepPlan
 from cuda_farm.jobs.planning.placement import NoFleetFits, Placement, place_steps
 from cuda_farm.jobs.planning.plan import Plan
 from cuda_farm.jobs.planning.slurm.directives import host_amounts
@@ -43,7 +56,9 @@ from cuda_farm.jobs.remote.forgotten_job import ForgottenJob
 from cuda_farm.jobs.remote.job import RemoteJob
 from cuda_farm.jobs.remote.submit import submit
 from cuda_farm.jobs.start import Confirm
+from cuda_farm.report.steps.closing import close_pipeline
 from cuda_farm.spec.run_spec import RunSpec
+from cuda_farm.store.finished_steps import FinishedSteps
 
 
 class OnFarm:
@@ -84,12 +99,15 @@ class OnFarm:
     def earlier_output(self, source: str) -> EarlierOutput:
         return find_earlier_output(self._queue_of(source.partition(":")[0]), source)
 
+    def _fleets_for(self, bundle: Bundle) -> tuple[list[Fleet], list[Fleet]]:
+        """The cloud's, and those of the user's own machines."""
+        has_own = not bundle.builds_packages and OWN_QUEUE in self._queues
+        return self._queue_for(bundle).fleets(), self._queues[OWN_QUEUE].fleets() if has_own else []
+
     def place(
         self, bundle: Bundle, job: openjd.Job, spec: RunSpec, emit: Emit
     ) -> dict[str, Placement]:
-        cloud, own = self._queue_for(bundle).fleets(), []
-        if not bundle.builds_packages and OWN_QUEUE in self._queues:
-            own = self._queues[OWN_QUEUE].fleets()
+        cloud, own = self._fleets_for(bundle)
         memory, nodes = spec.gpu_memory_gib, spec.nodes
 
         def place(fleets: list[Fleet], like: Fleet | None) -> Placements:
@@ -147,12 +165,12 @@ class OnFarm:
         for notice in plan.price_notices():
             emit(notice)
         if plan.earlier and plan.earlier.id.startswith(LOCAL_PREFIX):
-            plan.earlier.copy_into(home_of(queue), emit)
+            plan.copy_earlier_into(home_of(queue), emit)
         # The deadline client uploads whole folders. The usual temporary one may be RAM.
         with tempfile.TemporaryDirectory(dir=writable_folder("uploads")) as folder:
             job_id = submit(
                 queue,
-                plan.bundle,
+                written_in(Path(folder), plan.bundle),
                 values=plan.values | plan.inputs.write_in(Path(folder)),
                 queue_parameters=plan.added_parameters,
                 placements=plan.placements,
@@ -165,7 +183,38 @@ class OnFarm:
             )
         emit(Notice(f"Submitted {plan.name} as {job_id}."))
         plan.remember(job_id, emit)
+        if isinstance(plan, PipelinePlan):
+            with suppress(ServiceError, *AWS_ERRORS):  # its first task does so too
+                plan.begin(home_of(queue), job_id)
         return RemoteJob(queue, job_id, plan.name, advice_on_success=plan.advice_on_success)
+
+    def finish(self, plan: PipelinePlan, *, emit: Emit) -> Job:
+        """The service never hears of it, so it is known by its store alone."""
+        home, job_id = home_of(queue := self._queues["cuda"]), f"job-{uuid.uuid4().hex}"
+        plan.copy_earlier_into(home, emit)
+        pipeline = from_store(lambda: plan.begin(home, job_id))
+        _, lines = from_store(lambda: close_pipeline(pipeline, None))
+        plan.remember(job_id, emit)
+        remember_name(queue, plan.name, job_id, plan.output)
+        emit(Notice(f"Every step is reused, so {plan.name} ({job_id}) needs no worker."))
+        return ForgottenJob(pipeline.run, plan.output, log=lines)
+
+    def for_steps(self, *, with_own_machines: bool) -> "OnFarm":
+        return _ForSteps(self, with_own_machines=with_own_machines)
+
+    def conda_environment(self, *, of_own_machines: bool) -> Record | None:
+        is_own = of_own_machines and OWN_QUEUE in self._queues
+        return self._queues[OWN_QUEUE if is_own else "cuda"].environment_with(PACKAGES)
+
+    def finished_steps(self) -> FinishedSteps:
+        return FinishedSteps.of_farm(home_of(self._queues["cuda"]))
+
+    def versions_at(self, uri: str) -> dict[str, str]:
+        listing = list_data(self._queues["cuda"].role_client("s3"), uri)
+        return {name: item["ETag"] for name, item in listing.items()}
+
+    def environment_versions(self, step: StepPlan) -> Contents:
+        return {}
 
     def is_under_way(self, job_id: str) -> bool:
         with suppress(FarmError):
@@ -183,12 +232,31 @@ class OnFarm:
                 reference and (run := find_stored_run(self._queues["cuda"], named or reference))
             ):
                 raise
-            return ForgottenJob(
-                run, user_path(reference) if user_path(reference).is_dir() else None
-            )
+            folder = user_path(reference) if user_path(reference).is_dir() else None
+            return ForgottenJob(run, folder or remembered_output(run.id))
         return RemoteJob(queue, found["jobId"], found["name"])
 
     def jobs(self) -> list[Job]:
         found = [(queue, job) for queue in self._queues.values() for job in queue.jobs()]
         found.sort(key=lambda pair: pair[1]["createdAt"], reverse=True)
         return [RemoteJob(queue, job["jobId"], job["name"]) for queue, job in found]
+
+
+class _ForSteps(OnFarm):
+    """Asks for the fleets once. The price is found for the whole pipeline."""
+
+    def __init__(self, farm: OnFarm, *, with_own_machines: bool) -> None:
+        super().__init__(farm._target)
+        self._queues = {
+            n: q for n, q in farm._queues.items() if with_own_machines or n != OWN_QUEUE
+        }
+        self._fleets: tuple[list[Fleet], list[Fleet]] | None = None
+
+    def _fleets_for(self, bundle: Bundle) -> tuple[list[Fleet], list[Fleet]]:
+        self._fleets = self._fleets or super()._fleets_for(bundle)
+        return self._fleets
+
+    def prices(
+        self, fleets: Sequence[Fleet], *, wait_seconds: float, insist: bool, emit: Emit
+    ) -> list[FleetPrice]:
+        return []

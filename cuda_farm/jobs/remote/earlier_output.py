@@ -16,6 +16,7 @@ from cuda_farm.jobs.planning.data_source import place_in_output
 from cuda_farm.jobs.planning.named_data import EarlierOutput
 from cuda_farm.jobs.remote.download import Uploads
 from cuda_farm.jobs.remote.job import main_output
+from cuda_farm.report.steps.stored import stored_trials
 from cuda_farm.report.stored import StoredTrials
 from cuda_farm.store.run import Run
 from cuda_farm.store.tombstones import Removed
@@ -52,7 +53,7 @@ def find_earlier_output(queue: Queue, source: str) -> EarlierOutput:
 
 def _store_of(queue: Queue, job_id: str) -> StoredTrials | None:
     run = Run.open(home_of(queue), job_id)
-    return StoredTrials(run, bare_plan(job_id, "")) if run else None
+    return stored_trials(run, bare_plan(job_id, "")) if run else None
 
 
 def _stored_id(queue: Queue, reference: str) -> str | None:

@@ -1,4 +1,7 @@
-"""A job that the service has forgotten, as it does after 120 days. The bucket keeps its run."""
+"""A job that only the bucket knows.
+
+The service forgets a job after 120 days, and never hears of a pipeline whose steps were all reused.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,16 +13,17 @@ from cuda_farm.jobs.history.fetched import FetchedFiles
 from cuda_farm.jobs.history.job_files import JobFile
 from cuda_farm.jobs.history.output_folders import RUNS
 from cuda_farm.jobs.job import EndedJob
+from cuda_farm.report.steps.stored import stored_trials
 from cuda_farm.report.stored import StoredTrials
 from cuda_farm.store.run import Run
 
 
 class ForgottenJob(EndedJob):
-    """Its outputs go to `folder`, or else to one under runs/."""
+    """Its outputs go to `folder`, or else to one under runs/. `log` stands for its trials' logs."""
 
-    def __init__(self, run: Run, folder: Path | None = None) -> None:
-        self._run = run
-        self._trials = from_store(lambda: StoredTrials(run, bare_plan(run.id, run.id)))
+    def __init__(self, run: Run, folder: Path | None = None, *, log: Sequence[str] = ()) -> None:
+        self._run, self._log = run, log
+        self._trials = from_store(lambda: stored_trials(run, bare_plan(run.id, run.id)))
         folder = (folder or RUNS / run.id).absolute()
         super().__init__(run.id, self._trials.name, folder, from_store(run.summary))
 
@@ -30,6 +34,9 @@ class ForgottenJob(EndedJob):
         """One that was removed isn't found."""
 
     def _read_log(self, emit: Emit) -> None:
+        if self._log:
+            emit(LogLines("its steps", self._log))
+            return
         for trial in from_store(lambda: self._trials.planned):
             emit(LogLines(trial["name"], trial_log(self._open_store, trial["name"], tail=None)))
 

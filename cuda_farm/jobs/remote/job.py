@@ -26,6 +26,7 @@ from cuda_farm.jobs.remote.follow import Follower
 from cuda_farm.jobs.result import Result
 from cuda_farm.jobs.retry import with_retries
 from cuda_farm.jobs.status import Status, how_it_ended
+from cuda_farm.report.steps.stored import stored_trials
 from cuda_farm.report.stored import StoredTrials
 from cuda_farm.store.run import Run
 from cuda_farm.store.tombstones import Tombstone
@@ -110,7 +111,7 @@ class RemoteJob(Job):
 
     def _open_store(self) -> StoredTrials | None:
         run = self.stored_run()
-        return StoredTrials(run, bare_plan(self.id, self.name)) if run else None
+        return stored_trials(run, bare_plan(self.id, self.name)) if run else None
 
     def _files(self) -> list[JobFile]:
         job = self._queue.job(self.id)

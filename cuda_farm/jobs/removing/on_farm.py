@@ -6,11 +6,11 @@ from functools import partial
 
 from cuda_farm.core.errors import FarmError
 from cuda_farm.farm.queue import Queue, Record, find_job, has_ended
-from cuda_farm.jobs.history.farm_runs import find_stored_run, home_of
+from cuda_farm.jobs.history.farm_runs import find_stored_run, home_of, remembered_output
 from cuda_farm.jobs.remote.job import RemoteJob
 from cuda_farm.jobs.removing.selection import Chosen, Selection, still_under_way
 from cuda_farm.store.removal import Claim
-from cuda_farm.store.run import Run
+from cuda_farm.store.run import Run, job_runs_in
 from cuda_farm.store.store import Store
 from cuda_farm.store.tombstones import Removed, removed_in
 
@@ -36,7 +36,7 @@ def select_on_farm(queues: list[Queue], ids: Sequence[str], before: float | None
             raise still_under_way(job["name"], job["jobId"])
     if before is not None:
         listed = {job["jobId"]: (queue, job) for queue in queues for job in queue.jobs()}
-        for name in sorted(set(home.folders()) - removed_in(home)):
+        for name in sorted(set(job_runs_in(home)) - removed_in(home)):
             if name in listed:
                 jobs += [listed[name]] if _has_ended_before(listed[name][1], before) else []
             # By its last write, since it may be running on another farm that shares the bucket.
@@ -65,14 +65,14 @@ def _of_job(queue: Queue, record: Record) -> Chosen:
         status=job.show().status,
         run=run,
         output=job.output,
-        is_in_attachments=bool(run and run.summary()),
+        is_in_attachments=bool(run and (summary := run.summary()) and "steps" not in summary),
     )
 
 
 def _of_run(run: Run) -> Chosen:
     plan, summary = run.plan(), run.summary()
     name, status = plan["job_name"] if plan else run.id, summary["status"] if summary else ""
-    return Chosen(id=run.id, name=name, status=status, run=run)
+    return Chosen(id=run.id, name=name, status=status, run=run, output=remembered_output(run.id))
 
 
 def _claims(queues: list[Queue], home: Store) -> list[Claim]:

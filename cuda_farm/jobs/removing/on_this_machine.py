@@ -15,7 +15,7 @@ from cuda_farm.jobs.local.stored_run import StoredRun
 from cuda_farm.jobs.removing.selection import Chosen, Selection, still_under_way
 from cuda_farm.store.format_1 import LOCAL_FOLDER
 from cuda_farm.store.removal import Claim
-from cuda_farm.store.run import Run, home_in
+from cuda_farm.store.run import Run, home_in, job_runs_in
 from cuda_farm.store.store import address_of
 from cuda_farm.store.tombstones import Removed, removed_in
 
@@ -97,7 +97,7 @@ def _of_run(run: Run, folder: Path) -> Chosen:
 
 def _runs_in(folder: Path) -> list[Run]:
     home = home_in(folder)
-    names = sorted(set(home.folders()) - removed_in(home))
+    names = sorted(set(job_runs_in(home)) - removed_in(home))
     return list(filter(None, (Run.open(home, name) for name in names)))
 
 

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,10 @@ from cuda_farm.jobs.removing.on_this_machine import select_here
 from cuda_farm.jobs.removing.selection import Chosen, Selection
 from cuda_farm.jobs.start import Yes
 from cuda_farm.jobs.times import days_ago
-from cuda_farm.report.stored import StoredTrials
+from cuda_farm.report.steps.stored import stored_trials
+from cuda_farm.store.pipeline import step_runs_of
 from cuda_farm.store.removal import Deletion, plan_deletions
+from cuda_farm.store.run import job_of
 from cuda_farm.store.store import FolderStore, address_of
 from cuda_farm.store.tombstones import Tombstone, read_tombstone, write_tombstone
 
@@ -125,6 +127,7 @@ class _Place:
         self._selection = selection
         self._chosen = {address_of(c.run.store): c for c in selection.chosen if c.run}
         own = [each.run for each in selection.chosen if each.run]
+        own = [*(step for run in own for step in step_runs_of(run).values()), *own]
         # A copy is there only for the runs that continue it. It is marked first, or a removal
         # that was cut short would lose track of it.
         copies = [e for run in own for e in run.chain[1:] if e.is_copy and not e.tombstone()]
@@ -150,11 +153,12 @@ class _Place:
                     name=self._tombstone(deletion)["name"],
                     freed_bytes=freed,
                     spared_bytes=deletion.spared_bytes,
-                    needed_by=deletion.needed_by,
+                    needed_by=sorted(set(map(job_of, deletion.needed_by))),
                     files_only_in_store=self._only_in_store.get(id, 0),
                     is_leftover=not chosen,
                 )
             )
+        runs = _by_job(sorted(runs, key=lambda run: run.id != job_of(run.id)))
         bare = (each for each in self._selection.chosen if each.id not in stored)
         return runs + [RemovedRun(id=each.id, name=each.name) for each in bare]
 
@@ -199,10 +203,27 @@ class _Place:
             write_tombstone(deletion.home, deletion.name, tombstone)
 
 
+def _by_job(runs: list[RemovedRun]) -> list[RemovedRun]:
+    """A pipeline's own run comes before those of its steps, and stands for them."""
+    jobs: dict[str, RemovedRun] = {}
+    others = []
+    for run in runs:
+        if run.id == job_of(run.id) and run.id in jobs:  # a copy in another home
+            others.append(run)
+        elif (job := jobs.setdefault(job_of(run.id), run)) is not run:
+            jobs[job_of(run.id)] = replace(
+                job,
+                freed_bytes=job.freed_bytes + run.freed_bytes,
+                spared_bytes=job.spared_bytes + run.spared_bytes,
+                needed_by=sorted({*job.needed_by, *run.needed_by}),
+            )
+    return [*(replace(run, id=id) for id, run in jobs.items()), *others]
+
+
 def _only_in_store(chosen: Chosen) -> int:
     if not chosen.run or chosen.is_in_attachments:
         return 0
-    trials = StoredTrials(chosen.run, bare_plan(chosen.id, chosen.name)).read()
+    trials = stored_trials(chosen.run, bare_plan(chosen.id, chosen.name)).read()
     folder, names = chosen.output, files_of(trials, delivered=())
     return sum(not (folder and os.path.lexists(folder / name)) for name in names)
 

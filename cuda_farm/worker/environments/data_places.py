@@ -1,32 +1,23 @@
 """Where a program finds its data on this host: `{data}`, and each `{data.NAME}`."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from cuda_farm.spec.named_data import DataSource
-from cuda_farm.spec.run_spec import DATA_FILES, NAMED_DATA, RunSpec
+from cuda_farm.spec.named_data import DataSource, sources_in
+from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.store.retry import with_retries
 
 
 @dataclass(frozen=True)
 class JobData:
-    """`sources` are by name. That of DATA_DIR has the empty one."""
-
     sources: Mapping[str, DataSource]
     parameters: Mapping[str, str]
 
     @classmethod
     def of(cls, spec: RunSpec, parameters: Mapping[str, str]) -> "JobData":
-        sources: dict[str, DataSource] = json.loads(parameters.get(NAMED_DATA, "{}"))
-        if spec.data_from:
-            files = json.loads(parameters.get(DATA_FILES, "{}"))
-            sources[""] = DataSource(job=spec.data_from, files=files)
-        elif spec.data_uri:
-            sources[""] = DataSource(uri=spec.data_uri)
-        return cls(sources, parameters)
+        return cls(sources_in(spec, parameters), parameters)
 
     def fetch(self, spec: RunSpec, scratch: Path) -> dict[str, Path]:
         """By their placeholders."""

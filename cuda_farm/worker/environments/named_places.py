@@ -22,8 +22,10 @@ MAX_CLOCK_SKEW_NS = 60 * 10**9  # of a file server
 class NamedPlaces:
     def __init__(self, paths: Sequence[NamedPath] = (), *, is_on_farm: bool = False) -> None:
         self._is_on_farm = is_on_farm
+        self.more_links: dict[str, str] = {}  # which an earlier step made in the project
         self._in_place = [each for each in paths if _is_used_in_place(each)]
-        self._placed = [each for each in paths if each["place"] and each not in self._in_place]
+        used = set(map(id, self._in_place))
+        self._placed = [each for each in paths if each["place"] and id(each) not in used]
         caches = (each for each in paths if each["role"] == "cache" and not each["place"])
         self._lacking_caches = [each for each in caches if not os.access(each["at_home"], os.W_OK)]
 
@@ -39,7 +41,7 @@ class NamedPlaces:
 
     def lay_out(self, work: WorkFolder) -> None:
         links = {each["place"]: each["at_home"] for each in self._in_place if not _is_apart(each)}
-        work.link(links)
+        work.link(self.more_links | links)
 
     def replacements(self, work: WorkFolder) -> dict[str, str]:
         """For each absolute path as it was written, the one to give the program."""

@@ -16,6 +16,7 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.spec.at_home import AtHome
 from cuda_farm.spec.notebooks import is_notebook
 from cuda_farm.spec.run_spec import RunSpec
+from cuda_farm.spec.work import IMAGE, PYTHON
 from cuda_farm.worker.environments.building import build_environment, kinds_for
 from cuda_farm.worker.environments.command import runnable
 from cuda_farm.worker.environments.container import ContainerImage
@@ -66,6 +67,7 @@ class TaskResources:
     home: AtHome = field(default_factory=AtHome)
     in_place: Sequence[Path] = ()  # the host's own files and folders that the job names
     agree: Agree = lambda _, make: make()
+    step_folders: Mapping[str, Path] = field(default_factory=dict)  # by their placeholders
     data: JobData = field(default_factory=lambda: JobData({}, {}))
 
 
@@ -81,7 +83,7 @@ def environment_versions(
     """What its files don't say of it: an image's digest, or the packages of this machine."""
     if spec.image:
         pinned = pinned_name(spec.image, _variables_and_secrets(spec), agree=agree)
-        return {"the image": pinned.partition("@")[2]}
+        return {IMAGE: pinned.partition("@")[2]}
     if is_on_farm or (spec.requirements and kind_of(spec.requirements) is not Kind.PIP):
         return {}
     code = spec.code_dir or Path.cwd()
@@ -91,7 +93,7 @@ def environment_versions(
     for kind in kinds_for(plain, in_copy=Path, home=home, is_on_farm=False):
         environment = kind.build(environment, site)
     info = environment.inspect()
-    return {"Python": info.version} | {PACKAGE + name: v for name, v in info.packages.items()}
+    return {PYTHON: info.version} | {PACKAGE + name: v for name, v in info.packages.items()}
 
 
 class _Preparer:
@@ -103,7 +105,7 @@ class _Preparer:
         # Or git would find a repository that happens to lie above the copy.
         own = {"GIT_CEILING_DIRECTORIES": str(resources.copies)}
         self._base = _variables_and_secrets(spec).with_variables(own)
-        self._inputs = resources.data.fetch(spec, scratch)
+        self._inputs = {**resources.data.fetch(spec, scratch), **resources.step_folders}
         self._folders = WorkFolders(spec.code_dir, resources.copies, work_dir=spec.work_dir)
         self._by_copy: dict[Path, PreparedEnvironment] = {}
         self._shared: PreparedEnvironment | None = None

@@ -11,15 +11,11 @@ from pathlib import Path
 from cuda_farm.core.code_files import CLUTTER, copy_code, copy_file
 from cuda_farm.core.file_kinds import is_watched
 from cuda_farm.core.files import Version, sha256_of
-from cuda_farm.core.layout import ABOVE, CODE, FURTHER_UP, OUTSIDE, WORK
+from cuda_farm.core.layout import ABOVE, AROUND, CODE, FURTHER_UP, LEVELS_ABOVE, OUTSIDE, WORK
+from cuda_farm.core.work_names import IN_CWD, PARENT, PROJECT, UP, path_of
 from cuda_farm.worker.environments.changes import ChangeTracker
 
 MAX_COMPARED_BYTES = 2**24
-LEVELS_ABOVE = 7  # the project's parent
-_UP = "_/"
-_PARENT = _UP * LEVELS_ABOVE
-_CODE = f"{_PARENT}{CODE}/"
-_IN_CWD = f"{WORK}/{CODE}/"
 
 
 class WorkFolder:
@@ -30,7 +26,7 @@ class WorkFolder:
     """
 
     def __init__(self, source: Path | None, path: Path, *, work_dir: str = "") -> None:
-        self._source, self.path, self.code = source, path, path / _CODE
+        self._source, self.path, self.code = source, path, path / PROJECT
         self.cwd = self.code / work_dir
         self.cwd.mkdir(parents=True, exist_ok=True)
         for folder in (self.code, *self.code.parents[:LEVELS_ABOVE]):
@@ -39,6 +35,9 @@ class WorkFolder:
             copy_code(source, self.code, is_chosen=bool(work_dir))
         if (self.code / OUTSIDE).exists():
             (self.code / OUTSIDE).rename(path / OUTSIDE)
+        if (self.code / AROUND).exists():
+            shutil.copytree(self.code / AROUND, path, copy_function=os.replace, dirs_exist_ok=True)
+            shutil.rmtree(self.code / AROUND)
         self._cwd = f"{self.cwd.relative_to(path)}/"
         self._above = self._cwd[: self._cwd.rfind("/", 0, -1) + 1]
         self._hashes: dict[Path, str] = {}
@@ -64,7 +63,7 @@ class WorkFolder:
     def link(self, targets: Mapping[str, str]) -> None:
         """Puts links in the code, which are no change of a trial's."""
         if targets:
-            links = {_CODE + place for place in targets}
+            links = {PROJECT + place for place in targets}
             self.tracker.is_left_out = lambda path, _: path in links
         for place, target in targets.items():
             if not os.path.lexists(self.code / place):
@@ -98,7 +97,7 @@ class WorkFolder:
             return {}
         self._names = self._names or self.tracker.original_names()
         relative = {name: self.relative(name) for name in self._names.intersection(names)}
-        paths = {name: self._source / path.removeprefix(_CODE) for name, path in relative.items()}
+        paths = {name: self._source / _in_source(path) for name, path in relative.items()}
         return {
             name: path for name, path in paths.items() if path.exists()
         }  # or an install made it
@@ -111,13 +110,7 @@ class WorkFolder:
 
     def relative(self, name: str) -> str:
         """Its path under `path`."""
-        if name.startswith(_IN_CWD):
-            return self._cwd + name[len(_IN_CWD) :]
-        name = name.removeprefix(f"{WORK}/")
-        first, _, rest = name.partition("/")
-        if first.startswith(ABOVE):
-            return _UP * (LEVELS_ABOVE - int(first.removeprefix(ABOVE))) + rest
-        return _PARENT + rest if first == FURTHER_UP else self._above + name
+        return path_of(name, self._cwd)
 
     def reset(self) -> None:
         """Undoes a trial's work, at the cost of what it touched rather than of another copy."""
@@ -141,7 +134,7 @@ class WorkFolder:
         """Copies a file of the code again, if there is one at that path."""
         if self._source and self.tracker.was_there(relative):
             with suppress(FileNotFoundError):  # an install made it
-                source = self._source / relative.removeprefix(_CODE)
+                source = self._source / _in_source(relative)
                 copy_file(str(source), str(self.path / relative))
                 self.tracker.accept_file(relative)
 
@@ -152,14 +145,19 @@ class WorkFolder:
         if not CLUTTER.isdisjoint(folder.split("/")):
             return None
         if folder.startswith(self._cwd):
-            return _IN_CWD + folder.removeprefix(self._cwd)
+            return IN_CWD + folder.removeprefix(self._cwd)
         rest = folder.removeprefix(self._above)
         if folder.startswith(self._above) and not rest.startswith(f"{CODE}/"):
             return f"{WORK}/{rest}"
-        if folder.startswith(_PARENT):
-            return f"{WORK}/{FURTHER_UP}/{folder.removeprefix(_PARENT)}"
-        depth = next(n for n in itertools.count() if not folder.startswith(_UP * (n + 1)))
-        return f"{WORK}/{ABOVE}{LEVELS_ABOVE - depth}/{folder.removeprefix(_UP * depth)}"
+        if folder.startswith(PARENT):
+            return f"{WORK}/{FURTHER_UP}/{folder.removeprefix(PARENT)}"
+        depth = next(n for n in itertools.count() if not folder.startswith(UP * (n + 1)))
+        return f"{WORK}/{ABOVE}{LEVELS_ABOVE - depth}/{folder.removeprefix(UP * depth)}"
+
+
+def _in_source(relative: str) -> str:
+    is_around = not relative.startswith((PROJECT, f"{OUTSIDE}/"))
+    return f"{AROUND}/{relative}" if is_around else relative.removeprefix(PROJECT)
 
 
 class WorkFolders:

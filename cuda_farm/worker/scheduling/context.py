@@ -33,13 +33,18 @@ class Tally:
     def __init__(self, steps: Sequence[str] = ()) -> None:
         self._steps, self.total = steps, 1
 
+    def tell(self, **facts: object) -> None:
+        say(
+            TALLY_MARK
+            + json.dumps({"steps": self._steps, "total": self.total, "ended": {}} | facts)
+        )
+
     def report(self, statuses: Mapping[str, str], *, is_failure: bool = False) -> None:
         """`is_failure` is for a task that couldn't run its trials."""
         items = list(statuses.items())
         for start in range(0, len(items) or 1, TRIALS_PER_LINE) if self._steps else ():
             ended = dict(items[start : start + TRIALS_PER_LINE])
-            facts = {"steps": self._steps, "total": self.total, "ended": ended}
-            say(TALLY_MARK + json.dumps(facts | ({"failed": True} if is_failure else {})))
+            self.tell(ended=ended, **{"failed": True} if is_failure else {})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +53,9 @@ class TaskContext:
     environment: PreparedEnvironment
     named: NamedPlaces
     left_out: frozenset[str]  # what of the project stayed at home
+    # The files that a step wasn't given, each with what to say if it fails for want of that.
+    withheld: Mapping[str, str] = field(default_factory=dict)
+    is_step: bool = False
     limits: Limits
     gpus: Gpus
     sampler: Sampler

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from cuda_farm.worker.environments.work_folders import WorkFolder
@@ -39,6 +39,16 @@ def advice_on_missing_file(
                 " If that is on your computer, name it in an argument, and it travels. Or pass it "
                 "as --data."
             )
+    return ""
+
+
+def advice_on_withheld_file(reason: str, work: WorkFolder, withheld: Mapping[str, str]) -> str:
+    """`withheld` has the advice for each file and folder, by its path from the project's top."""
+    for path in (Path(os.path.normpath(work.cwd / typed)) for typed in _paths_in(reason)):
+        if path.is_relative_to(work.code) and not _has_files(path):
+            inside = path.relative_to(work.code)
+            for each in (each for each in (inside, *inside.parents) if str(each) in withheld):
+                return f" {os.path.relpath(path, work.cwd)} {withheld[str(each)]}"
     return ""
 
 

@@ -44,7 +44,10 @@ from cuda_farm.worker.scheduling.early_stopping import Referee
 from cuda_farm.worker.scheduling.ending import Ending
 from cuda_farm.worker.scheduling.left_behind import first_few, what_stays_behind
 from cuda_farm.worker.scheduling.metric_watch import MetricWatch
-from cuda_farm.worker.scheduling.missing_files import advice_on_missing_file
+from cuda_farm.worker.scheduling.missing_files import (
+    advice_on_missing_file,
+    advice_on_withheld_file,
+)
 from cuda_farm.worker.scheduling.packer import Lease
 from cuda_farm.worker.scheduling.restarts import Restarts
 from cuda_farm.worker.scheduling.second_start import SecondStart
@@ -162,7 +165,8 @@ class TrialRun:
         reason = ending.reason
         if status == "failed" and (work := self._folders.project):
             left_out, is_on_farm = self._context.left_out, self._context.is_on_farm
-            advice = advice_on_missing_file(reason, work, left_out, is_on_farm=is_on_farm)
+            advice = advice_on_withheld_file(reason, work, self._context.withheld)
+            advice = advice or advice_on_missing_file(reason, work, left_out, is_on_farm=is_on_farm)
             reason = f"{reason.rstrip('.')}.{advice}" if advice else reason
         if self._referee and ending.stopped_by is Reason.PRUNED and not ending.host_fault:
             status, reason = "pruned", self._referee.reason
@@ -217,7 +221,8 @@ class TrialRun:
         steps = [send_curves, lambda: self._keeper.sync_ended(record)]
         for step in steps if record else reversed(steps):
             with_retries(step, what="storing the work", until=give_up)
-        if record or not self._context.is_on_farm:
+        # On the farm, a step's files are only in the store.
+        if (record and not self._context.is_step) or not self._context.is_on_farm:
             self._keeper.share(self._delivered)
         if record is None and self._keeper.has_checkpoint and self._writer.has_stored:
             say(f"{self.label}The checkpoint is stored. It is {described(self._keeper.note)}.")

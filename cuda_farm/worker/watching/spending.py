@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from cuda_farm.core.background import alongside
 from cuda_farm.core.errors import FarmError, ServiceError
@@ -33,6 +33,7 @@ class Spent(TypedDict):
     seconds: float
     at: float
     has_ended: bool
+    usd_per_hour: NotRequired[float]  # the steps of a pipeline each have their own
 
 
 def seconds_left(allowed: float, sessions: list[Spent], now: float) -> float:
@@ -83,15 +84,19 @@ class Spending:
 
     def _check(self) -> float:
         """Returns half of the least time in which all workers together could reach the cap."""
-        spec = self._spec
-        sessions = [*self._others.values(), self._own(has_ended=False)]
-        left = seconds_left(3600 * spec.max_cost / spec.usd_per_hour, sessions, time.time())
+        spec, rate = self._spec, self._spec.usd_per_hour
+        sessions = [
+            each | {"seconds": each["seconds"] * each.get("usd_per_hour", rate) / rate}
+            for each in (*self._others.values(), self._own(has_ended=False))
+        ]
+        left = seconds_left(3600 * spec.max_cost / rate, sessions, time.time())
         if left <= 0 and (self._may_stop or self._halt.is_preparing):
             self._halt.after(0, Reason.MAX_COST)
         return max(LEAST_SECONDS, left / spec.workers / 2) if left > 0 else NOTE_SECONDS
 
     def _own(self, *, has_ended: bool) -> Spent:
-        return Spent(seconds=time.time() - self._began_at, at=time.time(), has_ended=has_ended)
+        seconds, rate = time.time() - self._began_at, self._spec.usd_per_hour
+        return Spent(seconds=seconds, at=time.time(), has_ended=has_ended, usd_per_hour=rate)
 
     def _note(self, *, has_ended: bool) -> None:
         with suppress(ServiceError, OSError):

@@ -1,0 +1,41 @@
+"""Asks the runtime which Python and packages a local step would run in."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from cuda_farm.core.contents import Contents
+from cuda_farm.jobs.planning.pipeline.steps import StepPlan
+from cuda_farm.project.locations import PACKAGE
+
+_START = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from cuda_farm.worker.main import main; sys.exit(main(['versions']))"
+)
+
+
+class LocalVersions:
+    """Steps that start the same program with the same variables share one answer."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, Contents] = {}
+
+    def of(self, step: StepPlan) -> Contents:
+        """Empty if the runtime can't tell. The step's task then says why."""
+        spec = step.plan.spec
+        what = [spec.command[0], spec.variables, spec.ways_in, spec.code_dir, spec.requirements]
+        if (key := repr([*what, spec.image])) not in self._known:
+            # As a local session has it.
+            path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+            done = subprocess.run(
+                [sys.executable, "-P", "-c", _START, str(PACKAGE.parent)],
+                input=json.dumps(step.parameters | {"CodeDir": str(step.upload.code.root)}),
+                env=os.environ | {"PATH": path},
+                capture_output=True,
+                text=True,
+                check=False,
+            )
+            self._known[key] = {} if done.returncode else json.loads(done.stdout.splitlines()[-1])
+        return self._known[key]

@@ -1,0 +1,103 @@
+"""Gives a step only the part of the project that its `deps` name.
+
+It then can't depend on any other file, so an edit to one can't make its result stale.
+"""
+
+import glob
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cuda_farm.core.errors import BadSetting
+from cuda_farm.core.shell import user_path
+from cuda_farm.jobs.planning.code_folder import Upload
+from cuda_farm.jobs.planning.named_routes import Route
+from cuda_farm.spec.run_spec import RunSpec
+from cuda_farm.spec.sweep import Sweep
+
+_OF_A_PACKAGE = re.compile(
+    r"(?i)(pyproject|setup|uv|poetry|pdm|manifest|readme|licen[cs]e|version)\b.*|src"
+)
+
+
+def find_deps(typed: Sequence[str], folder: Path, *, may_be_made: bool) -> list[Path]:
+    """With `may_be_made`, one that isn't there may be an earlier step's to write."""
+    found: list[Path] = []
+    for text in typed:
+        pattern = str(user_path(text))
+        matches = glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True)  # noqa: PTH207
+        names = [pattern] if os.path.lexists(folder / pattern) else matches
+        if not (names or may_be_made):
+            raise BadSetting(f"deps: {text} matches nothing in {folder}. Check the path.", "deps")
+        found += (Path(os.path.normpath(folder / name)) for name in names)
+    return found
+
+
+def must_travel(deps: Sequence[Path], cwd: Path) -> dict[Path, bool]:
+    """Even if git ignores them, as it does raw data."""
+    return {path: False for path in deps if not cwd.is_relative_to(path)}
+
+
+def within_deps(
+    upload: Upload,
+    routes: Sequence[Route],
+    deps: Sequence[Path],
+    *,
+    spec: RunSpec,
+    sweep: Sweep,
+    needed: Mapping[Path, bool],
+) -> tuple[Upload, list[Route], list[str]]:
+    """Also returns what is withheld. `needed` is what its environment is built from."""
+    code, root = upload.code, upload.code.root
+    cwd = root / upload.work_dir
+    paths = {*deps, *_implied(spec, sweep, cwd), *_of_environment(needed, cwd)}
+    kept = {path.relative_to(root) for path in paths if path.is_relative_to(root)}
+
+    def is_kept(path: Path) -> bool:
+        return path in kept or not kept.isdisjoint(path.parents)
+
+    sizes = {path: size for path, size in code.sizes.items() if is_kept(path)}
+    withheld = _outermost(code.sizes.keys() - sizes.keys(), kept)
+    # The folders stay, since a program may write into one that is there at home.
+    folders = {path.parent for path in code.sizes.keys() - sizes.keys()} - {Path()}
+    narrowed: list[Route] = []
+    for route in routes:
+        if route.files and not route.named.outside:
+            parent = route.named.path.relative_to(root).parent
+            own = {n: size for n, size in route.files.sizes.items() if is_kept(parent / n)}
+            withheld += _outermost([parent / n for n in route.files.sizes.keys() - own], kept)
+            route = replace(route, files=replace(route.files, sizes=own))
+        narrowed.append(route)
+    code = replace(code, sizes=sizes, empty_folders=sorted({*code.empty_folders, *folders}))
+    return replace(upload, code=code), narrowed, withheld
+
+
+def _implied(spec: RunSpec, sweep: Sweep, cwd: Path) -> Iterator[Path]:
+    """Its script, its environment's file, and the files that it has a trial for."""
+    words = [word for word in spec.command[:2] if not word.startswith("-")]
+    words += (v for trial in sweep.trials for v in trial.values.values() if spec.each)
+    paths = (Path(os.path.normpath(cwd / word)) for word in words)
+    yield from (path for path in paths if not cwd.is_relative_to(path))
+    if spec.requirements:
+        yield spec.requirements.parent.resolve() / spec.requirements.name
+
+
+def _of_environment(needed: Collection[Path], cwd: Path) -> Iterator[Path]:
+    """Of a project that installs itself, that is its packages, and not the scripts beside them."""
+    for path in needed:
+        if not cwd.is_relative_to(path):
+            yield path
+            continue
+        for each in path.iterdir():
+            is_module = each.name == f"{path.name.replace('-', '_')}.py"
+            if is_module or _OF_A_PACKAGE.fullmatch(each.name) or (each / "__init__.py").exists():
+                yield each
+
+
+def _outermost(files: Collection[Path], kept: Collection[Path]) -> list[str]:
+    """A folder stands for its files, if the step gets none of them."""
+    partly = {parent for path in kept for parent in path.parents} | {Path()}
+    tops = (next(p for p in (*file.parents[::-1], file) if p not in partly) for file in files)
+    return sorted({top.as_posix() for top in tops})

@@ -1,0 +1,1 @@
+"""Plans a job file with `steps` as one job."""

@@ -1,0 +1,1 @@
+"""What a pipeline has come to: its steps, their summary and their pages."""

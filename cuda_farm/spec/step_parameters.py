@@ -1,0 +1,23 @@
+"""How a pipeline's task gets its settings: a file for the pipeline, and a folder for each step."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+# Among a task's arguments.
+PIPELINE, STEP, STEP_INPUTS = "Pipeline", "Step", "StepInputs"
+# In a step's folder, the file with its parameters.
+FILE = "parameters.json"
+# Among those: the ones that are paths in that folder, as JSON.
+PATHS = "PathsInInputs"
+# The project's files and folders that lie outside its `deps`, as JSON.
+OUTSIDE_DEPS = "OutsideDeps"
+# The folder of this user's finished steps, for a local run.
+INDEX = "FinishedSteps"
+
+
+def with_those_of_the_step(arguments: Mapping[str, str]) -> dict[str, str]:
+    folder = Path(arguments[STEP_INPUTS])
+    own: dict[str, str] = json.loads((folder / FILE).read_bytes())
+    paths = {name: str(folder / path) for name, path in json.loads(own[PATHS]).items()}
+    return {**own, **paths, **arguments}

@@ -1,0 +1,149 @@
+"""Finds a step that has already done some work, so that it isn't done again."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from cuda_farm.core.contents import Contents
+from cuda_farm.core.records import PlannedTrial, Work
+from cuda_farm.spec.work import STEP_INPUTS, key_without_versions, versions_in
+from cuda_farm.store.objects import BLOBS, objects_of
+from cuda_farm.store.run import READS_AT_ONCE, Run
+from cuda_farm.store.snapshot import TrialState
+from cuda_farm.store.store import FolderStore, Store
+
+# In a farm's home, or among this user's settings.
+FOLDER = "finished-steps"
+MAX_CANDIDATES = 20
+
+
+class DoneTrial(NamedTuple):
+    planned: PlannedTrial
+    holder: Run
+    state: TrialState
+
+
+def done_trials(run: Run, planned: Sequence[PlannedTrial]) -> list[DoneTrial]:
+    """Those that have ended well, in the run or in one that it continues."""
+
+    def done(trial: PlannedTrial) -> DoneTrial | None:
+        record = run.result_in(found[1]) if (found := run.latest(trial["key"])) else None
+        is_done = record and record["status"] in ("succeeded", "pruned")
+        return DoneTrial(trial, *found) if found and is_done else None
+
+    for each in run.chain:
+        each.trial_keys(anew=True)
+    with ThreadPoolExecutor(READS_AT_ONCE) as pool:
+        return list(filter(None, pool.map(done, planned)))
+
+
+@dataclass(frozen=True)
+class Start:
+    """The runs that a step's run is to continue."""
+
+    runs: list[Run]
+    work: Work | None = None  # theirs, if it is the step's own
+    done: Sequence[DoneTrial] = ()
+
+    def copied_into(self, home: Store) -> list[str]:
+        """Their IDs."""
+        if self.runs:
+            self.runs[0].chain = self.runs
+            self.runs[0].copy_into(home)
+        return [run.id for run in self.runs]
+
+
+class FinishedSteps:
+    """An index of them, by the keys of their work. Each entry names a run and its home."""
+
+    def __init__(self, index: Store, home: Store | None = None) -> None:
+        """Without `home`, each run lies in a folder of this machine."""
+        self._index, self._home = index, home
+
+    @classmethod
+    def of_farm(cls, home: Store) -> "FinishedSteps":
+        return cls(home.inside(FOLDER), home)
+
+    def add(self, run: Run, done: Sequence[DoneTrial]) -> None:
+        """Not if it went on from a save of other code, since a clean run might end otherwise."""
+        keys = {each.stamp and each.stamp.get("work") for each in run.chain}
+        is_clean = len(keys) == 1 and not any("began_at" in t.state["result"] for t in done)
+        if is_clean and (work := run.work()):
+            name = f"{key_without_versions(work)}/{time.time_ns():020}-{run.id}"
+            self._index.write(name, b"" if self._home else bytes(Path(run.home.address)))
+
+    def start_for(
+        self,
+        work: Work,
+        planned: Sequence[PlannedTrial],
+        *,
+        versions: Callable[[], Contents],
+        resumed: Run | None,
+    ) -> Start:
+        """`resumed` is the step's run in the job that this one resumes."""
+        key, best, own = key_without_versions(work), Start([]), None
+        for run in islice(chain(filter(None, [resumed]), self._listed(key)), MAX_CANDIDATES):
+            if not ((theirs := run.work()) and key_without_versions(theirs) == key):
+                continue
+            # A step that finished can't have needed a package that was installed afterwards.
+            if (needed := versions_in(theirs)) and not needed.items() <= versions().items():
+                continue
+            if not _is_intact(done := done_trials(run, planned)):
+                continue
+            holders = {trial.holder.id for trial in done}
+            found = Start(
+                [run, *(each for each in run.chain[1:] if each.id in holders)], theirs, done
+            )
+            if len(done) == len(planned):
+                return found
+            if run is resumed:
+                own = Start(run.chain, theirs, done)
+            best = found if len(done) > len(best.done) else best
+        if not own and resumed and _has_saves_to_go_on_from(resumed, work):
+            own = Start(resumed.chain)
+        return own or best
+
+    def _listed(self, key: str) -> Iterator[Run]:
+        """The newest first."""
+        for name in sorted(self._index.names(key), reverse=True):
+            home = self._home or FolderStore(Path(self._read_path(f"{key}/{name}")))
+            if (run := Run.open(home, name.partition("-")[2])) and not run.tombstone():
+                yield run
+
+    def _read_path(self, key: str) -> str:
+        return (self._index.read(key) or b"").decode(errors="surrogateescape")
+
+
+def _is_intact(done: Sequence[DoneTrial]) -> bool:
+    """A bucket's files expire, and a local store shares large ones with outputs that get edited."""
+    listings = {run.id: run.store.listing() for run in {trial.holder for trial in done}}
+    for planned, holder, state in done:
+        folder, listing = f"{BLOBS}/{planned['key']}", listings[holder.id]
+        for entry in state["snapshots"][0]["files"].values():
+            for key in (f"{folder}/{name}" for name in objects_of(entry)):
+                is_whole_file = key.endswith(entry["sha256"]) and "pack" not in entry
+                if key not in listing or (
+                    is_whole_file
+                    and (
+                        listing[key].size != entry["size"]
+                        or holder.store.was_edited(key, after_ns=entry["mtime_ns"])
+                    )
+                ):
+                    return False
+    return True
+
+
+def _has_saves_to_go_on_from(resumed: Run, work: Work) -> bool:
+    """After an edit, a step that had finished or has other inputs starts from nothing."""
+    before, plan = resumed.work(), resumed.plan()
+    if not (before and plan and before["found"][STEP_INPUTS] == work["found"][STEP_INPUTS]):
+        return False
+    planned = plan["sweep"]["trials"]
+    done = {trial.planned["key"] for trial in done_trials(resumed, planned)}
+    states = (resumed.latest(trial["key"]) for trial in planned if trial["key"] not in done)
+    snapshots = (found[1]["snapshots"][0] for found in states if found)
+    return any(each["save"].get("is_checkpoint") or "hooked" in each for each in snapshots)

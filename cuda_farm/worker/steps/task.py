@@ -1,0 +1,180 @@
+"""A task of a pipeline's step. Its files reach the steps after it through the store."""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import TypedDict
+
+from cuda_farm.core import layout
+from cuda_farm.core.console import counted, listed, say
+from cuda_farm.core.errors import FarmError, ServiceError
+from cuda_farm.core.records import Work
+from cuda_farm.report.objective import has_diverged
+from cuda_farm.report.steps.stored import StoredSteps
+from cuda_farm.report.steps.summary import pipeline_summary, why_it_waits
+from cuda_farm.spec import step_parameters
+from cuda_farm.spec.run_spec import RunSpec
+from cuda_farm.spec.sweep import Sweep
+from cuda_farm.spec.work import parts_of_step
+from cuda_farm.store.finished_steps import DoneTrial, FinishedSteps, Start, done_trials
+from cuda_farm.store.passed_files import PassedFiles
+from cuda_farm.store.pipeline import Pipeline, ancestors_of, resumed_run, step_runs_of
+from cuda_farm.store.retry import with_retries
+from cuda_farm.store.run import Run, home_of_this_task, job_of
+from cuda_farm.store.store import FolderStore
+from cuda_farm.worker import fingerprint
+from cuda_farm.worker.environments.preparation import PreparedEnvironment
+from cuda_farm.worker.execution.gpus import Gpus
+from cuda_farm.worker.scheduling.context import Tally
+from cuda_farm.worker.steps import inputs
+from cuda_farm.worker.task import TRY_AGAIN, Task
+
+NAMES_SHOWN = 5
+
+
+class Agreed(TypedDict):
+    """What a step's first task has decided for all."""
+
+    work: Work
+    continues: list[str]
+
+
+class StepTask(Task):
+    def __init__(self, arguments: dict[str, str]) -> None:
+        parameters = step_parameters.with_those_of_the_step(arguments)
+        super().__init__(parameters, [])
+        self._name = parameters[step_parameters.STEP]
+        self._plan = json.loads(Path(parameters[step_parameters.PIPELINE]).read_bytes())
+        self._home = home_of_this_task(self._top)
+        # A task of the farm would upload what is in OutputDir, and each later step download it.
+        top = self._session.resolve() if self._job_id else self._top
+        self._output_dir = top / layout.STEPS / self._name
+        self._tally = Tally([self._name, layout.OUTCOME_STEP])
+        self._run: Run | None = None
+        self._is_skipped = False
+
+    def _refuse_another_runs_folder(self) -> None:
+        """The client has checked the pipeline's."""
+
+    def _work(self, scratch: Path) -> int:
+        self._pipeline = with_retries(
+            lambda: Pipeline.begin(self._home, job_of(self._run_id), self._plan), what="the start"
+        )
+        steps, self._run_id = self._pipeline.steps, self._pipeline.id_of(self._name)
+        self._record |= {"run": self._run_id, "job_name": self._pipeline.title_of(self._name)}
+        self._tally.total = steps[self._name]["trials"]
+        reused = [name for name, step in steps.items() if "reuses" in step]
+        self._tally.tell(needs={name: step["needs"] for name, step in steps.items()}, reused=reused)
+        say(f"{layout.STEP_MARK}{self._name}")
+        if why := with_retries(self._why_skipped, what="the start"):
+            self._is_skipped = True
+            self._tally.tell(skipped=why)
+            say(f"Skipped. {why}")
+            return 0
+        return super()._work(scratch)
+
+    def _why_skipped(self) -> str:
+        if not (needs := self._pipeline.steps[self._name]["needs"]):
+            return ""
+        before = [step["name"] for step in ancestors_of(self._name, self._plan["steps"])]
+        begun = StoredSteps(self._pipeline).begun("cut short", only=before)
+        rows = pipeline_summary(self._pipeline.plan, begun, "cut short")["steps"]
+        return why_it_waits([row for row in rows if row["name"] in needs])[1]
+
+    def _open_run(self, spec: RunSpec, sweep: Sweep, scratch: Path) -> Run:
+        self._passed = PassedFiles.to(self._name, self._plan["steps"], self._done_before())
+        stamp, self._planned = fingerprint.stamp_of(spec, self._run_id), sweep.planned()["trials"]
+        new = Run.of_task(self._home, stamp)
+        agreed: Agreed = json.loads(new.agree_on("start", lambda: self._decide(spec, sweep, new)))
+        stamp["work"] = fingerprint.key_of(new.agree_on_work(lambda: agreed["work"]), spec)
+        earlier = [run for id in agreed["continues"] if (run := Run.open(self._home, id))]
+        self._run = Run.after(earlier, self._home, stamp)
+        self._store_spec(spec, self._run)
+        return self._run
+
+    def _done_before(self) -> dict[str, list[DoneTrial]]:
+        runs, done = step_runs_of(self._pipeline.run), {}
+        for step in ancestors_of(self._name, self._plan["steps"]):
+            run = runs[name := step["name"]]
+            done[name] = done_trials(run, plan["sweep"]["trials"]) if (plan := run.plan()) else []
+            if len(done[name]) < step["trials"]:
+                raise FarmError(f"What the step {name} wrote is lost. --resume runs it again.")
+        return done
+
+    def _decide(self, spec: RunSpec, sweep: Sweep, new: Run) -> str:
+        found = self._parts_found(spec, sweep) | parts_of_step(spec, sweep, self._passed.key())
+        work, start = Work(given=self._contents, found=found), Start([])
+        versions = cache(lambda: self._versions(spec, new))
+        if not self._plan.get("force"):
+            resumed = resumed_run(self._home, self._plan.get("resumes", ()), self._name)
+            start = self._finished_steps.start_for(
+                work, self._planned, versions=versions, resumed=resumed
+            )
+        if start.runs and not start.work:
+            say("Its code or settings have changed. It continues from its checkpoints.")
+        elif 0 < len(start.done) < len(self._planned):
+            say(
+                f"Reusing {counted(len(start.done), 'trial')} of {job_of(start.done[0].holder.id)}."
+            )
+        work = start.work or Work(given=work["given"], found=found | versions())
+        return json.dumps(Agreed(work=work, continues=start.copied_into(self._home)))
+
+    @property
+    def _finished_steps(self) -> FinishedSteps:
+        if self._job_id:
+            return FinishedSteps.of_farm(self._home)
+        return FinishedSteps(FolderStore(Path(self._parameters[step_parameters.INDEX])))
+
+    def _say_all_have_finished(self, run: Run) -> None:
+        holders = {trial.holder.id for trial in done_trials(run, self._planned)}
+        if holders and run.id not in holders:
+            self._tally.tell(reused=[self._name])
+            say(f"Reused from {job_of(min(holders))}, which had the same code and inputs.")
+        else:
+            super()._say_all_have_finished(run)
+
+    def _ledger_of(self, run: Run) -> Run:
+        return self._pipeline.run
+
+    def _deadlines(self, spec: RunSpec, run: Run) -> list[float]:
+        whole = spec.updated(max_hours=self._plan.get("max_hours", 0))
+        return [*super()._deadlines(whole, self._pipeline.run), *super()._deadlines(spec, run)]
+
+    def _prepare(self, spec: RunSpec, scratch: Path, gpus: Gpus, run: Run) -> PreparedEnvironment:
+        assert spec.code_dir
+        code, passed = spec.code_dir, self._passed
+
+        def fetch() -> dict[str, Path]:
+            inputs.lay_over(code, passed)
+            return inputs.fetch_folders(passed, scratch / layout.STEPS)
+
+        self._step_folders = with_retries(fetch, what="fetching the earlier steps' files")
+        self._named.more_links = inputs.loose_links(passed)
+        outside = json.loads(self._parameters.get(step_parameters.OUTSIDE_DEPS, "[]"))
+        self._withheld = dict.fromkeys(outside, "isn't among this step's `deps`. Add it there.")
+        for step in sorted(set(passed.left_out.values())):
+            paths = sorted(path for path, each in passed.left_out.items() if each == step)
+            advice = f"differs among the trials of {step}. Each one's is in {{steps.{step}}}."
+            self._withheld |= dict.fromkeys(paths, advice)
+            if step not in passed.folders:
+                say(f"Not in the project: {listed(paths, NAMES_SHOWN)}, which {advice}")
+        return super()._prepare(spec, scratch, gpus, run)
+
+    def _leave_record(self, code: int) -> int:
+        if code or self._is_skipped:
+            return code
+        try:
+            if self._has_stored_all:
+                with_retries(self._store_record, what="the step's end")
+                return code if self._job_id else super()._leave_record(code)
+        except ServiceError as error:
+            say(str(error))
+        say("openjd_fail: The step's work isn't all stored. The task's retry continues.")
+        return TRY_AGAIN
+
+    def _store_record(self) -> None:
+        self._pipeline.write_task_record(self._name, self._worker, self._record)
+        done = done_trials(self._run, self._planned) if self._run else []
+        is_useless = all(has_diverged(trial.state["result"], "") for trial in done)
+        if self._run and not is_useless and len(done) == len(self._planned):
+            self._finished_steps.add(self._run, done)
