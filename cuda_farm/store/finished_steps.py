@@ -68,13 +68,12 @@ class FinishedSteps:
     def of_farm(cls, home: Store) -> "FinishedSteps":
         return cls(home.inside(FOLDER), home)
 
-    def add(self, run: Run, done: Sequence[DoneTrial]) -> None:
+    def add(self, home: Store, run_id: str, made_of: Start) -> None:
         """Not if it went on from a save of other code, since a clean run might end otherwise."""
-        keys = {each.stamp and each.stamp.get("work") for each in run.chain}
-        is_clean = len(keys) == 1 and not any("began_at" in t.state["result"] for t in done)
-        if is_clean and (work := run.work()):
-            name = f"{key_without_versions(work)}/{time.time_ns():020}-{run.id}"
-            self._index.write(name, b"" if self._home else bytes(Path(run.home.address)))
+        keys = {run.stamp and run.stamp.get("work") for run in made_of.runs}
+        if made_of.work and len(keys) == 1:
+            name = f"{key_without_versions(made_of.work)}/{time.time_ns():020}-{run_id}"
+            self._index.write(name, b"" if self._home else bytes(Path(home.address)))
 
     def start_for(
         self,
@@ -94,14 +93,13 @@ class FinishedSteps:
                 continue
             if not _is_intact(done := done_trials(run, planned)):
                 continue
+            # Without the others, so that reusing a step again and again makes no long chain.
             holders = {trial.holder.id for trial in done}
-            found = Start(
-                [run, *(each for each in run.chain[1:] if each.id in holders)], theirs, done
-            )
+            rest = [each for each in run.chain[1:] if each.id in holders or run is resumed]
+            found = Start([run, *rest], theirs, done)
             if len(done) == len(planned):
                 return found
-            if run is resumed:
-                own = Start(run.chain, theirs, done)
+            own = found if run is resumed else own
             best = found if len(done) > len(best.done) else best
         if not own and resumed and _has_saves_to_go_on_from(resumed, work):
             own = Start(resumed.chain)

@@ -150,8 +150,11 @@ class OnThisMachine:
         with translating_errors():
             return {name: item["ETag"] for name, item in list_data(client("s3"), uri).items()}
 
+    def expect(self, step: StepPlan) -> None:
+        self._versions.of(step)
+
     def environment_versions(self, step: StepPlan) -> Contents:
-        return self._versions.of(step)
+        return self._versions.of(step).result()
 
     def is_under_way(self, job_id: str) -> bool:
         return False

@@ -20,12 +20,14 @@ from cuda_farm.jobs.history.output_folders import holds_only_outputs
 from cuda_farm.jobs.planning.files_with_secrets import may_stay_behind, refuse_found_secrets
 from cuda_farm.jobs.planning.git import ignored_by_git
 from cuda_farm.jobs.planning.git_history import History
+from cuda_farm.jobs.planning.remembering import remembered
 from cuda_farm.jobs.planning.travel_rules import Patterns
 
 MAX_FILES = 100_000
 ASK_ABOVE_BYTES = 2**30
 NAMES_SHOWN = 5
 CREDENTIALS_SHOWN = 20
+_secret_in_file = remembered(secret_in_file)
 
 
 @dataclass
@@ -173,7 +175,7 @@ class Selection:
                 code.left_out.append(relative)
             elif is_named_as_credentials(path):
                 code.credentials.append(relative)
-            elif is_file and (found := secret_in_file(path)):
+            elif is_file and (found := _secret_in_file(path)):
                 code.credentials.append(relative)
                 if not may_stay_behind(path, found):
                     self._needed_secrets[relative] = found

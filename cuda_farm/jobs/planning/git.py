@@ -7,8 +7,10 @@ import tempfile
 from pathlib import Path
 
 from cuda_farm.core.errors import FarmError
+from cuda_farm.jobs.planning.remembering import remembered
 
 
+@remembered
 def git(folder: Path, *arguments: str, given: bytes = b"") -> bytes | None:
     """What it prints, or None if it fails."""
     # A hook's variables would point every command at the hook's own repository.

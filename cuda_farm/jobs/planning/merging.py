@@ -25,6 +25,7 @@ def laid_over(weaker: RunSpec, stronger: RunSpec) -> RunSpec:
     """Values by name merge, repeated options add up, and anything else is replaced."""
     groups = {FIELDS[name].group for name, value in stronger.stated.items() if value} - {""}
     replaced = [name for name, field in FIELDS.items() if field.group in groups]
+    replaced = [name for name in replaced if not (name == "each" and stronger.each)]
     if stronger.gpus == 0:
         replaced += ["gpu_memory_gib", "device"]
     if weaker.gpus == 0 and (stronger.gpu_memory_gib or stronger.device.lower() == "cuda"):

@@ -213,6 +213,9 @@ class OnFarm:
         listing = list_data(self._queues["cuda"].role_client("s3"), uri)
         return {name: item["ETag"] for name, item in listing.items()}
 
+    def expect(self, step: StepPlan) -> None:
+        """Nothing here takes long."""
+
     def environment_versions(self, step: StepPlan) -> Contents:
         return {}
 

@@ -11,7 +11,7 @@ from cuda_farm.core.layout import AROUND, OUTSIDE
 from cuda_farm.store.finished_steps import DoneTrial
 from cuda_farm.store.objects import Damaged
 from cuda_farm.store.passed_files import PassedFiles, outputs_of
-from cuda_farm.store.snapshot import Manifest, is_deliverable
+from cuda_farm.store.snapshot import Manifest
 
 
 def lay_over(code: Path, passed: PassedFiles) -> None:
@@ -22,7 +22,7 @@ def lay_over(code: Path, passed: PassedFiles) -> None:
     trials: dict[tuple[str, str], DoneTrial] = {}
     for path, (step, trial, entry) in sorted(passed.project.items(), reverse=True):
         _make_way(code / path, for_folder="folder" in entry, is_deletion="deleted" in entry)
-        if trial and is_deliverable(entry):
+        if trial and "sha256" in entry:
             by_trial[step, trial.planned["key"]][path] = entry
             trials[step, trial.planned["key"]] = trial
     for path in (path for path, file in passed.project.items() if "folder" in file.entry):
@@ -31,10 +31,10 @@ def lay_over(code: Path, passed: PassedFiles) -> None:
         _fetch(key[0], trials[key], files, code)
 
 
-def loose_links(passed: PassedFiles) -> dict[str, str]:
-    """Those that lead out of the project, as to a data set. A copy would follow them."""
+def links_in(passed: PassedFiles) -> dict[str, str]:
+    """Each trial gets these as links, since a copy would follow them, as into a whole data set."""
     inside = (item for item in passed.project.items() if not item[0].startswith((AROUND, OUTSIDE)))
-    return {path: file.entry["link"] for path, file in inside if "loose" in file.entry}
+    return {path: file.entry["link"] for path, file in inside if "link" in file.entry}
 
 
 def fetch_folders(passed: PassedFiles, into: Path) -> dict[str, Path]:

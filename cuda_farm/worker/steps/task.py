@@ -149,7 +149,7 @@ class StepTask(Task):
             return inputs.fetch_folders(passed, scratch / layout.STEPS)
 
         self._step_folders = with_retries(fetch, what="fetching the earlier steps' files")
-        self._named.more_links = inputs.loose_links(passed)
+        self._named.more_links = inputs.links_in(passed)
         outside = json.loads(self._parameters.get(step_parameters.OUTSIDE_DEPS, "[]"))
         self._withheld = dict.fromkeys(outside, "isn't among this step's `deps`. Add it there.")
         for step in sorted(set(passed.left_out.values())):
@@ -177,4 +177,6 @@ class StepTask(Task):
         done = done_trials(self._run, self._planned) if self._run else []
         is_useless = all(has_diverged(trial.state["result"], "") for trial in done)
         if self._run and not is_useless and len(done) == len(self._planned):
-            self._finished_steps.add(self._run, done)
+            self._finished_steps.add(
+                self._home, self._run.id, Start(self._run.chain, self._run.work(), done)
+            )

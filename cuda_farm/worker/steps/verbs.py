@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cuda_farm.core.console import say
 from cuda_farm.core.errors import FarmError, ServiceError
-from cuda_farm.core.layout import OUTCOME_STEP, RUN_VARIABLE, STEP_MARK
+from cuda_farm.core.layout import RUN_VARIABLE, STEP_MARK
 from cuda_farm.spec.at_home import AtHome
 from cuda_farm.spec.run_spec import RunSpec
 
@@ -28,7 +28,7 @@ def close(plan_file: Path, output_dir: Path) -> int:
     except ServiceError as error:
         say(f"openjd_fail: The steps' results can't be read: {error}")
         return os.EX_TEMPFAIL  # from this step, 1 says that the job has failed for good
-    say("\n".join([f"{STEP_MARK}{OUTCOME_STEP}", *lines]))
+    say("\n".join([f"{STEP_MARK}by step", *lines]))
     if summary["status"] in ("failed", "diverged"):
         raise FarmError(summary["reason"])
     return 0

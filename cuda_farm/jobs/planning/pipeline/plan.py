@@ -34,14 +34,21 @@ from cuda_farm.jobs.planning.pipeline.template import (
 from cuda_farm.jobs.planning.placement import fleets_of
 from cuda_farm.jobs.planning.plan import RUNTIME_RETRIES, Plan, Site, landmarks_of
 from cuda_farm.jobs.planning.price import CAP, RATE, Price, find_price
+from cuda_farm.jobs.planning.remembering import remembering
 from cuda_farm.spec import step_parameters
 from cuda_farm.spec.run_spec import MADE_FROM
 from cuda_farm.spec.stored import stored_spec
 from cuda_farm.store import finished_steps
-from cuda_farm.store.finished_steps import Start
+from cuda_farm.store.finished_steps import FinishedSteps, Start
+from cuda_farm.store.objects import for_each
 from cuda_farm.store.pipeline import Pipeline
 from cuda_farm.store.run import job_of
 from cuda_farm.store.store import Store
+
+_NO_CPU_FLEET = (
+    "The step {} needs no GPU, and the farm has no CPU fleet, so it pays for one. Add "
+    "`cpu: {{gpus: []}}` to `fleets:` in farm.yaml."
+)
 
 
 class PipelineSite(Site, HasFinishedSteps, Protocol):
@@ -70,6 +77,7 @@ class PipelineInputs(Inputs):
 class PipelinePlan(Plan):
     steps: Mapping[str, StepPlan]
     reused: Mapping[str, Start] = field(repr=False)
+    finished: FinishedSteps = field(repr=False)
     record: TaskRecord = field(repr=False)
 
     @property
@@ -88,6 +96,10 @@ class PipelinePlan(Plan):
     def begin(self, home: Store, job_id: str) -> Pipeline:
         pipeline = Pipeline.begin(home, job_id, self.record)
         pipeline.run.write_spec(dict(self.stored))
+        # So that they are still found once the job that ran them is removed.
+        for_each(
+            lambda n: self.finished.add(home, pipeline.id_of(n), self.reused[n]), [*self.reused]
+        )
         return pipeline
 
     def reused_from(self, name: str) -> str | None:
@@ -116,7 +128,8 @@ def plan_pipeline(
 ) -> PipelinePlan:
     earlier, name = asked.earlier, asked.top.job_name or asked.file.yaml.path.stem
     output = _output_folder(asked, name, is_local=site.is_local, reserve=not is_dry_run)
-    steps = _steps_in_one_queue(asked, site, output, cache(agrees), is_dry_run, emit)
+    with remembering():
+        steps = _steps_in_one_queue(asked, site, output, cache(agrees), is_dry_run, emit)
     top = top_of(steps)
     described = [step.described(top) for step in steps.values()]
     before = from_store(earlier.run.plan) if earlier and earlier.run else None
@@ -186,6 +199,7 @@ def plan_pipeline(
         typed_secrets=_secrets_of(running),
         steps=steps,
         reused=reused,
+        finished=site.finished_steps(),
         record=record,
     )
 
@@ -211,11 +225,19 @@ def _steps_in_one_queue(
     plan = partial(
         plan_steps, asked, output=output, agrees=agrees, is_dry_run=is_dry_run, emit=emit
     )
-    steps = plan(site.for_steps(with_own_machines=True))
+    steps = {}
+    for step in plan(site.for_steps(with_own_machines=True)):
+        steps[step.name] = step
+        if not (asked.force or step.needs):
+            site.expect(step)
     in_cloud = [name for name, step in steps.items() if not step.is_on_own_machines]
     if 0 < len(in_cloud) < len(steps):
         emit(Notice(f"The step {in_cloud[0]} runs in the cloud, so the whole job does."))
-        steps = plan(site.for_steps(with_own_machines=False))
+        steps = {step.name: step for step in plan(site.for_steps(with_own_machines=False))}
+    for step in steps.values():
+        fleets = step.placement.fleets if step.placement and not step.is_on_own_machines else ()
+        if step.plan.spec.device == "cpu" and any(fleet.gpus for fleet in fleets):
+            emit(Notice(_NO_CPU_FLEET.format(step.name), is_warning=True))
     return steps
 
 

@@ -27,6 +27,9 @@ class HasFinishedSteps(Protocol):
     def versions_at(self, uri: str) -> Mapping[str, str]:
         """The ETag of each file at that S3 address."""
 
+    def expect(self, step: StepPlan) -> None:
+        """Begins to find its `environment_versions`, while the other steps are planned."""
+
     def environment_versions(self, step: StepPlan) -> Contents:
         """As far as they are known here."""
 

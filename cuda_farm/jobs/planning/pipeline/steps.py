@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -107,14 +107,17 @@ def plan_steps(
     agrees: Callable[[str], bool],
     is_dry_run: bool,
     emit: Emit,
-) -> dict[str, StepPlan]:
+) -> Iterator[StepPlan]:
     """What holds for several steps is said once."""
-    said: set[Event] = set()
+    said: set[str] = set()
 
     def say_once(event: Event) -> None:
-        if not (isinstance(event, Notice) and event in said):
-            said.add(event)
-            emit(event)
+        if isinstance(event, Notice):
+            # Each step's own `deps` make its count of files differ a little.
+            if (gist := "Code" if event.text.startswith("Code: ") else event.text) in said:
+                return
+            said.add(gist)
+        emit(event)
 
     steps: dict[str, StepPlan] = {}
     for name, before in asked.before.items():
@@ -124,7 +127,7 @@ def plan_steps(
             plan = make_plan(own, site, say_once, agrees=agrees, is_dry_run=is_dry_run)
         needs = list(dict.fromkeys(asked.file.steps[name].needs))
         steps[name] = StepPlan(name, needs, before, plan)
-    return steps
+        yield steps[name]
 
 
 def top_of(steps: Mapping[str, StepPlan]) -> Path:
