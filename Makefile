@@ -72,6 +72,7 @@ benchmark: setup $(FRAMEWORKS)/ultralytics/.installed .venv/peers/sweeps/.instal
 	$(BIN)/python -m benchmarks.projects
 	$(BIN)/python -m benchmarks.planning
 	$(OFFLINE) $(BIN)/python -m benchmarks.dry_run
+	$(OFFLINE) $(BIN)/python -m benchmarks.pipelines
 	$(OFFLINE) $(BIN)/python -m benchmarks.watching
 	$(BIN)/python -m benchmarks.secret_search
 	$(OFFLINE) $(BIN)/python -m benchmarks.metrics

@@ -264,12 +264,21 @@ class _Runs:
         return job.show(step=step, minimize=minimize, maximize=maximize, metrics=metrics)
 
     def compare(
-        self, *refs: Ref, minimize: str | None = None, maximize: str | None = None
+        self,
+        *refs: Ref,
+        step: str | None = None,
+        minimize: str | None = None,
+        maximize: str | None = None,
     ) -> Comparison:
-        """Which run won, by the metric given or else by their own, and what differs."""
+        """Which run won, by the metric given or else by their own, and what differs.
+
+        A pipeline is taken by that `step`, or else by its last one that has metrics.
+        """
         if len(refs) < 2:
             raise FarmError("compare takes two runs or more. For one, use show.")
-        return Comparison.of(list(map(self.show, refs)), minimize=minimize, maximize=maximize)
+        return Comparison.of(
+            [self.show(ref).as_one_run(step) for ref in refs], minimize=minimize, maximize=maximize
+        )
 
     def tensorboard(
         self, *refs: Ref, port: int | None = None, on_event: Emit = ignore

@@ -83,6 +83,7 @@ def show(
 
 @click.command(epilog=REF_HELP)
 @click.argument("refs", nargs=-1, required=True, metavar="REF REF...")
+@click.option("--step", metavar="NAME", help="Of pipelines.  [default: the last with metrics]")
 @_ranking_options
 @_file_options
 @json_option
@@ -90,6 +91,7 @@ def show(
 def compare(
     target: Target,
     refs: tuple[str, ...],
+    step: str | None,
     report: Path | None,
     table: Path | None,
     as_json: bool,
@@ -100,7 +102,7 @@ def compare(
 
     with open_screen(as_json=as_json) as screen:
         place, references = _place_of(target, refs)
-        runs = place.compare(*references, **ranking)
+        runs = place.compare(*references, step=step, **ranking)
         if not as_json:
             _print_comparison(runs, screen)
         _write_files(runs, screen, report=report, table=table)

@@ -77,6 +77,7 @@ def test_show_logs_get_and_data_know_the_steps(lab, laptop):
     assert "\n18\n" in lab.cuda_farm("run", "--local", *data, "--", "awk", "1", "{data.best}")
 
     lab.run()
+    assert "val_loss" in lab.cuda_farm("compare", *lab.outputs)
     assert "[trial-002] seed 2 starts at 0" in lab.cuda_farm("logs", lab.out, "--step", "train")
 
 
@@ -120,9 +121,17 @@ def test_a_running_step_is_shown_looked_into_cancelled_and_continued(lab, laptop
     assert lab.file("compare", "table.txt") == "6"
 
 
-def test_a_step_that_reads_outside_its_deps_fails_and_says_which_file(lab):
+@pytest.mark.parametrize(
+    "read",
+    [
+        'import subprocess; subprocess.run(["cat", "settings/rates.txt"]).returncode and exit(1)',
+        'try: open("settings/rates.txt")\nexcept Exception: pass',
+    ],
+    ids=["by another program", "with a default"],
+)
+def test_a_step_that_reads_outside_its_deps_fails_and_says_which_file(lab, read):
     write_files(lab.folder, {"settings/rates.txt": "0.1"})
-    lab.edit("prepare.py", "print(", 'open("settings/rates.txt"); print(')
+    lab.edit("prepare.py", "print(", f"{read}\nprint(")
     output = lab.run(expect=1)
     assert "settings/rates.txt isn't among this step's `deps`. Add it there." in output
     assert lab.outcomes == {"prepare": "failed", "train": "skipped", "compare": "skipped"}

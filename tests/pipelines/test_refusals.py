@@ -5,12 +5,17 @@ import pytest
 from cuda_farm import FarmError, Local
 from tests.projects import write_files
 
+FILES = {
+    "a.py": "",
+    "raw/x.csv": "1",
+    "tests.py": "# exists('a.py')\nif os.path.exists('raw/x.csv'): pass",
+}
 MANY = "steps:\n" + "".join(f"  s{n}: {{command: 'true'}}\n" for n in range(33))
 
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    monkeypatch.chdir(write_files(tmp_path / "lab", {"a.py": "", "raw/x.csv": "1"}))
+    monkeypatch.chdir(write_files(tmp_path / "lab", FILES))
     return tmp_path / "lab"
 
 
@@ -47,6 +52,7 @@ def planned(project, text, **options):
         ("steps:\n outcome: {run: a.py}", 2, "is taken by the job's own last step"),
         ("steps:\n a: {run: a.py}\n A: {run: a.py}", 3, "is taken by the step a"),
         (MANY, 34, "has 33 steps, and the limit is 32"),
+        ("steps:\n a:\n  run: tests.py\n  deps: []", 4, "line 2, looks for raw/x.csv"),
         ("run: a.py\ndeps: [a.py]", 2, "there are no `steps`"),
         ("run: a.py\neach:\n f: raw/*.txt", 3, "raw/*.txt matches nothing"),
     ],

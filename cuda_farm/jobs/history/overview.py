@@ -93,6 +93,14 @@ class Overview:
             return found
         raise FarmError(f"The step {name} hasn't run. {row['reason']}")
 
+    def as_one_run(self, step: str | None) -> "Overview":
+        if not self.steps:
+            return self
+        measured = [row["name"] for row in self.steps if row["metrics"]]
+        return replace(
+            self.step(step or [self.steps[0]["name"], *measured][-1]), output=self.output
+        )
+
     @property
     def best(self) -> str | None:
         return self.summary["best"] if self.summary else None

@@ -5,6 +5,7 @@ It then can't depend on any other file, so an edit to one can't make its result 
 
 import glob
 import os
+import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,11 +13,14 @@ from pathlib import Path
 
 from cuda_farm.core.errors import BadSetting
 from cuda_farm.core.shell import user_path
-from cuda_farm.jobs.planning.code_folder import Upload
+from cuda_farm.jobs.planning.code_folder import CodeFolder, Upload
 from cuda_farm.jobs.planning.named_routes import Route
+from cuda_farm.jobs.planning.shell_variables import MAX_SOURCE_BYTES
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep
 
+MAX_WITHHELD_NAMED = 10_000
+_TESTS_FOR_A_FILE = re.compile(r"(?m)^[^#\n]*(?:exists\(|is_?file\(|(?:\[|test) (?:! )?-[efrs] ).*")
 _OF_A_PACKAGE = re.compile(
     r"(?i)(pyproject|setup|uv|poetry|pdm|manifest|readme|licen[cs]e|version)\b.*|src"
 )
@@ -59,19 +63,38 @@ def within_deps(
         return path in kept or not kept.isdisjoint(path.parents)
 
     sizes = {path: size for path, size in code.sizes.items() if is_kept(path)}
-    withheld = _outermost(code.sizes.keys() - sizes.keys(), kept)
+    withheld = code.sizes.keys() - sizes.keys()
     # The folders stay, since a program may write into one that is there at home.
-    folders = {path.parent for path in code.sizes.keys() - sizes.keys()} - {Path()}
+    folders = {path.parent for path in withheld} - {Path()}
     narrowed: list[Route] = []
     for route in routes:
         if route.files and not route.named.outside:
             parent = route.named.path.relative_to(root).parent
             own = {n: size for n, size in route.files.sizes.items() if is_kept(parent / n)}
-            withheld += _outermost([parent / n for n in route.files.sizes.keys() - own], kept)
+            withheld |= {parent / name for name in route.files.sizes.keys() - own}
             route = replace(route, files=replace(route.files, sizes=own))
         narrowed.append(route)
     code = replace(code, sizes=sizes, empty_folders=sorted({*code.empty_folders, *folders}))
-    return replace(upload, code=code), narrowed, withheld
+    names = sorted((path.as_posix() for path in withheld), key=len)[:MAX_WITHHELD_NAMED]
+    _refuse_tests_for(set(names), code, upload.work_dir)
+    return replace(upload, code=code), narrowed, sorted({*names, *_outermost(withheld, kept)})
+
+
+def _refuse_tests_for(withheld: Collection[str], code: CodeFolder, work_dir: Path) -> None:
+    """A program that only asks whether a file is there would go on without it, and not fail."""
+    for path, size in code.sizes.items():
+        if path.suffix not in (".py", ".sh") or size > MAX_SOURCE_BYTES:
+            continue
+        text = (code.root / path).read_text("utf-8", errors="replace")
+        for found in _TESTS_FOR_A_FILE.finditer(text):
+            for word in re.findall(r"[\w./-]+", found[0]):
+                if (name := posixpath.normpath(f"{work_dir.as_posix()}/{word}")) in withheld:
+                    line = text.count("\n", 0, found.start()) + 1
+                    raise BadSetting(
+                        f"{path}, line {line}, looks for {name}, which isn't among the step's "
+                        "`deps`. Add it there or, if a step writes it, under `exclude`.",
+                        "deps",
+                    )
 
 
 def _implied(spec: RunSpec, sweep: Sweep, cwd: Path) -> Iterator[Path]:

@@ -48,7 +48,10 @@ def advice_on_withheld_file(reason: str, work: WorkFolder, withheld: Mapping[str
         if path.is_relative_to(work.code) and not _has_files(path):
             inside = path.relative_to(work.code)
             for each in (each for each in (inside, *inside.parents) if str(each) in withheld):
-                return f" {os.path.relpath(path, work.cwd)} {withheld[str(each)]}"
+                is_said = withheld[str(each)] in reason
+                return (
+                    "" if is_said else f" {os.path.relpath(path, work.cwd)} {withheld[str(each)]}"
+                )
     return ""
 
 

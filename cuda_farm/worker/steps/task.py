@@ -1,6 +1,7 @@
 """A task of a pipeline's step. Its files reach the steps after it through the store."""
 
 import json
+import os
 from functools import cache
 from pathlib import Path
 from typing import TypedDict
@@ -9,6 +10,7 @@ from cuda_farm.core import layout
 from cuda_farm.core.console import counted, listed, say
 from cuda_farm.core.errors import FarmError, ServiceError
 from cuda_farm.core.records import Work
+from cuda_farm.core.work_names import PROJECT
 from cuda_farm.report.objective import has_diverged
 from cuda_farm.report.steps.stored import StoredSteps
 from cuda_farm.report.steps.summary import pipeline_summary, why_it_waits
@@ -25,6 +27,7 @@ from cuda_farm.store.store import FolderStore
 from cuda_farm.worker import fingerprint
 from cuda_farm.worker.environments.preparation import PreparedEnvironment
 from cuda_farm.worker.execution.gpus import Gpus
+from cuda_farm.worker.hooks import outside_deps
 from cuda_farm.worker.scheduling.context import Tally
 from cuda_farm.worker.steps import inputs
 from cuda_farm.worker.task import TRY_AGAIN, Task
@@ -151,7 +154,13 @@ class StepTask(Task):
         self._step_folders = with_retries(fetch, what="fetching the earlier steps' files")
         self._named.more_links = inputs.links_in(passed)
         outside = json.loads(self._parameters.get(step_parameters.OUTSIDE_DEPS, "[]"))
+        outside = [path for path in outside if path not in passed.project]
         self._withheld = dict.fromkeys(outside, "isn't among this step's `deps`. Add it there.")
+        if outside:
+            (listing := scratch / "outside-deps").write_bytes(
+                os.fsencode("\0".join([PROJECT, *outside]))
+            )
+            os.environ[outside_deps.VARIABLE] = str(listing)
         for step in sorted(set(passed.left_out.values())):
             paths = sorted(path for path, each in passed.left_out.items() if each == step)
             advice = f"differs among the trials of {step}. Each one's is in {{steps.{step}}}."
