@@ -99,7 +99,7 @@ def _progress(run: Overview) -> Row:
     broken = run.trials[0].get("not_finite", {}) if not run.trials[1:] else {}
     return {
         "trials_done": sum(row["status"] in ENDED for row in run.trials),
-        "trials": len(run.trials),
+        "trials": sum(step["trials"] for step in run.steps) or len(run.trials),
         "objective": metric,
         "objective_value": run.metrics.get(metric or "", broken.get(metric or "")),
         "result": run.status,

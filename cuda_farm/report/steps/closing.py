@@ -32,12 +32,12 @@ def close_pipeline(pipeline: Pipeline, output_dir: Path | None) -> tuple[Summary
 
 
 def _lines(summary: Summary, begun: dict[str, BegunStep]) -> Iterator[str]:
+    """Less the job's own reason, which its last line gives."""
     for row in summary["steps"]:
-        has_failed = row["status"] in ("failed", "diverged")  # the job's last line then says why
-        note = "" if has_failed else note_on(row)
+        note = "" if row["status"] == summary["status"] != "succeeded" else note_on(row)
         yield f"{row['name']}: {outcome_of(row)}" + f" ({note.removesuffix('.')})" * bool(note)
         if (step := begun.get(row["name"])) and row["metrics"]:
-            yield from (f"  {line}" for line in result_lines(step.summary))
+            yield from (f"  {line}" for line in result_lines(step.summary) if line != row["reason"])
         if step and any(
             task.get("usage", {}).get("gpus") for task in step.collected.tasks.values()
         ):

@@ -86,7 +86,7 @@ def note_on(row: StepSummary) -> str:
     if row["reused"]:
         return ", ".join(filter(None, [f"from {row['reused_from']}", trials]))
     earlier = f"some reused from {row['reused_from']}" if row["reused_from"] else ""
-    took = duration(row["seconds"]) if row["seconds"] else ""
+    took = duration(row["seconds"]) if row["status"] != "pending" else ""
     return row["reason"] or ", ".join(filter(None, [trials, earlier, took]))
 
 
