@@ -55,6 +55,7 @@ def run(
 
     \b
       train.py, go.sh   a script, which runs in this folder
+      train.sbatch      a Slurm batch script, with its #SBATCH lines
       -m pkg.train      a module, likewise
       -- COMMAND...     any command, likewise
       study.ipynb       a notebook, with ARGS as its parameters
@@ -112,7 +113,7 @@ def _is_script_or_bundle(word: str) -> bool:
     from cuda_farm.core.errors import FarmError
     from cuda_farm.jobs.planning.bundle import find_bundle
 
-    if word.lower().endswith((".py", ".sh", ".ipynb")) and (
+    if word.lower().endswith((".py", ".sh", ".ipynb", ".sbatch", ".slurm")) and (
         " " not in word or Path(word[:255]).exists()
     ):
         return not ("/" in word and os.access(word, os.X_OK))

@@ -19,7 +19,7 @@ from cuda_farm.core.image_names import image_reference
 from cuda_farm.spec import kinds
 from cuda_farm.spec.fields import Field, OneOf, Option, Parameter, Trait
 
-MAX_WORKERS = 1000
+MAX_WORKERS, MAX_NODES = 1000, 64
 # Names a JSON file with what no parameter can hold: long values, and those below.
 MORE_PARAMETERS = "MoreParameters"
 # Where the bucket has the files of DataFrom, as JSON.
@@ -363,7 +363,7 @@ class RunSpec:
     ] = "auto"
     nodes: Annotated[
         int,
-        kinds.Count(1, 64),
+        kinds.Count(1, MAX_NODES),
         Option("N", "Own machines for one program."),
         Parameter(
             "Nodes",
@@ -526,6 +526,13 @@ class RunSpec:
         Parameter(
             "Commit", "The code's git commit, followed by -dirty if a tracked file differs from it."
         ),
+        Trait.NOT_RESUMED,
+    ] = ""
+    # Set by a client that read a batch script. The script itself is among the code.
+    batch_job: Annotated[
+        str,
+        kinds.Text(),
+        Parameter("BatchJob", "What the command's #SBATCH lines ask for, as JSON."),
         Trait.NOT_RESUMED,
     ] = ""
     # A hash of each file of the code, and of the data, the packages and the image.

@@ -347,6 +347,12 @@ parameterDefinitions:
   description: The code's git commit, followed by -dirty if a tracked file differs from it.
   userInterface:
     control: HIDDEN
+- name: BatchJob
+  type: STRING
+  default: ''
+  description: 'What the command''s #SBATCH lines ask for, as JSON.'
+  userInterface:
+    control: HIDDEN
 - name: DefaultObjective
   type: STRING
   default: ''
@@ -491,6 +497,7 @@ steps:
         - OnSpot={{Param.OnSpot}}
         - WorkDir={{Param.WorkDir}}
         - Commit={{Param.Commit}}
+        - BatchJob={{Param.BatchJob}}
         - DefaultObjective={{Param.DefaultObjective}}
         - InterimMetric={{Param.InterimMetric}}
         - Data1={{Param.Data1}}

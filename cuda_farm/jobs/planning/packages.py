@@ -52,6 +52,7 @@ def with_own_environment(spec: RunSpec, program: Program, *, is_local: bool, emi
     assert spec.code_dir
     # The working folder's own comes first, and then one that lies around the script.
     scripts = [spec.code_dir / word for word in spec.command[:3] if word.endswith((".py", ".sh"))]
+    scripts += [program.file] if program.file and spec.batch_job else []
     folders = [spec.code_dir, *(path.parent.resolve() for path in scripts if path.is_file())]
     folders = [program.home, *folders] if program.file and not program.is_script else folders
     found = next(filter(None, map(find_environment_file, folders)), None)

@@ -18,6 +18,7 @@ from cuda_farm.farm.fleets import Fleet
 from cuda_farm.farm.queue import Queue
 from cuda_farm.jobs.planning.bundle import Bundle
 from cuda_farm.jobs.planning.data_source import is_in_s3
+from cuda_farm.spec.batch_job import BatchJob
 from cuda_farm.spec.run_spec import RunSpec
 
 # Of a card's nominal memory, what a program finds free.
@@ -61,7 +62,13 @@ def why_more_was_asked(spec: RunSpec, fleets: list[Fleet]) -> str:
         reasons += [f"Ranks = {spec.ranks} needs a GPU for each rank, unless Device is cpu."]
     if gib := spec.gpu_memory_per_trial_gib:
         reasons += [f"GpuMemoryPerTrialGiB = {gib:g} must fit in what a card has free."]
-    return "" if spec.device == "cpu" else "".join(f"{reason}\n" for reason in reasons)
+    reasons = [] if spec.device == "cpu" else reasons
+    if (job := BatchJob.from_text(spec.batch_job)) and job.demands:
+        reasons += [
+            f"{spec.command[1]} asks for these: {job.demands}. To ask for less, pass --gpus N, "
+            "-p CoresPerTrial=N or -p RamPerTrialGiB=N."
+        ]
+    return "".join(f"{reason}\n" for reason in reasons)
 
 
 def check_access(spec: RunSpec, queue: Queue) -> None:

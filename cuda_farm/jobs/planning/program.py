@@ -11,6 +11,7 @@ from typing import Any
 from cuda_farm.core.errors import FarmError, nearest
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.planning.arguments import merge_arguments, named_arguments
+from cuda_farm.jobs.planning.batch_files import interpreter_of, is_batch_script
 from cuda_farm.jobs.planning.merging import Lost
 from cuda_farm.jobs.planning.project_files import is_in_project_of
 from cuda_farm.spec.notebooks import is_notebook
@@ -33,6 +34,10 @@ class Program:
     def is_script(self) -> bool:
         return self.file is not None and not is_notebook(self.file.name)
 
+    @property
+    def is_batch_script(self) -> bool:
+        return self.file is not None and self.is_script and is_batch_script(self.file)
+
     def job_name(self, command: Sequence[str]) -> str:
         """`command` is the whole one, with what a resume has kept."""
         return "".join(filter(str.isprintable, self._name(command)))[:MAX_NAME_CHARACTERS]
@@ -46,7 +51,10 @@ class Program:
         if not self.file:
             return list(self.start)
         name = Path(os.path.relpath(self.file, cwd)).as_posix()
-        interpreter = [INTERPRETERS[self.file.suffix.lower()]] if self.is_script else []
+        if self.is_batch_script:
+            interpreter = [interpreter_of(self.file)]
+        else:
+            interpreter = [INTERPRETERS[self.file.suffix.lower()]] if self.is_script else []
         return [*interpreter, f"./{name}" if name[0] == "-" else name]
 
     def _name(self, command: Sequence[str]) -> str:
@@ -132,7 +140,8 @@ def _command(before: Sequence[str], start: list[str], arguments: Sequence[str]) 
 def _find_script(typed: str) -> Path | None:
     """None if `typed` doesn't name a script or a notebook at all."""
     path = user_path(typed).absolute()
-    if not (path.suffix.lower() in INTERPRETERS or is_notebook(path.name)) or path.is_dir():
+    is_known = path.suffix.lower() in INTERPRETERS or is_notebook(path.name)
+    if not (is_known or is_batch_script(path)) or path.is_dir():
         return None
     if not path.is_file():
         match = nearest(path.name, (each.name for each in path.parent.glob(f"*{path.suffix}")))

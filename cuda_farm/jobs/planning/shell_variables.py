@@ -24,8 +24,8 @@ _SOURCES = {".py": "python", ".ipynb": "python", ".sh": "shell", ".yaml": "", ".
 _OF_THE_MACHINE = re.compile(
     r"(PYTHON|LD_LIBRARY_|LIBRARY_|C|MAN)?PATH|(\w+_)?HOME|USER(NAME)?|LOGNAME|HOSTNAME|(OLD)?PWD"
     r"|SHELL|SHLVL|TERM\w*|COLUMNS|LINES|DISPLAY|EDITOR|PAGER|LANG(UAGE)?|TZ|TMP(DIR)?|TEMP|CI|_"
-    r"|(LC|XDG|SSH|CONDA|MAMBA|PYENV|PIP|UV|GIT|AWS|DEADLINE|OPENJD|CUDA_FARM|NCCL|SLURM|PYTEST)_\w+"
-    r"|VIRTUAL_ENV\w*|CUDA_(VISIBLE_DEVICES|DEVICE_ORDER|PATH)|\w+_NUM_THREADS|\w+_CACHE(_DIR)?"
+    r"|(LC|XDG|SSH|CONDA|MAMBA|PYENV|PIP|UV|GIT|AWS|DEADLINE|OPENJD|CUDA_FARM|NCCL|PYTEST)_\w+"
+    r"|SLURMD?_\w+|VIRTUAL_ENV\w*|CUDA_(VISIBLE_DEVICES|DEVICE_ORDER|PATH)|\w+_NUM_THREADS|\w+_CACHE(_DIR)?"
     r"|(?i:\w+_proxy)|\w+_CA_(BUNDLE|CERTS)|SSL_CERT_\w+|(OUTPUT|CHECKPOINT)_DIR"
     r"|(LOCAL_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE|MASTER_(ADDR|PORT)"
 )
@@ -64,6 +64,9 @@ def _names_read(spec: RunSpec, code: CodeFolder) -> Iterator[str]:
     command = os.fsencode("\n".join(spec.command))
     yield from _names_in(command, "python")
     yield from _names_in(command, "" if place_of_shell_line(spec.command) is None else "shell")
+    if spec.batch_job and spec.code_dir:  # whose script may have any name
+        script = (spec.code_dir / spec.command[1]).read_bytes()
+        yield from _names_in(script, "python" if spec.command[0] == "python" else "shell")
     for name, size in code.sizes.items():
         if (kind := _SOURCES.get(name.suffix)) is not None and size < MAX_SOURCE_BYTES:
             with suppress(OSError):

@@ -27,6 +27,10 @@ class NodePlace:
     leader_address: str
     port: int  # on the leader, for torchrun
     proxy_arguments: Sequence[str] = ()
+    # For a batch script: every node, the port on which it takes steps, and the key to those.
+    addresses: Sequence[str] = ()
+    step_ports: Sequence[int] = ()
+    step_key: str = ""
 
     @property
     def network_variables(self) -> dict[str, str]:

@@ -25,13 +25,15 @@ class Reason(Enum):
     HOST_FAULT = "this host can't go on"
     NODE_LOST = "another node was interrupted"
     SUPERSEDED = "a later attempt has taken over"
-    # These two stop no other trial.
+    # These stop no other trial.
     PRUNED = "the trial has fallen behind"
     STALLED = "it had stalled"
+    TIME_LIMIT = "its #SBATCH --time ran out"
+    REQUEUED = "it had requeued itself"
 
 
-# The user's own limits, which end the run.
-LIMITS = (Reason.MAX_HOURS, Reason.MAX_COST)
+# The user's own limits, which end the run or a trial.
+LIMITS = (Reason.MAX_HOURS, Reason.MAX_COST, Reason.TIME_LIMIT)
 # After these the task is tried again, and the service uploads nothing of it.
 INTERRUPTIONS = (
     Reason.SIGNAL,

@@ -12,13 +12,14 @@ import os
 import pickle
 import re
 import signal
+import subprocess
 import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import pytorch
+from . import protocol, pytorch
 from .attributes import wrapped
 from .lightning_logs import Logs, Metrics, kinds_of, picked
 from .notice import TERMINATED
@@ -51,8 +52,9 @@ def install(module: Any) -> None:
             return call()
         path = args[4] if len(args) > 4 else options.get("ckpt_path")
         is_given = trainer._checkpoint_connector._user_managed and trainer.ckpt_path
+        resumes = bool(path or is_given or _has_requeue_checkpoint(trainer))
         with Training(NAME) as training:
-            return _Run(trainer, training, version, resumes=bool(path or is_given)).fit(call)
+            return _Run(trainer, training, version, resumes=resumes).fit(call)
 
     def noting_the_start(self: Any) -> Any:
         for run in _runs:
@@ -70,6 +72,11 @@ def _why_not(trainer: Any) -> str:
         return 'it starts its ranks with multiprocessing, unlike strategy="ddp"'
     device = strategy.root_device.type
     return "" if device in ("cpu", "cuda") else f"it trains on {device}"
+
+
+def _has_requeue_checkpoint(trainer: Any) -> bool:
+    """Under Slurm, Lightning loads an hpc_ckpt_N.ckpt without being asked."""
+    return "SLURM_NTASKS" in os.environ and bool(trainer._checkpoint_connector._hpc_resume_path)
 
 
 def _moved(value: Any, moves: list[tuple[str, str]]) -> Any:
@@ -108,7 +115,11 @@ class _Run:
     def fit(self, call: Any) -> Any:
         trainer = self._trainer
         ranks = wrapped(trainer.strategy, setup_environment=self._before_loggers_start)
-        signals = wrapped(trainer._signal_connector, register_signal_handlers=self._keep_sigterm)
+        signals = wrapped(
+            trainer._signal_connector,
+            register_signal_handlers=self._keep_sigterm,
+            _slurm_sigusr_handler_fn=self._requeue,
+        )
         epochs = wrapped(self._loop, run=self._run, on_run_start=self._on_train_start)
         steps = wrapped(
             self._loop.epoch_loop,
@@ -154,6 +165,13 @@ class _Run:
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
         self._training.hold_signal()
+
+    def _requeue(self, original: Any, *args: Any) -> None:
+        """Lightning would save in the middle of a step. The requeue's notice has the hook save."""
+        if not (self._training.is_saving and protocol.SLURM_VARIABLE in os.environ):
+            original(*args)
+        elif self._trainer.is_global_zero:
+            subprocess.call(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]])
 
     def _run(self, original: Any) -> None:
         self._loop.setup_data()

@@ -35,6 +35,7 @@ def install(module: Any) -> None:
 
 
 def _check(strategy: Any, owner: str) -> None:
+    _check_srun(strategy)
     num_nodes = getattr(strategy, "num_nodes", 1)
     nodes = int(os.environ.get(protocol.NODES_VARIABLE, 1))
     if nodes > 1 and num_nodes != nodes:
@@ -47,4 +48,15 @@ def _check(strategy: Any, owner: str) -> None:
         raise SystemExit(
             f"The job has 1 node, and Lightning has num_nodes={num_nodes}. Write "
             f"{owner}(num_nodes=1), or pass --nodes {num_nodes}."
+        )
+
+
+def _check_srun(strategy: Any) -> None:
+    """Lightning takes a batch script's process for one of its tasks, and waits for the others."""
+    cluster: Any = getattr(strategy, "cluster_environment", None)
+    is_script = protocol.SLURM_VARIABLE in os.environ and "SLURM_STEP_ID" not in os.environ
+    if is_script and type(cluster).__name__ == "SLURMEnvironment" and cluster.world_size() > 1:
+        raise SystemExit(
+            f"Lightning would wait for {cluster.world_size()} tasks, and only one was started. "
+            "Put `srun` before the command."
         )

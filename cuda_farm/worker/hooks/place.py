@@ -44,9 +44,15 @@ def place_of_call() -> str:
 
 def name_of_process(arguments: Sequence[str], variables: Mapping[str, str]) -> str:
     """From what it was started with."""
-    ranks = [variables.get(name) for name in ("RANK", "LOCAL_RANK", "CUDA_FARM_RANK")]
+    ranks = [variables.get("RANK"), variables.get("LOCAL_RANK"), launched_rank(variables)]
     program = [Path(word).name for word in arguments[:1]]
     return _digest([program, _own_arguments(arguments), _fold_variables(variables), ranks])
+
+
+def launched_rank(variables: Mapping[str, str]) -> str | None:
+    """Among the ranks of the runtime's own launcher, or the tasks of a batch script's step."""
+    name = "SLURM_PROCID" if protocol.SLURM_VARIABLE in variables else "CUDA_FARM_RANK"
+    return variables.get(name)
 
 
 def claim(place: str) -> str:

@@ -4,6 +4,7 @@ FOLDER_VARIABLE = "CUDA_FARM_HOOKS"
 # Holds the pid of the Python process that no other Python process of the program started.
 MAIN_VARIABLE = "CUDA_FARM_MAIN"
 NODES_VARIABLE = "CUDA_FARM_NODES"  # their number, where a program has several
+SLURM_VARIABLE = "CUDA_FARM_SLURM"  # set for a batch script
 # Of the saves. They hold pickles, so renaming a class that a hook saves changes it too.
 FORMAT = 1
 

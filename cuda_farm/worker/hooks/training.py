@@ -22,7 +22,7 @@ from typing import Any, Callable, Mapping
 from . import first_draws, protocol, saves, trial
 from .notice import HeldSignal
 from .pacing import Pacing
-from .place import claim, place_of_call
+from .place import claim, launched_rank, place_of_call
 from .randomness import random_states_kept
 from .ranks import Ranks
 from .saves import Save
@@ -180,7 +180,7 @@ class Training:
 
     def _claim(self, ranks: int) -> str:
         # Ranks that each train a model of their own must not take each other's saves.
-        alone = os.environ.get("CUDA_FARM_RANK", "") if ranks == 1 else ""
+        alone = (launched_rank(os.environ) or "") if ranks == 1 else ""
         self._key = self._key or claim(self._place + alone)
         return self._key
 

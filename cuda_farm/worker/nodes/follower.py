@@ -1,4 +1,7 @@
-"""A node other than the first. It runs only its own job's command, when the leader says so."""
+"""A node other than the first. It runs its own job's command, when the leader says so.
+
+For a batch script, it takes the steps of that script's `srun` instead.
+"""
 
 import shutil
 import signal
@@ -12,18 +15,22 @@ from cuda_farm.core.file_kinds import may_be_saved
 from cuda_farm.core.files import Version
 from cuda_farm.spec.sweep import Trial
 from cuda_farm.store.objects import set_mode_and_time
+from cuda_farm.worker.channel import Channel, Message
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.across_nodes import NodePlace
 from cuda_farm.worker.execution.processes import ProcessTree, send
 from cuda_farm.worker.execution.program_log import ProgramLog
 from cuda_farm.worker.execution.stopping import stop_tree
 from cuda_farm.worker.execution.usage import Footprint
-from cuda_farm.worker.nodes.channel import Channel, Message, interfaces
+from cuda_farm.worker.nodes.interfaces import free_port, interfaces
 from cuda_farm.worker.nodes.member import Status
 from cuda_farm.worker.scheduling.attempt import LEFTOVER_GRACE_SECONDS
+from cuda_farm.worker.scheduling.batch_start import slurm_folder
 from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.invocation import Invocation
 from cuda_farm.worker.scheduling.packer import Lease
+from cuda_farm.worker.scheduling.restarts import History
+from cuda_farm.worker.slurm.allocation import ENDED
 from cuda_farm.worker.watching.trial_watch import TrialWatch
 
 POLL_SECONDS = 0.02
@@ -126,7 +133,20 @@ class Follower:
         names += [str(p.relative_to(folders.root)) for p in paths if p.is_relative_to(folders.root)]
         return {"names": names, "is_intact": is_intact}
 
-    def _on_start(self, port: int, proxy_arguments: list[str]) -> None:
+    def _on_free_port(self) -> Message:
+        return {"port": free_port()}
+
+    def _on_script_ended(self) -> None:
+        (slurm_folder(self._folders) / ENDED).touch()
+
+    def _on_start(
+        self,
+        port: int,
+        proxy_arguments: list[str],
+        addresses: list[str],
+        step_ports: list[int],
+        history: tuple[str, int],
+    ) -> None:
         channel, context, work = self._channel, self._context, self._folders.work
         assert context
         assert work
@@ -138,10 +158,13 @@ class Follower:
             leader_address=channel.peer_address,
             port=port,
             proxy_arguments=proxy_arguments,
+            addresses=addresses,
+            step_ports=step_ports,
+            step_key=channel.step_key,
         )
         self._restored, self._grace_seconds = self._folders.changes().files, None
         self._status = Status(is_ready=True)
-        command, env = self._invocation.build(place)
+        command, env = self._invocation.build(History(*history), place)
         self._tree = tree = ProcessTree(command, env=env, cwd=work.cwd, ranks=context.spec.ranks)
         assert tree.root.stdout
         secrets, footprint = context.environment.secrets, Footprint()

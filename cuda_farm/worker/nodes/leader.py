@@ -1,6 +1,5 @@
 """Runs the program on node 1, and has every other node start, stop and end with it."""
 
-import socket
 import subprocess
 import threading
 import time
@@ -19,7 +18,7 @@ from cuda_farm.worker.execution.halt import Reason
 from cuda_farm.worker.execution.last_words import is_consequence
 from cuda_farm.worker.execution.launch import RanksOnOneWorker
 from cuda_farm.worker.execution.processes import ProcessTree
-from cuda_farm.worker.nodes.channel import interfaces
+from cuda_farm.worker.nodes.interfaces import free_port, interfaces
 from cuda_farm.worker.nodes.joint_folders import JointFolders
 from cuda_farm.worker.nodes.member import HEARTBEAT_SECONDS, Member, NodeLost
 from cuda_farm.worker.scheduling.attempt import LEFTOVER_GRACE_SECONDS, STACKS_SECONDS, Attempt
@@ -119,26 +118,36 @@ class JointAttempt(Attempt):
 
     def _start(self) -> ProcessTree:
         spec, address = self._context.spec, self._members[0].channel.own_address
-        with socket.create_server(("", 0)) as probe:
-            port = probe.getsockname()[1]
+        self._is_cut_off = True  # until every node has its files
+        self._joint.hand_out()
+        asked = (member.ask("free_port")[0]["port"] for member in self._members)
+        step_ports = [0, *asked] if spec.batch_job else []
+        self._is_cut_off = False
         place = NodePlace(
             node=1,
             nodes=spec.nodes,
             address=address,
             interface=interfaces()[address],
             leader_address=address,
-            port=port,
+            port=free_port(),
+            addresses=[address, *(member.channel.peer_address for member in self._members)],
+            step_ports=step_ports,
+            step_key=self._members[0].channel.step_key,
         )
-        self._is_cut_off = True  # until every node has its files
-        self._joint.hand_out()
-        self._is_cut_off = False
-        command, env = self._invocation.build(place)
+        command, env = self._invocation.build(self._history, place)
         tree = JointTree(
             command, env=env, ranks=spec.ranks, folders=self._joint, others=self._members
         )
-        proxies = self._start_own_proxy(tree, place)
+        proxies = {} if spec.batch_job else self._start_own_proxy(tree, place)
         for member in self._members:
-            member.tell("start", port=port, proxy_arguments=proxies.get(member.node, []))
+            member.tell(
+                "start",
+                port=place.port,
+                proxy_arguments=proxies.get(member.node, []),
+                addresses=place.addresses,
+                step_ports=step_ports,
+                history=self._history,
+            )
         self._joint.attach()
         return tree
 
@@ -164,6 +173,9 @@ class JointAttempt(Attempt):
             if self._is_any_lost or any(status.get("is_halted") for status in statuses):
                 halt.after(0, Reason.NODE_LOST)
             self._failed = [member for member in self._members if member.status.get("exit_code")]
+            if self._batch and tree.exited.is_set():
+                for member in self._members:
+                    member.tell("script_ended")
             if tree.root.returncode or (
                 tree.exited.is_set() and all(s.get("has_ended") for s in statuses)
             ):
@@ -171,6 +183,8 @@ class JointAttempt(Attempt):
             if halt.reason:
                 self._was_halted = True
                 return halt.reason
+            if self._batch and (reason := self._batch.reason_to_stop()):
+                return reason
             if self._has_stalled():
                 return Reason.STALLED
             if self._failed:

@@ -15,7 +15,8 @@ from cuda_farm.core.console import duration, say
 from cuda_farm.core.errors import FarmError, Unreachable
 from cuda_farm.store.retry import with_retries
 from cuda_farm.store.run import Run
-from cuda_farm.worker.nodes.channel import Channel, interfaces
+from cuda_farm.worker.channel import Channel
+from cuda_farm.worker.nodes.interfaces import interfaces
 from cuda_farm.worker.nodes.member import Member
 
 Found = TypeVar("Found")

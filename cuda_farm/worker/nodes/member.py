@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict
 
-from cuda_farm.worker.nodes.channel import CHUNK_BYTES, Channel, Message
+from cuda_farm.worker.channel import CHUNK_BYTES, Channel, Message
 
 HEARTBEAT_SECONDS = 0.1
 

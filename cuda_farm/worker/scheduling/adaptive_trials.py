@@ -25,7 +25,7 @@ class AdaptiveTrials:
     ) -> None:
         self._numbers, self._sweep, self._run = numbers, sweep, run
         self._worker, self._is_shared = worker, is_shared
-        self._draws = Draws(run)
+        self._draws, self.most_at_once = Draws(run), numbers.most_at_once
         self._known: dict[str, StoredDraw] = {}
         self._unstored: set[str] = set()
         self._open = {trial.key for trial in sweep.trials}  # whose results aren't known

@@ -24,10 +24,13 @@ from cuda_farm.worker.execution.program_log import ProgramLog
 from cuda_farm.worker.execution.stopping import stop_tree
 from cuda_farm.worker.execution.usage import Footprint
 from cuda_farm.worker.scheduling.alarms import Alarms
+from cuda_farm.worker.scheduling.batch_start import slurm_folder
+from cuda_farm.worker.scheduling.batch_watch import BatchWatch
 from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.ending import SIGKILL_CODES, SIGTERM_CODES, Ending
 from cuda_farm.worker.scheduling.invocation import Invocation
 from cuda_farm.worker.scheduling.packer import Lease
+from cuda_farm.worker.scheduling.restarts import History
 from cuda_farm.worker.scheduling.waiting import LeftoversEnding, see_to_leftovers
 from cuda_farm.worker.watching.desk import OnShow
 from cuda_farm.worker.watching.signs import Signs
@@ -57,7 +60,8 @@ class Attempt:
     ) -> None:
         self._context, self._trial, self._folders = context, trial, folders
         self._lease, self._invocation = lease, Invocation(context, trial, folders, lease, at_once)
-        self._stall = ""
+        self._stall, self._history = "", History()
+        self._batch: BatchWatch | None = None
 
     def on_hold(self, vitals: Callable[[], TrialVitals]) -> OnShow:
         return self._invocation.on_show(vitals)
@@ -71,14 +75,18 @@ class Attempt:
         listener: Callable[[str], None] = lambda _: None,
         must_stop: threading.Event | None = None,
         alarms: Alarms,
+        history: History | None = None,
     ) -> Ending:
         context, folders, started = self._context, self._folders, time.monotonic()
+        self._history = history or History(context.run_id)
         try:
             tree = self._start()
         except OSError as error:
             return Ending(
                 exit_code=127, last_words=f"{error.filename} can't start: {error.strerror}"
             )
+        if job := self._invocation.batch_job:
+            self._batch = BatchWatch(job, tree, slurm_folder(folders), label=label)
         assert tree.root.stdout
         log = ProgramLog(
             tree.root.stdout,
@@ -105,6 +113,8 @@ class Attempt:
         ):
             with watch.running():
                 reason = self._await_end(tree, must_stop)
+            if self._batch and not reason and (reason := self._batch.reason_for_exit()):
+                tree.was_stopped = True
             left, stall = LeftoversEnding(), ""
             if not (reason or context.spec.is_own_program or context.spec.nodes > 1):
                 left = see_to_leftovers(
@@ -117,7 +127,7 @@ class Attempt:
                 reason = left.stopped_by
             if reason is Reason.STALLED:
                 stall = alarms.stall(self._stall, self._stacks())
-            elif reason not in (None, Reason.PRUNED, Reason.SUPERSEDED):
+            elif reason not in (None, Reason.PRUNED, Reason.SUPERSEDED, Reason.REQUEUED):
                 alarms.note("it was stopped", self._stacks(context.halt.grace_seconds / 20))
             self._stop(tree, keeper, reason)
         syncer.close()
@@ -125,6 +135,7 @@ class Attempt:
         keeper.hooks.read_events()
         code = -signal.SIGKILL if tree.root.returncode is None else tree.root.returncode
         code = code or left.exit_code
+        code, unheeded = self._with_unheeded_failure(code, log)
         if code in SIGKILL_CODES and not tree.was_stopped:
             alarms.note("RAM ran low, before it was killed", watch.stacks_when_ram_ran_low)
         got_sigterm = keeper.hooks.was_terminated(tree) or keeper.hooks.has_stopped_a_training
@@ -151,7 +162,7 @@ class Attempt:
             is_guess=said.is_guess,
             is_refusal=is_refusal,
             failed_child=left.failed_child,
-            problem=stall * tree.was_stopped or left.problem,
+            problem=stall * tree.was_stopped or left.problem or unheeded,
             was_terminated=not tree.was_stopped and got_sigterm and code in SIGTERM_CODES,
             ran_out_of_gpu_memory=said.is_gpu_memory and (bool(cards) or "CUDA" in said.text),
             checkpoint_is_whole=CHECKPOINT not in map(area_of, torn),
@@ -162,9 +173,17 @@ class Attempt:
 
     def _start(self) -> ProcessTree:
         assert self._folders.work
-        command, env = self._invocation.build()
+        command, env = self._invocation.build(self._history)
         ranks, spawn = self._context.spec.ranks, self._context.spawn
         return ProcessTree(command, env=env, cwd=self._folders.work.cwd, ranks=ranks, spawn=spawn)
+
+    def _with_unheeded_failure(self, code: int, log: ProgramLog) -> tuple[int, str]:
+        """A batch script exits with 0 after a failed training, if it ends with `echo done`."""
+        if code or not (failure := self._batch and self._batch.failure()):
+            return code, ""
+        said = "" if log.reason.is_guess else log.reason.text
+        problem = f"{failure[1]} exited with code {failure[0]}, though the script went on"
+        return failure[0], f"{problem}: {said}" if said else problem
 
     def _grace_seconds(self, reason: Reason | None) -> float:
         if reason in (Reason.PRUNED, Reason.STALLED):
@@ -191,7 +210,9 @@ class Attempt:
         return None
 
     def _asked_to_stop(self, must_stop: threading.Event | None) -> Reason | None:
-        return Reason.PRUNED if must_stop and must_stop.is_set() else self._context.halt.reason
+        if must_stop and must_stop.is_set():
+            return Reason.PRUNED
+        return self._context.halt.reason or (self._batch.reason_to_stop() if self._batch else None)
 
     def _await_halt(self) -> Reason | None:
         give_up_at = time.monotonic() + SHUTDOWN_SHOWS_SECONDS
@@ -203,8 +224,10 @@ class Attempt:
         watcher, is_leftover, hooks = keeper.watcher, reason is None, keeper.hooks
         grace_seconds, started = self._grace_seconds(reason), time.monotonic()
         if reason not in (None, Reason.PRUNED, Reason.STALLED, Reason.SUPERSEDED):
-            hooks.give_notice(tree, seconds=HOOKS_SHARE * grace_seconds)
+            self._give_notice(tree, keeper, seconds=HOOKS_SHARE * grace_seconds)
             grace_seconds = max(grace_seconds / 10, grace_seconds - (time.monotonic() - started))
+        if self._batch:
+            self._batch.announce_stop()
 
         def is_saving() -> bool:
             being_written = tree.files_being_written()
@@ -227,13 +250,25 @@ class Attempt:
             is_between_saves=is_between_saves,
         )
 
+    def _give_notice(self, tree: ProcessTree, keeper: SnapshotKeeper, *, seconds: float) -> None:
+        """A training that no hook saves must still be running when it gets the script's signal."""
+        hooks, ends_at = keeper.hooks, time.monotonic() + seconds
+        if self._batch:
+            hooks.read_events()
+            if hooks.is_saving:
+                hooks.give_notice(tree, seconds=seconds)
+            left = ends_at - time.monotonic()
+            self._batch.warn(seconds=left, has_saved=hooks.has_stopped_a_training)
+        hooks.give_notice(tree, seconds=ends_at - time.monotonic())
+
     def _judge_files(self, keeper: SnapshotKeeper, tree: ProcessTree, code: int) -> list[str]:
         """Our own signals wait for a save to end. Anyone else's may have come at any moment."""
         if not (code or tree.was_stopped or tree.was_cut):
             keeper.end_well()
             return []
         # A launcher kills its ranks when one of them fails.
-        has_ranks = self._context.spec.ranks * self._context.spec.nodes > 1
+        spec, job = self._context.spec, self._invocation.batch_job
+        has_ranks = spec.ranks * spec.nodes * (job.tasks if job else 1) > 1
         was_killed = code in SIGKILL_CODES or (not tree.was_stopped and (code < 0 or has_ranks))
         # A hook stops a training between two steps, when it is writing nothing.
         is_between_steps = keeper.hooks.has_stopped_a_training and not tree.was_cut

@@ -1,6 +1,7 @@
 """The command and the variables that start a trial's program on its share of this host."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -9,6 +10,7 @@ from pathlib import Path
 from cuda_farm.core.layout import HOOKS, IGNORED_CHECKPOINT
 from cuda_farm.core.live_records import TrialVitals
 from cuda_farm.core.own_program import STOPS_EARLY_VARIABLE
+from cuda_farm.spec.batch_job import BatchJob
 from cuda_farm.spec.sweep import Trial
 from cuda_farm.spec.value_types import typed
 from cuda_farm.worker.checkpoints.resumption import latest_in
@@ -30,8 +32,10 @@ from cuda_farm.worker.execution.processes import ProcessTree
 from cuda_farm.worker.execution.tuning import gpu_variables, thread_variables
 from cuda_farm.worker.execution.wandb_agent import wandb_arguments, wandb_mode, wandb_variables
 from cuda_farm.worker.hooks.protocol import FOLDER_VARIABLE
+from cuda_farm.worker.scheduling.batch_start import BatchStart
 from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.packer import Lease
+from cuda_farm.worker.scheduling.restarts import History
 from cuda_farm.worker.watching.desk import OnShow
 
 
@@ -44,13 +48,16 @@ class Invocation:
         self._context, self._trial, self._folders = context, trial, folders
         self._lease, self._at_once = lease, at_once
         self.cards = [card for card in context.gpus.cards if card.uuid in lease.mib_by_card]
+        self.batch_job = BatchJob.from_text(context.spec.batch_job)
         self._places = {
             "output": str(folders.output),
             "checkpoint": str(folders.checkpoint),
             **{name: str(path) for name, path in context.environment.inputs.items()},
         }
 
-    def build(self, place: NodePlace | None = None) -> tuple[list[str], dict[str, str]]:
+    def build(
+        self, history: History, place: NodePlace | None = None
+    ) -> tuple[list[str], dict[str, str]]:
         """`place` is this host's among the nodes of a program that has several."""
         work = self._folders.work
         assert work
@@ -59,11 +66,16 @@ class Invocation:
         words = TrialWords(self._places, self._trial.values, self._paths)
         program = self._program(environment, words)
         command = command_with_secrets(program, self._context.spec, environment.env)
-        command, for_launcher = self._launched(command, environment, place)
-        given = self._given_variables(work, words) | for_launcher
+        given = self._given_variables(work, words)
         given |= self._hooked(program, environment) | self._context.watching.reader.variables()
         network = place.network_variables | folder_variable(work.cwd) if place else {}
-        return self._in_environment(command, work, words, network=network, given=given)
+        if job := self.batch_job:
+            start = BatchStart(job, self._context, self._trial, self._folders)
+            env = self._variables(work, words, network=network, given=given)
+            command, added = start.build(command, env, history, place, gpus=len(self.cards))
+        else:
+            command, added = self._launched(command, environment, place)
+        return self._in_environment(command, work, words, network=network, given=given | added)
 
     def on_show(self, vitals: Callable[[], TrialVitals], tree: ProcessTree | None = None) -> OnShow:
         context = self._context
@@ -95,13 +107,22 @@ class Invocation:
         given: dict[str, str],
     ) -> tuple[list[str], dict[str, str]]:
         environment = self._context.environment.in_folder(work)
-        own = environment.env | {
-            name: words.in_text(value) for name, value in self._filled_variables(environment)
-        }
-        env = self._default_variables(own, words) | network | own | given
+        env = self._variables(work, words, network=network, given=given)
         if environment.container:
             return environment.container.wrap(command, env, cwd=work.cwd, overriding=list(given))
         return command, env
+
+    def _variables(
+        self, work: WorkFolder, words: TrialWords, *, network: dict[str, str], given: dict[str, str]
+    ) -> dict[str, str]:
+        environment = self._context.environment.in_folder(work)
+        own = environment.env | {
+            name: words.in_text(value) for name, value in self._filled_variables(environment)
+        }
+        if self.batch_job:  # this machine may itself be inside a Slurm job
+            typed = self._context.spec.variables
+            own = {n: v for n, v in own.items() if n in typed or not n.startswith("SLURM_")}
+        return self._default_variables(own, words) | network | own | given
 
     def _filled_variables(self, environment: PreparedEnvironment) -> Iterator[tuple[str, str]]:
         """Only the user's own hold placeholders."""
@@ -165,7 +186,9 @@ class Invocation:
 
     def _default_variables(self, own: dict[str, str], words: TrialWords) -> dict[str, str]:
         context, is_shared = self._context, self._lease.need.gpu_mib is not None
-        threads = max(1, int(context.limits.cores / (self._at_once * context.spec.ranks)))
+        job, spec = self.batch_job, context.spec
+        ranks = math.ceil(job.tasks / spec.nodes) if job else spec.ranks
+        threads = max(1, int(context.limits.cores / (self._at_once * ranks)))
         defaults = thread_variables(threads, own) | wandb_mode(own)
         if wandb := context.passing.wandb:
             defaults |= wandb_variables(wandb, words.values, folder=self._folders.root)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from cuda_farm.core.console import counted, duration, say, size_text
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.limits import Limits
+from cuda_farm.spec.batch_job import BatchJob
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.worker.execution.gpus import Gpus
 from cuda_farm.worker.scheduling.packer import Need, Packer
@@ -53,6 +54,14 @@ def fit(
         gpus=min(ranks, len(cards)),
         gpu_mib=gpu_mib or None,
     )
+    if job := BatchJob.from_text(spec.batch_job):
+        # Placement has found a host that is large enough, and a local run takes what there is.
+        need = replace(
+            need,
+            cores=job.cores or need.cores,
+            ram_bytes=job.ram_mib << 20 or need.ram_bytes,
+            gpus=min(job.gpus, len(cards)) or need.gpus,
+        )
     if packer.find_room(need) is None:
         room = ", ".join(
             f"{card.name} with {size_text(free[card.uuid] << 20)} free" for card in cards
@@ -63,7 +72,8 @@ def fit(
             "--gpu-memory."
         )
     # With nothing to share with, a run gets the whole host.
-    whole = Need(cores=limits.cores, ram_bytes=need.ram_bytes, gpus=len(cards))
+    gpu_count = need.gpus if job and job.gpus else len(cards)
+    whole = Need(cores=limits.cores, ram_bytes=need.ram_bytes, gpus=gpu_count)
     return packer, whole if is_alone else need
 
 

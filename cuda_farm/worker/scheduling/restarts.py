@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from cuda_farm.core.background import alongside
 from cuda_farm.core.errors import ServiceError
@@ -25,6 +26,13 @@ FINISHED = "it had finished, and was resumed with changes"
 Continuation = Callable[[], tuple[bool | None, float | None]]
 
 
+class History(NamedTuple):
+    """What a batch script is told of the time before this start."""
+
+    first_run: str = ""  # which the others continue
+    restarts: int = 0
+
+
 class Restarts:
     def __init__(self, run: Run, key: str, continuation: Continuation, *, is_on_farm: bool) -> None:
         self._run, self._key, self._continuation = run, key, continuation
@@ -38,6 +46,10 @@ class Restarts:
     @property
     def all(self) -> list[Restart]:
         return self._now["restarts"] if self._now else []
+
+    @property
+    def history(self) -> History:
+        return History(self._run.chain[-1].id, len(self.all))
 
     def load(self, *, has_files: bool, result: TrialRecord | None, lacking: Sequence[str]) -> None:
         """`result` is that of the trial's last start, if that ended the trial."""

@@ -4,7 +4,7 @@ import math
 import queue
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -31,6 +31,7 @@ TICK_SECONDS = 0.5
 CLAIM_RETRY_SECONDS = 3
 UPLOADS_AT_ONCE = 4
 OFFERS_SECONDS = 5
+MAX_REQUEUES = 100
 NO_CHECKPOINT = "it reached the service's five-day limit with no checkpoint that it continues from"
 
 Finished = tuple[TrialRun, Lease, Ending | BaseException]
@@ -57,7 +58,7 @@ class Scheduler:
         self._finished: queue.Queue[Finished] = queue.Queue()
         self._uploader = ThreadPoolExecutor(UPLOADS_AT_ONCE)
         self._uploads: list[Future[None]] = []
-        self._next_claim_at = 0.0
+        self._next_claim_at, self._requeues = 0.0, Counter[str]()
         self._started_at = self._busy_at = time.monotonic()
         self.records: dict[str, TrialRecord] = {}
         self.is_unfinished = False
@@ -68,7 +69,7 @@ class Scheduler:
         if self._shared:
             self._shared.measure(self._packer)
         if self._context.spec.sweep_file and self._source.remaining:
-            at_once = self._packer.capacity(self._need, at_most=self._total)
+            at_once = self._capacity(self._need)
             say(f"{counted(self._total, 'trial')} to run. This host takes {at_once} at a time.")
         announced = False
         while self._has_work():
@@ -84,8 +85,8 @@ class Scheduler:
                 self._settle(*self._finished.get(timeout=TICK_SECONDS))
         for run, _ in self._retries:
             if run.has_started:
-                is_stalled = run.last_ending.stopped_by is Reason.STALLED
-                self._close(run, is_over=is_stalled and halt.reason in LIMITS)
+                is_stopped = run.last_ending.stopped_by in (Reason.STALLED, Reason.REQUEUED)
+                self._close(run, is_over=is_stopped and halt.reason in LIMITS)
         self.is_unfinished |= bool(self._source.remaining or self._retries)
 
     def wait_for_uploads(self) -> Exception | None:
@@ -104,7 +105,7 @@ class Scheduler:
         return bool(self._packer.leases or (is_waiting and not has_given_up))
 
     def _take_an_offer(self) -> None:
-        if not self._handover:
+        if not (self._handover and self._source.most_at_once):
             return
         most = self._packer.most_mib(self._need)
         with suppress(Unreachable):
@@ -119,7 +120,9 @@ class Scheduler:
         self._offers_at = time.monotonic() + OFFERS_SECONDS
 
     def _start_what_fits(self) -> None:
-        while not self._context.halt.reason:
+        while (
+            not self._context.halt.reason and len(self._packer.leases) < self._source.most_at_once
+        ):
             # A retry goes first, and nothing overtakes it: small trials would keep it out for ever.
             run, need = self._retries[0] if self._retries else (None, self._measured_need())
             if (lease := self._find_room(need)) is None:
@@ -131,9 +134,11 @@ class Scheduler:
             else:
                 return
             self._packer.take(lease)
-            at_once = self._packer.capacity(need, at_most=self._total)
-            at_once = max(at_once, len(self._packer.leases))
+            at_once = max(self._capacity(need), len(self._packer.leases))
             threading.Thread(target=self._attempt, args=(run, lease, at_once), daemon=True).start()
+
+    def _capacity(self, need: Need) -> int:
+        return self._packer.capacity(need, at_most=int(min(self._total, self._source.most_at_once)))
 
     def _find_room(self, need: Need) -> Lease | None:
         if not self._shared:
@@ -189,6 +194,8 @@ class Scheduler:
             self._retries.append((run, lease.need))
         elif ending.stopped_by is Reason.STALLED:
             self._close(run, problem=f"it stalled twice. The second time, {ending.problem}")
+        elif ending.stopped_by is Reason.REQUEUED:
+            self._requeue(run, lease)
         elif ending.stopped_by:
             self._close(run, is_over=ending.stopped_by in (*LIMITS, Reason.PRUNED))
         elif ending.exit_code and ending.ran_out_of_gpu_memory:
@@ -204,6 +211,14 @@ class Scheduler:
             self._retries.append((run, need))
         else:
             self._close(run)
+
+    def _requeue(self, run: TrialRun, lease: Lease) -> None:
+        self._requeues[run.trial.key] += 1
+        if self._requeues[run.trial.key] > MAX_REQUEUES:
+            self._close(run, problem=f"it requeued itself {MAX_REQUEUES} times without finishing")
+        else:
+            say(f"{run.label}It has requeued itself, and starts again.")
+            self._retries.append((run, lease.need))
 
     def _more_for(self, lease: Lease, ending: Ending) -> Need | None:
         """What a trial that has run out of memory gets for another attempt, if anything."""

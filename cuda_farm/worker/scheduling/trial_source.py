@@ -1,5 +1,6 @@
 """Where a task gets its next trial from."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Protocol
@@ -9,6 +10,8 @@ from cuda_farm.spec.sweep import Trial
 
 
 class TrialSource(Protocol):
+    most_at_once: float  # of this task's trials
+
     @property
     def remaining(self) -> int:
         """The most trials that this task may still be given."""
@@ -26,8 +29,15 @@ class ListedTrials:
     `claim` says whether a trial is this task's.
     """
 
-    def __init__(self, trials: Iterable[Trial], claim: Callable[[Trial], bool]) -> None:
-        self._waiting, self._claim = deque(trials), claim
+    def __init__(
+        self,
+        trials: Iterable[Trial],
+        claim: Callable[[Trial], bool],
+        *,
+        most_at_once: float = math.inf,
+    ) -> None:
+        self._waiting, self._claim = deque(trials if most_at_once else ()), claim
+        self.most_at_once = most_at_once
 
     @property
     def remaining(self) -> int:

@@ -1,30 +1,38 @@
-"""A connection between two nodes, open only to those who have the job's key."""
+"""A connection between two nodes, open only to those who have the job's key.
 
+A batch script's `srun` uses it too, so it keeps to the standard library of Python 3.8.
+"""
+
+from __future__ import annotations
+
+import hmac
 import json
 import socket
 import struct
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
-from typing import Any
-
-import psutil
+from typing import Any, Dict
 
 # The leader asks several times a second, so this much silence means that a node has gone.
 SILENCE_SECONDS = 30
 MAX_MESSAGE_BYTES = 2**28
 CHUNK_BYTES = 2**22
 
-Message = dict[str, Any]
+Message = Dict[str, Any]
 
 
 class Channel:
     """Every failure is an OSError."""
 
-    def __init__(self, handle: socket.socket, key: bytes, *, is_leader: bool) -> None:
+    def __init__(
+        self, handle: socket.socket, key: bytes, *, is_leader: bool, may_be_silent: bool = False
+    ) -> None:
+        # For the connections of a batch script's steps. It is never sent.
+        self.step_key = hmac.new(key, b"steps", "sha256").hexdigest()
         self.own_address, self.peer_address = handle.getsockname()[0], handle.getpeername()[0]
         handle.setblocking(True)
         handle.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+        for option in () if may_be_silent else (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             handle.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", SILENCE_SECONDS, 0))
         self._connection = Connection(handle.detach())
         steps = (deliver_challenge, answer_challenge)
@@ -47,13 +55,3 @@ class Channel:
 
     def close(self) -> None:
         self._connection.close()
-
-
-def interfaces() -> dict[str, str]:
-    """By their IPv4 addresses."""
-    return {
-        each.address: name.partition(":")[0]
-        for name, addresses in psutil.net_if_addrs().items()
-        for each in addresses
-        if each.family == socket.AF_INET
-    }

@@ -1,0 +1,1 @@
+"""Slurm batch scripts. No test here has a real Slurm."""
