@@ -145,6 +145,7 @@ def test_some_elements_of_an_array_can_be_chosen_and_a_resume_reads_the_script_a
         ("#SBATCH --partiton=gpu", "Did you mean --partition?"),
         ("#SBATCH -nodes=2", "needs two dashes"),
         ("#SBATCH \N{EN DASH}nodes=2", "Retype the line"),
+        ("python\N{NO-BREAK SPACE}train.py", "no-break spaces"),
         ("#SBATCH -J 'open", "Check its quotes"),
         ("#SBATCH --dependency=afterok:12", "no Slurm job to wait for"),
         ("#SBATCH --chdir=/no/such/folder", "no such folder here"),

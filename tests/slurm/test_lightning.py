@@ -6,7 +6,8 @@ import signal
 import psutil
 import pytest
 
-from tests.hooks.trainings import Start, finish, training_job, weights
+from tests.cuda_farm.worker.test_nodes import TRY_AGAIN, Nodes
+from tests.hooks.trainings import FRAMEWORKS, Start, finish, training_job, weights
 from tests.slurm.scripts import running
 
 TRAINING = """
@@ -21,6 +22,7 @@ class Model(pl.LightningModule):
         return torch.optim.Adam(self.parameters(), 0.01)
     def on_train_batch_end(self, *_):
         if self.trainer.is_global_zero: print("step", self.global_step)
+        if self.global_step == 3: open(os.environ["SHARED"] + "/step-3", "w").close()
         if not os.path.exists(os.environ["SHARED"] + "/hurry"): time.sleep(0.2)
 
 pl.seed_everything(1)
@@ -97,3 +99,24 @@ def test_two_tasks_without_srun_fail_instead_of_waiting(tmp_path):
     job = lightning_job(tmp_path, 2, start="").run()
 
     assert "Put `srun` before the command." in job.trials["main"]["reason"]
+
+
+@pytest.mark.slow
+def test_on_two_nodes_it_continues_after_a_notice(tmp_path, machines, bucket):
+    nodes = Nodes(tmp_path, machines, bucket, "")
+    for job in nodes.jobs:
+        text = TRAINING.replace("devices=tasks", "devices=1, num_nodes=2")
+        (job.code / "fit.py").write_text(text)
+        job.python = FRAMEWORKS / "newest/bin/python"
+        job.env["PATH"] = f"{job.python.parent}:{job.env['PATH']}"
+        running(job, "#SBATCH -N 2 --ntasks-per-node=1\nsrun python fit.py")
+    nodes.start().first.await_file("step-3")
+    nodes.processes[0].terminate()
+    nodes.wait(143, TRY_AGAIN)
+    (nodes.first.shared / "hurry").touch()
+    job = nodes.start().wait(0, 0).report()
+
+    assert job.summary["status"] == "succeeded", job.log
+    assert "Lightning continues from epoch 0" in job.log
+    assert "SLURMEnvironment 1 of 2" in job.log
+    assert len(set(weights(job.log))) == 1

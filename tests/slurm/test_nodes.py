@@ -63,7 +63,7 @@ def test_srun_torchrun_continues_after_a_notice(tmp_path, machines, bucket):
     for rank in (0, 1):
         nodes.first.await_file(f"ready-{rank}")
     nodes.processes[1].terminate()
-    job = nodes.wait(TRY_AGAIN, 143).start().wait(0, 0).report()
+    job = nodes.wait(TRY_AGAIN, TRY_AGAIN).start().wait(0, 0).report()
 
     assert job.summary["status"] == "succeeded", job.log
     assert lines_of(job, "sum") == ["sum 2 saved"] * 2

@@ -63,7 +63,7 @@ def test_chdir_and_a_python_script(tmp_path):
 
 def test_a_failure_that_the_script_ignores_fails_the_job(tmp_path):
     script = """
-        #SBATCH --array=0-5 -n 2
+        #SBATCH --array=0-6 -n 2
         grep -q absent /dev/null; no-such-tool
         case $SLURM_ARRAY_TASK_ID in
         0) python train.py || srun false || true ;;
@@ -72,12 +72,13 @@ def test_a_failure_that_the_script_ignores_fails_the_job(tmp_path):
         3) srun false & wait ;;
         4) srun false | cat ;;
         5) srun -K sh -c '[ $SLURM_PROCID = 0 ] && exec sleep 600; exit 3' ;;
+        6) time pytest --no-such-option ;;
         esac
         echo done
     """
     job = batch_job(tmp_path, script, "raise KeyError('lr')").run()
 
-    assert [trial["exit_code"] for trial in job.trials.values()] == [0, 1, 7, 1, 1, 3]
+    assert [trial["exit_code"] for trial in job.trials.values()] == [0, 1, 7, 1, 1, 3, 4]
     assert job.trials["trial-002"]["reason"] == (
         "line 6, `SEED=1 python train.py`, exited with code 1, though the script went on: "
         "KeyError: 'lr'"
@@ -96,7 +97,7 @@ def test_steps_share_the_gpus_and_wait_for_their_turn(tmp_path, gpus):
         srun -l sh -c 'echo all $CUDA_VISIBLE_DEVICES'
         srun -l --gpus-per-task=1 sh -c 'echo own $CUDA_VISIBLE_DEVICES'
     """
-    job = batch_job(tmp_path, script, env=gpus(*[("L4", 23034)] * 3)).run()
+    job = batch_job(tmp_path, script, env=gpus(*["23034 ok L4"] * 3)).run()
 
     assert lines_of(job, ("one", "two", "three")) == ["one has 0", "three has 1", "two has 1"]
     assert lines_of(job, ("0:", "1:")) == ["0: all 0,1", "0: own 0", "1: all 0,1", "1: own 1"]

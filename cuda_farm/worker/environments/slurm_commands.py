@@ -30,7 +30,9 @@ def entry_command(folder: Path, python: str, name: str) -> list[str]:
     return [python, "-I", "-S", str(folder / ENTRY), name]
 
 
-def write_commands(folder: Path, *, python: str, address: str | None, is_on_farm: bool) -> None:
+def write_commands(
+    folder: Path, *, python: str, shell: str, address: str | None, is_on_farm: bool
+) -> None:
     """`address` is how the job's other nodes reach this one, if it has any."""
     lines = {n: f'exec {shlex.join(entry_command(folder, python, n))} "$@"' for n in PROVIDED}
     lines |= {name: "" for name in SKIPPED if is_on_farm or not shutil.which(name)}
@@ -45,8 +47,6 @@ def write_commands(folder: Path, *, python: str, address: str | None, is_on_farm
             (path := folder / "cuda_farm" / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(resources.files("cuda_farm").joinpath(name).read_bytes())
         (folder / COMMANDS).mkdir()
-        # Unlike dash, bash passes on the functions that a script exports.
-        shell = "/bin/bash" if Path("/bin/bash").exists() else "/usr/bin/env bash"
         for name, line in lines.items():
             (path := folder / COMMANDS / name).write_text(f"#!{shell}\n{line}\n")
             path.chmod(0o755)

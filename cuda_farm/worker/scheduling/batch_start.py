@@ -61,6 +61,8 @@ class BatchStart:
         slurm_commands.write_commands(
             self._commands,
             python=python,
+            # Unlike dash, bash passes on the functions that a script exports.
+            shell="/usr/bin/env bash" if program[0] == "bash" else "/bin/sh",
             address=place.address if place else None,
             is_on_farm=context.is_on_farm,
         )

@@ -13,6 +13,7 @@ from cuda_farm.jobs.planning.slurm.resources import (
 )
 from cuda_farm.jobs.planning.slurm.script import Script
 from cuda_farm.spec.batch_job import COMMAND_START, SITE_SOURCE
+from cuda_farm.spec.kinds import QUOTED
 
 _HONOURED = {
     *(*CORE_OPTIONS, *GPU_OPTIONS, *RAM_OPTIONS, *TASK_OPTIONS),
@@ -58,7 +59,14 @@ def refuse_options(script: Script, *, has_image: bool) -> None:
 
 
 def refuse_commands(script: Script, *, has_image: bool, nodes: int) -> None:
+    is_past_a_heredoc = False
     for number, text in _commands(script):
+        if "\N{NO-BREAK SPACE}" in re.sub(QUOTED, "_", text) and not is_past_a_heredoc:
+            raise FarmError(
+                f"{script.place_of(number)}: it holds no-break spaces, as text from a web page "
+                "does, and bash would find no such command. Retype them."
+            )
+        is_past_a_heredoc |= "<<" in text  # whose text may hold anything
         if nodes > 1 and (found := _STARTS_MPI.search(text)):
             raise FarmError(
                 f"{script.place_of(number)}: `{found[1]}` can't reach the other nodes. Run the "
