@@ -66,7 +66,7 @@ def test_a_failure_that_the_script_ignores_fails_the_job(tmp_path):
         #SBATCH --array=0-6 -n 2
         grep -q absent /dev/null; no-such-tool
         case $SLURM_ARRAY_TASK_ID in
-        0) python train.py || srun false || true ;;
+        0) python train.py || srun false || true; srun yes | head -1 ;;
         1) SEED=1 python train.py ;;
         2) srun sh -c 'exit $((SLURM_PROCID * 7))' ;;
         3) srun false & wait ;;
@@ -129,6 +129,14 @@ def test_a_script_requeues_itself_on_its_signal_and_keeps_its_id(tmp_path):
     assert job.summary["status"] == "succeeded", job.log
     assert re.fullmatch(r"start 0 of (\d+)\nstart 1 of \1\n", job.file("run.out").read_text())
     assert job.trials["main"]["restarts"][0]["cause"] == "it had requeued itself"
+
+
+@pytest.mark.slow
+def test_a_script_that_only_ever_requeues_itself_fails(tmp_path):
+    """It exits a moment later, which races with its stop."""
+    job = batch_job(tmp_path, "#SBATCH -n 1\nscontrol requeue $SLURM_JOB_ID").run()
+
+    assert job.trials["main"]["reason"] == "it requeued itself 100 times without finishing"
 
 
 def test_at_its_time_limit_it_stops_and_a_resume_continues_only_what_is_left(tmp_path):

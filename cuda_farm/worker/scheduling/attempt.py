@@ -113,8 +113,7 @@ class Attempt:
         ):
             with watch.running():
                 reason = self._await_end(tree, must_stop)
-            if self._batch and not reason and (reason := self._batch.reason_for_exit()):
-                tree.was_stopped = True
+            reason = self._with_reason_of_script(reason, tree)
             left, stall = LeftoversEnding(), ""
             if not (reason or context.spec.is_own_program or context.spec.nodes > 1):
                 left = see_to_leftovers(
@@ -130,6 +129,7 @@ class Attempt:
             elif reason not in (None, Reason.PRUNED, Reason.SUPERSEDED, Reason.REQUEUED):
                 alarms.note("it was stopped", self._stacks(context.halt.grace_seconds / 20))
             self._stop(tree, keeper, reason)
+            reason = self._with_reason_of_script(reason, tree)
         syncer.close()
         log.finish()
         keeper.hooks.read_events()
@@ -176,6 +176,12 @@ class Attempt:
         command, env = self._invocation.build(self._history)
         ranks, spawn = self._context.spec.ranks, self._context.spawn
         return ProcessTree(command, env=env, cwd=self._folders.work.cwd, ranks=ranks, spawn=spawn)
+
+    def _with_reason_of_script(self, reason: Reason | None, tree: ProcessTree) -> Reason | None:
+        """One that has requeued itself or had its signal is unfinished, however it has ended."""
+        own = self._batch.reason_for_exit() if self._batch else None
+        tree.was_stopped |= own is not None
+        return reason or own
 
     def _with_unheeded_failure(self, code: int, log: ProgramLog) -> tuple[int, str]:
         """A batch script exits with 0 after a failed training, if it ends with `echo done`."""

@@ -51,7 +51,6 @@ class BatchWatch:
         while self._has_signalled and time.monotonic() < give_up_at:
             if (self._folder / allocation.REQUEUE).exists() or self._tree.exited.wait(POLL_SECONDS):
                 break
-        self._tree.was_stopped |= self._has_signalled
 
     def announce_stop(self) -> None:
         with suppress(OSError):  # a full disk

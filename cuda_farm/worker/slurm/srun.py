@@ -10,7 +10,6 @@ import signal
 import stat
 import sys
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Iterator, Mapping
 
@@ -25,8 +24,8 @@ from cuda_farm.worker.slurm.step import Step
 from cuda_farm.worker.slurm.tasks import LocalTasks
 
 _PASSED_ON = ("HUP", "INT", "QUIT", "USR1", "USR2", "ALRM", "TERM", "CONT", "URG", "XCPU")
-# A script may well end a server of its own with one of these.
-_ASKED_TO_END = {128 + number for number in (signal.SIGINT, signal.SIGTERM)}
+# A script may well end a server of its own with one of these, or stop reading a step's output.
+_ASKED_TO_END = {128 + number for number in (signal.SIGINT, signal.SIGTERM, signal.SIGPIPE)}
 KILL_AFTER_SECONDS = 30
 
 
@@ -150,7 +149,7 @@ class _Output:
     def write(self, rank: int, stream: int, text: bytes) -> None:
         if self._has_label:
             text = re.sub(rb"(?m)^(?=.)", b"%d: " % rank, text)
-        with self._lock, suppress(BrokenPipeError):
+        with self._lock:
             if path := self._files.get((rank, stream)):
                 with path.open("ab") as file:
                     file.write(text)

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import threading
+from contextlib import suppress
 from typing import IO, Any, Callable, Mapping, Sequence
 
 NOT_FOUND = 127
@@ -89,7 +90,7 @@ class LocalTasks:
         """Whole lines or drawings of a progress bar only, or those of two tasks would mix."""
         assert self._on_output
         rest = b""
-        with pipe:
+        with pipe, suppress(BrokenPipeError):  # the task then gets a SIGPIPE of its own
             while chunk := os.read(pipe.fileno(), CHUNK_BYTES):
                 text = rest + chunk
                 end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
@@ -97,5 +98,5 @@ class LocalTasks:
                 if end:
                     self._on_output(rank, stream, text[:end])
                 rest = text[end:]
-        if rest:
-            self._on_output(rank, stream, rest)
+            if rest:
+                self._on_output(rank, stream, rest)
