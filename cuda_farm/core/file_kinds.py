@@ -15,7 +15,7 @@ from cuda_farm.core.layout import (
 )
 
 _LOG = re.compile(
-    r"\.(log|csv|tsv|jsonl|out|wandb)$|tfevents|(^|[/_.-])(logs?|progress)[^/]*\.txt$"
+    r"\.(log|csv|tsv|jsonl|out|err|wandb)$|tfevents|(^|[/_.-])(logs?|progress)[^/]*\.txt$"
 )
 # No program continues from these, or from what a tracking library keeps.
 _PRODUCT = re.compile(

@@ -270,6 +270,7 @@ class TrialRun:
                 listener=watch.read_output,
                 must_stop=self._referee.must_stop if self._referee else None,
                 alarms=self._alarms,
+                history=self._restarts.history,
             )
         self._restarts.end(ending.cause_of_restart(is_on_farm=context.is_on_farm))
         watch.finish(is_whole=not (ending.exit_code or ending.stopped_by))

@@ -206,7 +206,7 @@ def test_only_a_node_with_the_jobs_key_is_let_in(tmp_path, machines, bucket):
     [key] = wait_for(lambda: bucket.keys("nodes"), what="the leader's record")
     port = json.load(bucket.s3.get_object(Bucket=bucket.name, Key=key)["Body"])["port"]
     stranger = (
-        "import socket; from cuda_farm.worker.nodes.channel import Channel; "
+        "import socket; from cuda_farm.worker.channel import Channel; "
         f"Channel(socket.create_connection(('10.77.0.1', {port})), b'wrong', is_leader=False)"
     )
     result = subprocess.run([*machines[1], sys.executable, "-c", stranger], capture_output=True)
