@@ -201,6 +201,16 @@ def test_an_output_that_was_edited_or_deleted_is_not_reused_and_rm_spares_the_re
     assert lab.outcomes == {"make": "succeeded"}
 
 
+def test_a_step_may_be_a_batch_script_with_an_array(laptop):
+    job = "steps: {array: {run: a.sbatch}, total: {needs: array, command: cat part-*}}"
+    script = "#!/bin/bash\n#SBATCH --array=1-2\nn=$SLURM_ARRAY_TASK_ID; srun echo $n > part-$n"
+    lab = lab_of(laptop, job, **{"a.sbatch": script})
+    lab.run()
+    assert lab.file("total", "output.log") == "1\n2\n"
+    lab.run()
+    assert lab.outcomes == {"array": "reused", "total": "reused"}
+
+
 def test_the_limit_on_hours_is_the_whole_jobs(laptop):
     job = "steps: {a: {command: sleep 2}, b: {needs: a, command: sleep 600}}"
     lab = lab_of(laptop, job)

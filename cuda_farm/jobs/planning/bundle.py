@@ -80,8 +80,8 @@ def find_bundle(name_or_folder: str) -> Path:
         return shipped_unless_changed(folder.resolve())
     if path.exists():
         raise FarmError(
-            f"{path} isn't a job bundle, which is a folder with a template.yaml, nor a .py or .sh "
-            "script."
+            f"{path} isn't a job bundle, which is a folder with a template.yaml, nor a .py, .sh "
+            "or batch script."
         )
     raise FarmError(
         f"There is no folder or bundle named {name_or_folder}. {suggestion(name_or_folder, named)}"

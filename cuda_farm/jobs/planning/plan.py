@@ -243,6 +243,8 @@ def _with_implied(asked: Asked, *, is_local: bool, emit: Emit) -> RunSpec:
         if spec.device.lower() == "cuda":
             raise FarmError("--gpus 0 asks for no GPU, and Device=cuda for one. Keep one.")
         spec = spec.updated(device="cpu")
+        if asked.step:  # it takes a CPU fleet if there is one, and isn't refused without
+            spec = spec.without("gpus")
     if not asked.bundle.uses_runtime:
         return spec
     return with_placeholders_checked(

@@ -16,6 +16,7 @@ from cuda_farm.core.secrets import not_allowed, region_of
 from cuda_farm.farm.account import is_denied
 from cuda_farm.farm.fleets import Fleet
 from cuda_farm.farm.queue import Queue
+from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning.bundle import Bundle
 from cuda_farm.jobs.planning.data_source import is_in_s3
 from cuda_farm.spec.batch_job import BatchJob
@@ -85,8 +86,8 @@ def check_access(spec: RunSpec, queue: Queue) -> None:
                 raise not_allowed(variable) from None
 
 
-def check_image(spec: RunSpec, queue: Queue) -> str:
-    """Returns why it couldn't be checked, if so. A secret never comes to this machine."""
+def check_image(spec: RunSpec, queue: Queue, emit: Emit) -> str:
+    """Returns its digest, if it could be checked. A secret never comes to this machine."""
     if not spec.image or spec.secrets.keys() & {USERNAME, PASSWORD} or os.name == "nt":
         return ""
     from cuda_farm.core.conda_tools import conda_tool  # these need fcntl
@@ -98,7 +99,8 @@ def check_image(spec: RunSpec, queue: Queue) -> str:
     try:
         conda_tool(CRANE)
     except FarmError as error:
-        return f"Only the worker will check {spec.image}. {error}"
+        emit(Notice(f"Only the worker will check {spec.image}. {error}", is_warning=True))
+        return ""
     with tempfile.TemporaryDirectory() as empty:  # a worker has none of this user's logins
         own = {
             name: value for name, value in os.environ.items() if name not in (USERNAME, PASSWORD)
@@ -109,7 +111,9 @@ def check_image(spec: RunSpec, queue: Queue) -> str:
                 own | {"DOCKER_CONFIG": empty, "HOME": empty} | dict(spec.variables),
                 ecr,
             )
-            registry.check_platform(registry.pinned(WORKER_ARCHITECTURE), WORKER_ARCHITECTURE)
+            pinned = registry.pinned(WORKER_ARCHITECTURE)
+            registry.check_platform(pinned, WORKER_ARCHITECTURE)
         except Unreachable as error:
-            return f"Only the worker will check the image, as {error}"
-    return ""
+            emit(Notice(f"Only the worker will check the image, as {error}", is_warning=True))
+            return ""
+    return pinned.partition("@")[2]

@@ -58,6 +58,7 @@ from cuda_farm.jobs.remote.submit import submit
 from cuda_farm.jobs.start import Confirm
 from cuda_farm.report.steps.closing import close_pipeline
 from cuda_farm.spec.run_spec import RunSpec
+from cuda_farm.spec.work import IMAGE
 from cuda_farm.store.finished_steps import FinishedSteps
 
 
@@ -66,6 +67,7 @@ class OnFarm:
 
     def __init__(self, target: Target) -> None:
         self._target = target
+        self._digests: dict[str, str] = {}  # of each image, when a job was last placed
 
     @cached_property
     def _queues(self) -> dict[str, Queue]:
@@ -139,8 +141,7 @@ class OnFarm:
             check_nodes(nodes, placements)
         if bundle.uses_runtime:
             preflight.check_access(spec, queue)
-            if why_unchecked := preflight.check_image(spec, queue):
-                emit(Notice(why_unchecked, is_warning=True))
+            self._digests[spec.image] = preflight.check_image(spec, queue, emit)
         for warning in memory_warnings(placements) if memory else ():
             emit(Notice(warning, is_warning=True))
         return placements
@@ -217,7 +218,7 @@ class OnFarm:
         """Nothing here takes long."""
 
     def environment_versions(self, step: StepPlan) -> Contents:
-        return {}
+        return {IMAGE: digest} if (digest := self._digests.get(step.plan.spec.image)) else {}
 
     def is_under_way(self, job_id: str) -> bool:
         with suppress(FarmError):
@@ -250,6 +251,7 @@ class _ForSteps(OnFarm):
 
     def __init__(self, farm: OnFarm, *, with_own_machines: bool) -> None:
         super().__init__(farm._target)
+        self._digests = farm._digests
         self._queues = {
             n: q for n, q in farm._queues.items() if with_own_machines or n != OWN_QUEUE
         }

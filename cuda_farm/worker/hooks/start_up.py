@@ -10,7 +10,7 @@ import os
 import sys
 import time
 
-from . import protocol, stack_dumps
+from . import outside_deps, protocol, stack_dumps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -168,4 +168,5 @@ if __package__ == "cuda_farm_hooks":
     _signal.signal, _signal.getsignal = _set_noting_handler, _get_own_handler
     sys.meta_path.insert(0, ImportWatcher())
     stack_dumps.allow_a_look()
+    outside_deps.install()
     FIRST.begin()

@@ -201,7 +201,7 @@ def test_data_is_a_folder_a_file_or_an_address_and_a_new_source_replaces_the_old
     first = plan("t.py", data="scans")
     assert first["DataDir"] == str(here / "scans")
     second = plan("t.py", data="S3://bucket/x", after=first)
-    assert (second["DataDir"], second["DataUri"]) == ("", "S3://bucket/x")
+    assert (second["DataDir"], second["DataUri"]) == ("", "s3://bucket/x")
     values = plan("t.py", data="scans/a.csv").plan.inputs.write_in(here.parent)
     assert [path.name for path in here.joinpath(values["DataDir"]).iterdir()] == ["a.csv"]
     with pytest.raises(FarmError, match="--data scnas: no such folder"):

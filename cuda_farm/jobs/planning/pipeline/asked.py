@@ -101,8 +101,6 @@ class AskedPipeline:
         spec = spec.updated(
             output=output / STEPS / name, job_name=name, folder=self.file.spec.folder
         )
-        if spec.gpus == 0 and not (is_local or spec.fleet):
-            spec = spec.without("gpus").updated(device="cpu")  # on a CPU fleet, if there is one
         if not (program := find_program(spec)):
             problem = f"run = {spec.what}: a step runs a script, a notebook, a module or a command."
             raise BadSetting(problem, "run")
