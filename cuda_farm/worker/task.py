@@ -16,39 +16,34 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cuda_farm.core import layout, records
+from cuda_farm.core import layout
 from cuda_farm.core.console import say, size_text
-from cuda_farm.core.contents import Contents
 from cuda_farm.core.errors import FarmError, ServiceError, Unreachable
 from cuda_farm.core.hidden_names import under_real_names
 from cuda_farm.core.limits import Limits
-from cuda_farm.core.records import Stamp, TaskRecord
+from cuda_farm.core.records import TaskRecord
 from cuda_farm.core.secret_values import masked
 from cuda_farm.report.origin import origin_of
 from cuda_farm.spec.at_home import AtHome
 from cuda_farm.spec.notebooks import check_notebook_job
 from cuda_farm.spec.run_spec import (
-    CONTENTS,
     LEFT_OUT,
     MADE_FROM,
     NAMED_PATHS,
     REQUEST_KEY,
-    STORED_SPEC,
     RunSpec,
 )
-from cuda_farm.spec.stored import stored_spec_of_task
 from cuda_farm.spec.sweep import Sweep, Trial, read_sweep
 from cuda_farm.spec.sweep_checks import check_sweep
 from cuda_farm.store.retry import with_retries
-from cuda_farm.store.run import Run, home_of_this_task
+from cuda_farm.store.run import Run
 from cuda_farm.store.trial_writer import Superseded
-from cuda_farm.worker import fingerprint, scratch_folders
+from cuda_farm.worker import scratch_folders
 from cuda_farm.worker.environments.data_places import JobData
 from cuda_farm.worker.environments.named_places import NamedPlaces
 from cuda_farm.worker.environments.preparation import (
     PreparedEnvironment,
     TaskResources,
-    environment_versions,
     prepare,
 )
 from cuda_farm.worker.execution.gpus import Gpus
@@ -63,6 +58,7 @@ from cuda_farm.worker.nodes.leader import JointRun
 from cuda_farm.worker.nodes.meeting import Meeting
 from cuda_farm.worker.nodes.member import Member
 from cuda_farm.worker.nodes.roles import take_part
+from cuda_farm.worker.opening import Opening
 from cuda_farm.worker.scheduling.context import Tally, TaskContext
 from cuda_farm.worker.scheduling.handover import Handover
 from cuda_farm.worker.scheduling.needs import SharedCards, fit
@@ -174,7 +170,17 @@ class Task:
         named = json.loads(self._parameters.get(NAMED_PATHS, "[]"))
         self._named = NamedPlaces(named, is_on_farm=bool(self._job_id))
         self._data = JobData.of(spec, self._parameters)
-        run = with_retries(lambda: self._open_run(spec, sweep, scratch), what="the start")
+        opening = Opening(
+            spec=spec,
+            sweep=sweep,
+            parameters=self._parameters,
+            run_id=self._run_id,
+            is_on_farm=bool(self._job_id),
+            output_dir=self._output_dir,
+            named=self._named,
+            data=self._data,
+        )
+        run = with_retries(lambda: self._open_run(opening), what="the start")
         assert run.stamp
         hashes = with_retries(run.work, what="the start")
         self._record |= {
@@ -201,35 +207,8 @@ class Task:
         with spending.counting(), self._desk.open():
             return self._as_a_node(work) if spec.nodes > 1 else self._run_trials(work, handover)
 
-    def _open_run(self, spec: RunSpec, sweep: Sweep, scratch: Path) -> Run:
-        """Creates it, with a stamp that says which finished trials count for it."""
-        stamp = fingerprint.stamp_of(spec, self._run_id)
-        self._store_spec(spec, run := self._create_run(spec, stamp))
-
-        def find() -> records.Work:
-            found, versions = self._parts_found(spec, sweep), self._versions(spec, run)
-            return fingerprint.work_of_run(
-                spec.updated(contents=self._contents), run, found, versions
-            )
-
-        stamp["work"] = fingerprint.key_of(run.agree_on_work(find), spec)
-        if fingerprint.takes_older_results(spec, run):
-            stamp["takes_older"] = True
-        return run
-
-    @property
-    def _contents(self) -> Contents:
-        return Contents(json.loads(self._parameters.get(CONTENTS, "{}")))
-
-    def _parts_found(self, spec: RunSpec, sweep: Sweep) -> Contents:
-        spec = spec.updated(contents=self._contents)
-        return fingerprint.parts_found(
-            spec, sweep, named=self._named, data=self._data, output_dir=self._output_dir
-        )
-
-    def _versions(self, spec: RunSpec, run: Run) -> Contents:
-        home = AtHome.from_parameters(self._parameters)
-        return environment_versions(spec, home, agree=run.agree_on, is_on_farm=bool(self._job_id))
+    def _open_run(self, opening: Opening) -> Run:
+        return opening.open()
 
     def _say_all_have_finished(self, run: Run) -> None:
         say("Nothing is left to run: every trial has finished.")
@@ -380,23 +359,6 @@ class Task:
         with suppress(ServiceError):  # it only adds to what a client can show
             run.write_plan(self._record)
         return environment
-
-    def _create_run(self, spec: RunSpec, stamp: Stamp) -> Run:
-        """Resume is a run's ID or, for a local run, also an output folder."""
-        home, earlier = home_of_this_task(self._output_dir), None
-        if resume := spec.resume:
-            is_folder = not self._job_id and Path(resume).is_dir()
-            earlier = Run.in_folder(Path(resume).resolve()) if is_folder else Run.open(home, resume)
-            if not earlier:
-                raise FarmError(
-                    f"Resume = {resume}: there is no earlier run. Give the ID of a job of this "
-                    "queue or, for a local run, its output folder."
-                )
-        return Run.create(home, stamp, continues=earlier)
-
-    def _store_spec(self, spec: RunSpec, run: Run) -> None:
-        from_client = json.loads(self._parameters.get(STORED_SPEC, "null"))
-        run.write_spec(from_client or dict(stored_spec_of_task(spec, self._parameters)))
 
     def _after_host_fault(self, fault: HostFault, run: Run) -> int:
         may_move = self._job_id and fault.is_of_this_host_alone

@@ -201,6 +201,23 @@ def test_an_output_that_was_edited_or_deleted_is_not_reused_and_rm_spares_the_re
     assert lab.outcomes == {"make": "succeeded"}
 
 
+def test_a_document_counts_for_a_step_that_lists_or_names_it(laptop):
+    job = """
+    steps:
+      lists: {command: "cat n*.txt", deps: [notes.txt]}
+      names: {run: index.py}
+    """
+    files = {"notes.txt": "", "docs/a.md": "", "README.md": "", "index.py": 'FOLDER = "docs"'}
+    lab = lab_of(laptop, job, **files)
+    lab.run()
+    write_files(lab.folder, {"notes.txt": "new", "README.md": "new"})
+    lab.run()
+    assert lab.outcomes == {"lists": "succeeded", "names": "reused"}
+    write_files(lab.folder, {"docs/a.md": "new"})
+    lab.run()
+    assert lab.outcomes == {"lists": "reused", "names": "succeeded"}
+
+
 def test_a_step_may_be_a_batch_script_with_an_array(laptop):
     job = "steps: {array: {run: a.sbatch}, total: {needs: array, command: cat part-*}}"
     script = "#!/bin/bash\n#SBATCH --array=1-2\nn=$SLURM_ARRAY_TASK_ID; srun echo $n > part-$n"

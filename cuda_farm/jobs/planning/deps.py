@@ -15,12 +15,14 @@ from cuda_farm.core.errors import BadSetting
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.planning.code_folder import CodeFolder, Upload
 from cuda_farm.jobs.planning.named_routes import Route
+from cuda_farm.jobs.planning.remembering import remembered
 from cuda_farm.jobs.planning.shell_variables import MAX_SOURCE_BYTES
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep
 
 MAX_WITHHELD_NAMED = 10_000
 _TESTS_FOR_A_FILE = re.compile(r"(?m)^[^#\n]*(?:exists\(|is_?file\(|(?:\[|test) (?:! )?-[efrs] ).*")
+_IN_QUOTES = r"""(?<=["'/])[\w.-]++(?=\\?["'/])"""
 _OF_A_PACKAGE = re.compile(
     r"(?i)(pyproject|setup|uv|poetry|pdm|manifest|readme|licen[cs]e|version)\b.*|src"
 )
@@ -80,12 +82,36 @@ def within_deps(
     return replace(upload, code=code), narrowed, sorted({*names, *_outermost(withheld, kept)})
 
 
+def may_be_read(upload: Upload, deps: Sequence[Path] | None, command: Sequence[str]) -> list[Path]:
+    """The files whose edits count, whatever their kind: its `deps`, and what its code names."""
+    code = upload.code
+    listed = {path for path in deps or () if path.is_relative_to(code.root) and path != code.root}
+    words = set(re.findall(r"[\w.-]+", " ".join(command)))
+    for path, text in _sources(code, (".py", ".sh", ".ipynb")):
+        words.update(re.findall(r"[\w.-]+" if path.suffix == ".sh" else _IN_QUOTES, text))
+    return [
+        path
+        for path in code.sizes
+        if path.name in words
+        or path.parts[0] in words
+        or not listed.isdisjoint([code.root / path, *(code.root / path).parents])
+    ]
+
+
+def _sources(code: CodeFolder, suffixes: Collection[str]) -> Iterator[tuple[Path, str]]:
+    for path, size in code.sizes.items():
+        if path.suffix in suffixes and size <= MAX_SOURCE_BYTES:
+            yield path, _text_of(code.root / path)
+
+
+@remembered
+def _text_of(path: Path) -> str:
+    return path.read_text("utf-8", errors="replace")
+
+
 def _refuse_tests_for(withheld: Collection[str], code: CodeFolder, work_dir: Path) -> None:
     """A program that only asks whether a file is there would go on without it, and not fail."""
-    for path, size in code.sizes.items():
-        if path.suffix not in (".py", ".sh") or size > MAX_SOURCE_BYTES:
-            continue
-        text = (code.root / path).read_text("utf-8", errors="replace")
+    for path, text in _sources(code, (".py", ".sh")):
         for found in _TESTS_FOR_A_FILE.finditer(text):
             for word in re.findall(r"[\w./-]+", found[0]):
                 if (name := posixpath.normpath(f"{work_dir.as_posix()}/{word}")) in withheld:

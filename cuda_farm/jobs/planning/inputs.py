@@ -11,7 +11,7 @@ from cuda_farm.jobs.history.delivery import from_store
 from cuda_farm.jobs.planning.asked import Asked
 from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER
 from cuda_farm.jobs.planning.code_folder import Upload
-from cuda_farm.jobs.planning.deps import must_travel, within_deps
+from cuda_farm.jobs.planning.deps import may_be_read, must_travel, within_deps
 from cuda_farm.jobs.planning.made_from import made_from
 from cuda_farm.jobs.planning.named_data import HasJobFiles, find_named_data
 from cuda_farm.jobs.planning.named_routes import Hosts, Route, link_or_copy
@@ -156,6 +156,7 @@ def gather_inputs(
                 for p in (spec.sweep_file, asked.job_file, *spec.each.values())
                 if isinstance(p, Path)
             ],
+            also_read=may_be_read(upload, deps, spec.command) if upload and asked.step else (),
             before=work["given"] if work else {},
             is_local=site.is_local,
             emit=emit,

@@ -28,14 +28,19 @@ def contents_of(
     *,
     settings_files: Collection[Path],
     before: Contents,
+    also_read: Collection[Path] = (),
     is_local: bool,
     emit: Emit,
 ) -> Contents:
-    """What `settings_files` hold is in the spec or its trials, so those files don't count."""
+    """What `settings_files` hold is in the spec or its trials, so those files don't count.
+
+    The project's files in `also_read` count, even if they are those, or documents or logs.
+    """
     hasher, contents = Hasher(writable_folder("hashes")), Contents()
     if upload:
         cwd = upload.code.root / upload.work_dir
         code, named = _of_code(spec, upload), set(_sent(routes, cwd))
+        named |= {_label(upload.code.root / path, cwd) for path in also_read}
         contents |= hasher.of_files(cwd, [*code, *sorted(named.difference(code))])
         settings = {_label(path.resolve(), cwd) for path in settings_files}
         settings |= {label for label in before if not before[label]}

@@ -2,44 +2,32 @@
 
 import json
 import os
-from functools import cache
 from pathlib import Path
-from typing import TypedDict
 
 from cuda_farm.core import layout
-from cuda_farm.core.console import counted, listed, say
-from cuda_farm.core.errors import FarmError, ServiceError
-from cuda_farm.core.records import Work
+from cuda_farm.core.console import listed, say
+from cuda_farm.core.errors import ServiceError
 from cuda_farm.core.work_names import PROJECT
 from cuda_farm.report.objective import has_diverged
 from cuda_farm.report.steps.stored import StoredSteps
 from cuda_farm.report.steps.summary import pipeline_summary, why_it_waits
 from cuda_farm.spec import step_parameters
 from cuda_farm.spec.run_spec import RunSpec
-from cuda_farm.spec.sweep import Sweep
-from cuda_farm.spec.work import parts_of_step
-from cuda_farm.store.finished_steps import DoneTrial, FinishedSteps, Start, done_trials
-from cuda_farm.store.passed_files import PassedFiles
-from cuda_farm.store.pipeline import Pipeline, ancestors_of, resumed_run, step_runs_of
+from cuda_farm.store.finished_steps import FinishedSteps, Start, done_trials
+from cuda_farm.store.pipeline import Pipeline, ancestors_of
 from cuda_farm.store.retry import with_retries
 from cuda_farm.store.run import Run, home_of_this_task, job_of
 from cuda_farm.store.store import FolderStore
-from cuda_farm.worker import fingerprint
 from cuda_farm.worker.environments.preparation import PreparedEnvironment
 from cuda_farm.worker.execution.gpus import Gpus
 from cuda_farm.worker.hooks import outside_deps
+from cuda_farm.worker.opening import Opening
 from cuda_farm.worker.scheduling.context import Tally
 from cuda_farm.worker.steps import inputs
+from cuda_farm.worker.steps.opening import open_step, passed_to
 from cuda_farm.worker.task import TRY_AGAIN, Task
 
 NAMES_SHOWN = 5
-
-
-class Agreed(TypedDict):
-    """What a step's first task has decided for all."""
-
-    work: Work
-    continues: list[str]
 
 
 class StepTask(Task):
@@ -84,43 +72,11 @@ class StepTask(Task):
         rows = pipeline_summary(self._pipeline.plan, begun, "cut short")["steps"]
         return why_it_waits([row for row in rows if row["name"] in needs])[1]
 
-    def _open_run(self, spec: RunSpec, sweep: Sweep, scratch: Path) -> Run:
-        self._passed = PassedFiles.to(self._name, self._plan["steps"], self._done_before())
-        stamp, self._planned = fingerprint.stamp_of(spec, self._run_id), sweep.planned()["trials"]
-        new = Run.of_task(self._home, stamp)
-        agreed: Agreed = json.loads(new.agree_on("start", lambda: self._decide(spec, sweep, new)))
-        stamp["work"] = fingerprint.key_of(new.agree_on_work(lambda: agreed["work"]), spec)
-        earlier = [run for id in agreed["continues"] if (run := Run.open(self._home, id))]
-        self._run = Run.after(earlier, self._home, stamp)
-        self._store_spec(spec, self._run)
+    def _open_run(self, opening: Opening) -> Run:
+        self._planned = opening.sweep.planned()["trials"]
+        self._passed = passed_to(self._name, self._pipeline)
+        self._run = open_step(opening, self._pipeline, self._passed, self._finished_steps)
         return self._run
-
-    def _done_before(self) -> dict[str, list[DoneTrial]]:
-        runs, done = step_runs_of(self._pipeline.run), {}
-        for step in ancestors_of(self._name, self._plan["steps"]):
-            run = runs[name := step["name"]]
-            done[name] = done_trials(run, plan["sweep"]["trials"]) if (plan := run.plan()) else []
-            if len(done[name]) < step["trials"]:
-                raise FarmError(f"What the step {name} wrote is lost. --resume runs it again.")
-        return done
-
-    def _decide(self, spec: RunSpec, sweep: Sweep, new: Run) -> str:
-        found = self._parts_found(spec, sweep) | parts_of_step(spec, sweep, self._passed.key())
-        work, start = Work(given=self._contents, found=found), Start([])
-        versions = cache(lambda: self._versions(spec, new))
-        if not self._plan.get("force"):
-            resumed = resumed_run(self._home, self._plan.get("resumes", ()), self._name)
-            start = self._finished_steps.start_for(
-                work, self._planned, versions=versions, resumed=resumed
-            )
-        if start.runs and not start.work:
-            say("Its code or settings have changed. It continues from its checkpoints.")
-        elif 0 < len(start.done) < len(self._planned):
-            say(
-                f"Reusing {counted(len(start.done), 'trial')} of {job_of(start.done[0].holder.id)}."
-            )
-        work = start.work or Work(given=work["given"], found=found | versions())
-        return json.dumps(Agreed(work=work, continues=start.copied_into(self._home)))
 
     @property
     def _finished_steps(self) -> FinishedSteps:
