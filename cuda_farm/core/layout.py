@@ -61,6 +61,8 @@ RUN_KEY = "run.json"
 TALLY_MARK = "cuda_farm_trials: "
 # Starts the line that opens a step's part of the log.
 STEP_MARK = "=== Step "
+# With a step's name, the environment that installs its conda packages.
+STEP_PACKAGES = "of the step "
 # Holds the pid of the process that runs a local job.
 RUNNER_VARIABLE = "CUDA_FARM_RUNNER"
 # Holds a local job's ID, which its run is stored under.

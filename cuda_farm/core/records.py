@@ -209,7 +209,7 @@ class PlannedStep(TypedDict):
     root: str  # the top of its copy of the project, from the folder that holds every step's
     work_dir: str  # from `root`
     outside: dict[str, str]  # the absolute paths that it names, by their places in its code
-    reads: list[str]  # the steps that it names as {steps.NAME}
+    reads: list[str]  # NAME or NAME.best, for each {steps...} that it names
     reuses: NotRequired[ReusedStep]  # if that was known before the job was submitted
 
 

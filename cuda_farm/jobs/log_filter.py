@@ -7,13 +7,14 @@ import re
 from collections import deque
 from collections.abc import Iterable
 
-from cuda_farm.core.layout import TALLY_MARK
+from cuda_farm.core.layout import STEP_MARK, STEP_PACKAGES, TALLY_MARK
 from cuda_farm.jobs.events import Emit, LogLines, TaskStatus
 from cuda_farm.jobs.trial_progress import TrialProgress
 
 TAIL_LINES = 15
 
 _SECTION = "--------- "
+_STEP_PACKAGES = f"{_SECTION}Entering Environment: {STEP_PACKAGES}"
 _STARTED = re.compile(r"Command started as pid: (\d+)")
 # The agent's Rust runtime names no pid, so only the next line tells this from a program's own.
 _RUST_EXIT_LINE = re.compile(r"Process exit code: .*")
@@ -48,7 +49,7 @@ class SessionLog:
         self.tail: deque[str] = deque(maxlen=TAIL_LINES)
         self.last_status: str | None = None
         self._emit, self._verbose = emit, verbose
-        self._section = ""
+        self._section = self._heading = ""
         self._exit_line = ""  # set while a program's output is being read
         self._maybe_exit_line: str | None = None
         self._at_first_line = False
@@ -72,6 +73,12 @@ class SessionLog:
                 shown = []
                 self._emit.read_tally(line)
             wanted = self._read(line) and not self._section.startswith("Job Attachments")
+            # A step's part of the log starts with its packages, if it has its own.
+            if line.startswith(_STEP_PACKAGES):
+                self._heading = STEP_MARK + line.removeprefix(_STEP_PACKAGES)
+                shown.append(self._heading)
+            elif line.startswith(STEP_MARK):
+                wanted, self._heading = line != self._heading, ""
             if wanted and line.startswith(_STATUS) and not self._verbose:
                 self._send(shown)
                 self._emit(TaskStatus(line.removeprefix(_STATUS)))

@@ -15,7 +15,7 @@ from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning.any_job import as_typed, plan_job
 from cuda_farm.jobs.planning.outputs import check_outputs
 from cuda_farm.jobs.planning.packages import PACKAGES
-from cuda_farm.jobs.planning.pipeline.asked import PIPELINE, ResolveName
+from cuda_farm.jobs.planning.pipeline.asked import ResolveName
 from cuda_farm.jobs.planning.pipeline.plan import PipelinePlan
 from cuda_farm.jobs.planning.placement import fleets_of
 from cuda_farm.jobs.planning.plan import Plan
@@ -26,6 +26,7 @@ from cuda_farm.jobs.start import Destination, confirm_sizes, refuse_folder_in_us
 from cuda_farm.report.origin import shown_variable
 from cuda_farm.spec.kinds import assignments
 from cuda_farm.spec.run_spec import RunSpec
+from cuda_farm.spec.stored import PIPELINE
 
 FORMAT = 1
 LARGEST_SHOWN = 5

@@ -20,6 +20,8 @@ from cuda_farm.spec.run_spec import PARAMETERS, RunSpec, fields_with
 
 FORMAT = 1
 MAX_FILE_BYTES = 2**18
+# Stands for the bundle of a job file with steps.
+PIPELINE = "pipeline"
 # Starts the name of a bundle's own parameter, among `paths`, `files` and a task's arguments.
 OWN = "parameters."
 # These fields hold values by name. One that is a path is stored as FIELD.NAME among `paths`.

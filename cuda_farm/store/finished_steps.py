@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from cuda_farm.core.contents import Contents
+from cuda_farm.core.contents import DATA, Contents, differences
 from cuda_farm.core.records import PlannedTrial, Work
 from cuda_farm.spec.work import STEP_INPUTS, key_without_versions, versions_in
 from cuda_farm.store.objects import BLOBS, objects_of
@@ -48,6 +48,7 @@ class Start:
     runs: list[Run]
     work: Work | None = None  # theirs, if it is the step's own
     done: Sequence[DoneTrial] = ()
+    note: str = ""  # on the checkpoints of other work
 
     def copied_into(self, home: Store) -> list[str]:
         """Their IDs."""
@@ -82,10 +83,13 @@ class FinishedSteps:
         *,
         versions: Callable[[], Contents],
         resumed: Run | None,
+        force: bool,
     ) -> Start:
-        """`resumed` is the step's run in the job that this one resumes."""
+        """`resumed` is the step's run in the job that this one resumes. `force` takes no other."""
         key, best, own = key_without_versions(work), Start([]), None
-        for run in islice(chain(filter(None, [resumed]), self._listed(key)), MAX_CANDIDATES):
+        for run in islice(
+            chain(filter(None, [resumed]), () if force else self._listed(key)), MAX_CANDIDATES
+        ):
             if not ((theirs := run.work()) and key_without_versions(theirs) == key):
                 continue
             # A step that finished can't have needed a package that was installed afterwards.
@@ -101,9 +105,14 @@ class FinishedSteps:
                 return found
             own = found if run is resumed else own
             best = found if len(done) > len(best.done) else best
-        if not own and resumed and _has_saves_to_go_on_from(resumed, work):
-            own = Start(resumed.chain)
-        return own or best
+        if own or not (resumed and _is_unfinished_with_saves(resumed)):
+            return own or best
+        before = resumed.work() or work
+        if changed := differences(_inputs_in(before), _inputs_in(work)):
+            note = f"It starts afresh, without its checkpoints: {changed[0]} has changed."
+            return replace(best, note=note)
+        note = "Its code or settings have changed. It continues from its checkpoints."
+        return Start(resumed.chain, note=note)
 
     def _listed(self, key: str) -> Iterator[Run]:
         """The newest first."""
@@ -135,12 +144,14 @@ def _is_intact(done: Sequence[DoneTrial]) -> bool:
     return True
 
 
-def _has_saves_to_go_on_from(resumed: Run, work: Work) -> bool:
-    """After an edit, a step that had finished or has other inputs starts from nothing."""
-    before, plan = resumed.work(), resumed.plan()
-    if not (before and plan and before["found"][STEP_INPUTS] == work["found"][STEP_INPUTS]):
-        return False
-    planned = plan["sweep"]["trials"]
+def _inputs_in(work: Work) -> Contents:
+    parts = (work["given"] | work["found"]).items()
+    return {name: each for name, each in parts if name == STEP_INPUTS or name.startswith(DATA)}
+
+
+def _is_unfinished_with_saves(resumed: Run) -> bool:
+    """After an edit, a step that had finished starts from nothing."""
+    planned = plan["sweep"]["trials"] if (plan := resumed.plan()) else []
     done = {trial.planned["key"] for trial in done_trials(resumed, planned)}
     states = (resumed.latest(trial["key"]) for trial in planned if trial["key"] not in done)
     snapshots = (found[1]["snapshots"][0] for found in states if found)

@@ -2,9 +2,9 @@
 
 import json
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cuda_farm.core.console import listed
 from cuda_farm.core.contents import combined
@@ -12,6 +12,7 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import AROUND, LEVELS_ABOVE, OUTSIDE, WORK, area_of
 from cuda_farm.core.records import PlannedStep
 from cuda_farm.core.work_names import PROJECT, path_of
+from cuda_farm.spec.value_types import typed
 from cuda_farm.store.finished_steps import DoneTrial
 from cuda_farm.store.pipeline import ancestors_of
 from cuda_farm.store.snapshot import FileEntry, Manifest, delivered_paths, is_deliverable
@@ -29,17 +30,32 @@ class Written(NamedTuple):
 @dataclass(frozen=True)
 class PassedFiles:
     project: dict[str, Written]  # by their paths in the step's code
-    folders: dict[str, Sequence[DoneTrial]]  # of each {steps.NAME}
+    folders: dict[str, Sequence[DoneTrial]]  # of each {steps.NAME} and {steps.NAME.best}
 
     @classmethod
     def to(
-        cls, name: str, steps: Sequence[PlannedStep], done: Mapping[str, Sequence[DoneTrial]]
+        cls,
+        name: str,
+        steps: Sequence[PlannedStep],
+        done: Mapping[str, Sequence[DoneTrial]],
+        *,
+        best_of: Callable[[str], str | None],
     ) -> "PassedFiles":
+        """`best_of` gives the name of a step's best trial."""
         step = next(each for each in steps if each["name"] == name)
         written = _as_left(name, steps, done)
         places = ((_place_in(step, path), file) for path, file in written.items())
         project = {place: file for place, file in places if place}
-        return cls(project, {each: done[each] for each in step["reads"]})
+        folders: dict[str, Sequence[DoneTrial]] = {}
+        for each in step["reads"]:
+            earlier, _, part = each.partition(".")
+            if not (best := best_of(earlier) if part else "all"):
+                raise FarmError(
+                    f"{{steps.{each}}}: no metric ranks the trials of {earlier}. Have them report "
+                    "one, and name it in a sweep file if there are several."
+                )
+            folders[each] = [t for t in done[earlier] if not part or t.planned["name"] == best]
+        return cls(project, folders)
 
     @property
     def left_out(self) -> dict[str, str]:
@@ -51,8 +67,13 @@ class PassedFiles:
         for step, trials in self.folders.items():
             for trial in trials:
                 start = f"{{steps.{step}}}/{trial.planned['name']}"
+                hashes[start] = json.dumps(values_of(trial), sort_keys=True)
                 hashes |= {f"{start}/{p}": _content_of(e) for p, e in outputs_of(trial).items()}
         return combined(hashes)
+
+
+def values_of(trial: DoneTrial) -> dict[str, Any]:
+    return dict(typed(trial.state["result"].get("drawn", trial.planned["values"])))
 
 
 def outputs_of(trial: DoneTrial) -> Manifest:

@@ -24,7 +24,9 @@ def step_runs_of(run: Run) -> dict[str, Run]:
 def resumed_run(home: Store, jobs: Sequence[str], step: str) -> Run | None:
     """The step's, in the first of those jobs that began it."""
     runs = (Run.open(home, f"{job}{STEP_SEPARATOR}{step}") for job in jobs)
-    return next((run for run in runs if run and run.stamp and not run.tombstone()), None)
+    begun = (run for run in runs if run and run.stamp)
+    # One that was removed stays whole for as long as a later job may continue it.
+    return next((run for run in begun if not (t := run.tombstone()) or t["is_whole"]), None)
 
 
 def ancestors_of(name: str, steps: Sequence[PlannedStep]) -> list[PlannedStep]:

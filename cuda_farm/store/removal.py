@@ -13,8 +13,9 @@ from functools import partial
 from typing import NamedTuple
 
 from cuda_farm.core.layout import RUN_KEY
+from cuda_farm.spec.stored import PIPELINE
 from cuda_farm.store.objects import BLOBS
-from cuda_farm.store.pipeline import step_runs_of
+from cuda_farm.store.pipeline import resumed_run, step_runs_of
 from cuda_farm.store.run import CURVES, PLAN_KEY, READS_AT_ONCE, SPEC_KEY, STARTS, TRIALS, Run
 from cuda_farm.store.snapshot import Snapshot
 from cuda_farm.store.store import Store, address_of
@@ -86,20 +87,25 @@ def plan_deletions(
         return []
     with ThreadPoolExecutor(READS_AT_ONCE) as pool:
         runs = list(filter(None, pool.map(lambda place: Run.open(*place), kept)))
-        claims = [*claims, *(each for own in pool.map(_claims_on_data, runs) for each in own)]
+        claims = [*claims, *(each for own in pool.map(_claims_of, runs) for each in own)]
         needs = _needs(runs, claims, doomed)
         return list(pool.map(lambda at: _deletion(*doomed[at], needs.get(at)), doomed))
 
 
-def _claims_on_data(run: Run) -> list[Claim]:
-    """A run that is resumed fetches its `--data REF:PATH` again."""
-    if spec := run.spec():
+def _claims_of(run: Run) -> list[Claim]:
+    """A run that is resumed fetches its `--data REF:PATH` again, and continues its steps."""
+    ids: list[str] = []
+    if (spec := run.spec()) and spec["bundle"] == PIPELINE and (plan := run.plan()):
+        waiting = {step["name"] for step in plan["steps"]} - step_runs_of(run).keys()
+        earlier = (resumed_run(run.home, plan["resumes"], name) for name in sorted(waiting))
+        ids += [each.id for each in earlier if each]
+    if spec:
         settings = spec["settings"]
         sources = [settings.get("data_from", ""), *settings.get("named_data", {}).values()]
     else:
         sources = [plan.get("origin", {}).get("data", "")] if (plan := run.plan()) else []
-    jobs = (source.partition(":")[0] for source in sources if source.startswith("job-"))
-    return [Claim(run.id, run.home, job) for job in jobs]
+    ids += (source.partition(":")[0] for source in sources if source.startswith("job-"))
+    return [Claim(run.id, run.home, id) for id in ids]
 
 
 def _needs(runs: list[Run], claims: list[Claim], doomed: Collection[str]) -> dict[str, _Need]:

@@ -1,6 +1,7 @@
 """A job file's steps on this machine: passing files, reuse, failures and looking at them."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -126,14 +127,15 @@ def test_a_running_step_is_shown_looked_into_cancelled_and_continued(lab, laptop
     [
         'import subprocess; subprocess.run(["cat", "settings/rates.txt"]).returncode and exit(1)',
         'try: open("settings/rates.txt")\nexcept Exception: pass',
+        "try: import settings.rates\nexcept ImportError: pass",
     ],
-    ids=["by another program", "with a default"],
+    ids=["by another program", "with a default", "as a module"],
 )
 def test_a_step_that_reads_outside_its_deps_fails_and_says_which_file(lab, read):
-    write_files(lab.folder, {"settings/rates.txt": "0.1"})
+    write_files(lab.folder, {"settings/rates.txt": "0.1", "settings/rates.py": ""})
     lab.edit("prepare.py", "print(", f"{read}\nprint(")
     output = lab.run(expect=1)
-    assert "settings/rates.txt isn't among this step's `deps`. Add it there." in output
+    assert re.search(r"settings/rates.(txt|py) isn't among this step's `deps`. Add it", output)
     assert lab.outcomes == {"prepare": "failed", "train": "skipped", "compare": "skipped"}
 
 
@@ -216,6 +218,72 @@ def test_a_document_counts_for_a_step_that_lists_or_names_it(laptop):
     write_files(lab.folder, {"docs/a.md": "new"})
     lab.run()
     assert lab.outcomes == {"lists": "reused", "names": "succeeded"}
+
+
+def test_what_was_settled_at_home_is_refused_once_an_earlier_step_outdates_it(laptop):
+    job = """
+    steps:
+      split: {command: touch parts/1 parts/2}
+      as-data: {needs: split, data: parts, command: "true"}
+      listed: {needs: split, each: {f: parts/*}, command: "true {f}"}
+      misspelt: {needs: split, deps: [parts/2, prats], command: "true"}
+    """
+    lab = lab_of(laptop, job, **{"parts/1": "old"})
+    lab.run(expect=1)
+    reasons = [step["reason"] for step in lab.summary["steps"]]
+    assert "`data` takes parts as it was" in reasons[1]
+    assert "lacks parts/2, which the step split wrote" in reasons[2]
+    assert "prats matches nothing" in reasons[3]
+
+
+def test_a_step_gets_the_best_trial_and_its_values(laptop):
+    job = """
+    steps:
+      tune: {each: {lr: "2,1,3"}, run: tune.py}
+      test: {needs: tune, command: "cat {steps.tune.best}/.cuda-farm-values"}
+    """
+    script = "import json, sys; json.dump({'loss': int(sys.argv[2])}, open('metrics.json', 'w'))"
+    lab = lab_of(laptop, job, **{"tune.py": script})
+    lab.run()
+    assert json.loads(lab.file("test", "output.log")) == {"lr": 1}
+    assert "=== Step" not in lab.run()  # no task was needed to find that
+
+
+def test_a_resumed_force_takes_nothing_from_before_it(laptop, tmp_path):
+    lab = lab_of(
+        laptop, "steps: {fetch: {run: fetch.sh}}", **{"fetch.sh": f"cat {tmp_path}/remote"}
+    )
+    (tmp_path / "remote").write_text("old")
+    lab.run()
+    (tmp_path / "remote").unlink()
+    lab.run("--force", expect=1)
+    (tmp_path / "remote").write_text("new")
+    lab.cuda_farm("run", "--local", "--resume", lab.out)
+    assert lab.file("fetch", "output.log").strip().endswith("new")
+
+
+def test_saves_outlast_rm_for_a_resume_that_has_not_reached_them_but_not_other_data(laptop):
+    job = """
+    steps:
+      first: {command: sh first.sh, deps: []}
+      train: {needs: first, command: sh train.sh, deps: [], data: set}
+    """
+    files = {"first.sh": "true", "set/a": "1"}
+    files["train.sh"] = "cat checkpoint.pt; echo saved > checkpoint.pt; sleep 0.5; exit 1"
+    lab = lab_of(laptop, job, **files)
+    lab.run(expect=1)
+    oldest = id_in(lab.cuda_farm("status", "--local"))
+    resume = ("run", "--local", "--resume", lab.out)
+    write_files(lab.folder, {"first.sh": "false"})
+    lab.cuda_farm(*resume, expect=1)
+    assert "stays for now" in lab.cuda_farm("rm", oldest, "--yes")
+    write_files(lab.folder, {"first.sh": "true"})
+    assert "\nsaved\n" in lab.cuda_farm(*resume, expect=1)
+
+    write_files(lab.folder, {"set/a": "2"})
+    output = lab.cuda_farm(*resume, expect=1)
+    assert "without its checkpoints: the data has changed." in output
+    assert "\nsaved\n" not in output
 
 
 def test_a_step_may_be_a_batch_script_with_an_array(laptop):

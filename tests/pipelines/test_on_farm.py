@@ -29,6 +29,7 @@ def fleets_by_step(cloud, job):
 def test_it_goes_on_detached_through_a_spot_notice_and_is_then_reused(cloud, farm, user, tmp_path):
     (pause := tmp_path / "pause").touch()
     lab = Lab(user, "--env", f"PAUSE={pause}", "--exclude", pause, "-p", "CheckpointSeconds=0.3")
+    assert "train runs on" in lab.run("--dry-run")
     first = id_in(lab.run("--detach").partition("Submitted")[2])
     job = farm.latest_job()
     assert list(job.steps) == ["prepare", "train", "compare", "Outcome"]
@@ -77,6 +78,20 @@ def test_it_goes_on_detached_through_a_spot_notice_and_is_then_reused(cloud, far
     lab.run("--resume", failed, what=())
     assert lab.file("compare", "table.txt") == "6,12,18"
     assert lab.file("train", "model.pt", "trial-003") == "18"
+
+
+def test_a_step_whose_packages_fail_is_named(farm, user):
+    job = """
+    retries: 0
+    gpus: 0
+    steps:
+      good: {command: "true", parameters: {CondaPackages: ""}}
+      bad: {needs: good, command: "true", parameters: {CondaPackages: no-such-package}}
+    """
+    lab = Lab(user, files={"job.yaml": job})
+    assert "The environment of the step bad failed" in lab.run(expect=1)
+    assert "no-such-package" in lab.cuda_farm("logs", lab.out, "--step", "bad")
+    assert lab.outcomes == {"good": "succeeded", "bad": "stopped"}
 
 
 def test_named_inputs_reach_a_worker_from_this_machine_and_from_a_job(farm, user):

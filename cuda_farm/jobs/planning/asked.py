@@ -42,6 +42,7 @@ class HasRuns(Protocol):
 class AskedStep:
     before: Collection[str]  # the steps that it needs, also through others
     deps: Sequence[Path] | None  # what it reads of the project. None for all of it.
+    absent_deps: Sequence[str] = ()  # as typed. One of those steps may write them.
     # The paths outside the project that those steps have their own copies of.
     shared: Collection[Path] = ()
 

@@ -28,16 +28,14 @@ _OF_A_PACKAGE = re.compile(
 )
 
 
-def find_deps(typed: Sequence[str], folder: Path, *, may_be_made: bool) -> list[Path]:
-    """With `may_be_made`, one that isn't there may be an earlier step's to write."""
-    found: list[Path] = []
+def find_deps(typed: Sequence[str], folder: Path) -> dict[str, list[Path]]:
+    """What each matches."""
+    found: dict[str, list[Path]] = {}
     for text in typed:
         pattern = str(user_path(text))
         matches = glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True)  # noqa: PTH207
         names = [pattern] if os.path.lexists(folder / pattern) else matches
-        if not (names or may_be_made):
-            raise BadSetting(f"deps: {text} matches nothing in {folder}. Check the path.", "deps")
-        found += (Path(os.path.normpath(folder / name)) for name in names)
+        found[text] = [Path(os.path.normpath(folder / name)) for name in names]
     return found
 
 
@@ -66,8 +64,10 @@ def within_deps(
 
     sizes = {path: size for path, size in code.sizes.items() if is_kept(path)}
     withheld = code.sizes.keys() - sizes.keys()
-    # The folders stay, since a program may write into one that is there at home.
+    # The folders stay, since a program may write into one. An empty package would still import.
     folders = {path.parent for path in withheld} - {Path()}
+    packages = {path.parent for path in withheld if path.name == "__init__.py"}
+    folders = {each for each in folders if packages.isdisjoint([each, *each.parents])}
     narrowed: list[Route] = []
     for route in routes:
         if route.files and not route.named.outside:

@@ -43,6 +43,16 @@ def with_each(spec: RunSpec) -> RunSpec:
     return spec.updated(sweep_file=path)
 
 
+def globs_in(typed: str | Path | Sequence[str]) -> list[str]:
+    return (
+        list(filter(_is_glob, map(str.strip, typed.split(",")))) if isinstance(typed, str) else []
+    )
+
+
+def _is_glob(item: str) -> bool:
+    return "://" not in item and bool(re.search(r"[*?]|\[.+\].*\.|/.*\[.+\]", item))
+
+
 def _checked_values(name: str, spec: RunSpec) -> list[str]:
     typed = spec.each[name]
     shown = f"@{typed}" if isinstance(typed, Path) else typed if isinstance(typed, str) else "..."
@@ -92,7 +102,7 @@ def _expanded(item: str, cwd: Path) -> Iterator[str]:
         )
     elif "://" in item and "*" in item:
         raise ValueError("a glob matches only files on this machine. List the others in an @FILE.")
-    elif "://" not in item and re.search(r"[*?]|\[.+\].*\.|/.*\[.+\]", item):
+    elif _is_glob(item):
         pattern = str(user_path(item)) if item.startswith("~") else item
         matches = glob.iglob(pattern, root_dir=cwd, recursive=True)  # noqa: PTH207
         if not (names := sorted(islice(matches, MAX_TRIALS + 1))):

@@ -11,8 +11,9 @@ from cuda_farm.spec.kinds import NAME
 from cuda_farm.spec.run_spec import RunSpec
 
 ALWAYS = ("output", "checkpoint", "data")
-_PLACEHOLDER = re.compile(rf"(?<![{{$])\{{((?:data\.|steps\.)?{NAME})\}}(?!\}})")
-_ESCAPED = re.compile(rf"(?<!\$)\{{(\{{((?:data\.|steps\.)?{NAME})\}})\}}")
+_NAME = rf"(?:data\.)?{NAME}|steps\.{NAME}(?:\.\w+)?"
+_PLACEHOLDER = re.compile(rf"(?<![{{$])\{{({_NAME})\}}(?!\}})")
+_ESCAPED = re.compile(rf"(?<!\$)\{{(\{{({_NAME})\}})\}}")
 
 
 def named_in(spec: RunSpec) -> set[str]:
@@ -26,7 +27,7 @@ def with_placeholders_checked(spec: RunSpec, *, steps: Collection[str] | None = 
     Without those or `each`, a bare name in braces is the program's own, as in `{epoch}.ckpt`.
     """
     known = [*ALWAYS, *spec.each, *(f"data.{name}" for name in spec.named_data)]
-    known += [f"steps.{name}" for name in steps or ()]
+    known += [f"steps.{name}{part}" for name in steps or () for part in ("", ".best")]
     is_strict = bool(spec.each) or steps is not None
     for key, text in _texts(spec):
         for name in _PLACEHOLDER.findall(text):
@@ -68,7 +69,11 @@ def _unknown(name: str, known: list[str]) -> str:
     if match := nearest(name, (each for each in known if each not in ALWAYS or not rest)):
         advice = f"Did you mean {{{match}}}?"
     elif rest:
-        advice = f"Add --data {rest}=SOURCE." if kind == "data" else f"Add {rest} to `needs`."
+        advice = (
+            f"Add --data {rest}=SOURCE."
+            if kind == "data"
+            else f"Add {rest.partition('.')[0]} to `needs`."
+        )
     else:
         advice = f"There are {', '.join(f'{{{each}}}' for each in known)}."
     return f"{{{name}}} stands for nothing. {advice} For the text itself, write {{{{{name}}}}}."

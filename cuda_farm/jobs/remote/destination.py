@@ -157,7 +157,8 @@ class OnFarm:
         )
 
     def check(self, plan: Plan) -> None:
-        validate_directory_symlink_containment(str(plan.bundle.folder))
+        if not isinstance(plan, PipelinePlan):
+            validate_directory_symlink_containment(str(plan.bundle.folder))
 
     def start(self, plan: Plan, *, emit: Emit, confirm: Confirm) -> Job:
         queue, target = self._queue_for(plan.bundle, plan.placements), self._target

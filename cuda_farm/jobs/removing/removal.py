@@ -141,10 +141,11 @@ class _Place:
         return {home.folder.parent for home in homes}
 
     def describe(self) -> list[RemovedRun]:
-        runs, stored = [], set()
+        runs, stored, ids = [], set(), {each.id for each in self._selection.chosen}
         for deletion, freed in zip(self._deletions, _freed_bytes(self._deletions), strict=True):
             address = address_of(deletion.store)
-            if not ((chosen := self._chosen.get(address)) or deletion.sizes):
+            is_its_step = job_of(deletion.name) in ids and job_of(deletion.name) != deletion.name
+            if not ((chosen := self._chosen.get(address)) or is_its_step or deletion.sizes):
                 continue
             stored.add(id := chosen.id if chosen else deletion.name)
             runs.append(

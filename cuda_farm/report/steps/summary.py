@@ -1,6 +1,6 @@
 """Builds a pipeline's summary.json from those of its steps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
 from cuda_farm.core.console import counted, duration
@@ -8,6 +8,7 @@ from cuda_farm.core.layout import FORMAT
 from cuda_farm.core.records import (
     CutShort,
     PlannedStep,
+    PlannedSweep,
     RunStatus,
     StepSummary,
     Summary,
@@ -15,6 +16,8 @@ from cuda_farm.core.records import (
     TrialSummary,
 )
 from cuda_farm.report.collection import Collected
+from cuda_farm.report.summary import build_summary
+from cuda_farm.store.finished_steps import DoneTrial
 from cuda_farm.store.run import job_of
 
 # The first that any step has is the pipeline's.
@@ -59,6 +62,12 @@ def pipeline_summary(plan: TaskRecord, begun: Mapping[str, BegunStep], how: CutS
     if how and any(row["reason"].startswith(f"The job was {how}") for row in rows.values()):
         summary["cut_short"] = how
     return summary
+
+
+def best_among(done: Sequence[DoneTrial], sweep: PlannedSweep) -> str | None:
+    plan = TaskRecord(format=FORMAT, run="", job_id=None, job_name="", sweep=sweep)
+    records = {trial.planned["key"]: trial.state["result"] for trial in done}
+    return build_summary(Collected(tasks={1: plan}, plan=plan, records=records), {})["best"]
 
 
 def why_it_waits(needs: list[StepSummary]) -> tuple[bool, str]:
@@ -110,7 +119,9 @@ def _row(
         if is_skipped:
             return row | {"status": "skipped", "reason": why}
         if how:
-            return row | {"status": "stopped", "reason": f"The job was {how} before it started."}
+            why = f"The job was {how} before its program started."
+            more = " `logs --step` may say why." if how == "cut short" else ""
+            return row | {"status": "stopped", "reason": why + more}
         return row | {"reason": why or "It waits for a worker."}
     (collected, summary), own = begun, begun.collected.plan["run"]
     runs = [record["run"] for record in collected.records.values() if record["run"]]

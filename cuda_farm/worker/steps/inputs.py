@@ -1,17 +1,20 @@
 """Puts what the steps before it left into a step's copy of the project."""
 
+import json
 import os
 import shutil
 from collections import defaultdict
 from pathlib import Path
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.files import empty
+from cuda_farm.core.files import empty, write_atomically
 from cuda_farm.core.layout import AROUND, OUTSIDE
 from cuda_farm.store.finished_steps import DoneTrial
 from cuda_farm.store.objects import Damaged
-from cuda_farm.store.passed_files import PassedFiles, outputs_of
+from cuda_farm.store.passed_files import PassedFiles, outputs_of, values_of
 from cuda_farm.store.snapshot import Manifest
+
+VALUES = ".cuda-farm-values"
 
 
 def lay_over(code: Path, passed: PassedFiles) -> None:
@@ -39,10 +42,13 @@ def links_in(passed: PassedFiles) -> dict[str, str]:
 
 def fetch_folders(passed: PassedFiles, into: Path) -> dict[str, Path]:
     """For each {steps.NAME}, a folder with one for each trial."""
-    for step, trials in passed.folders.items():
+    for name, trials in passed.folders.items():
+        step, _, is_best = name.partition(".")
         for trial in trials:
-            empty(folder := into / step / trial.planned["name"])
+            empty(folder := into / name if is_best else into / name / trial.planned["name"])
             _fetch(step, trial, outputs_of(trial), folder)
+            if values := values_of(trial):
+                write_atomically(folder / VALUES, json.dumps(values).encode())
     return {f"steps.{step}": into / step for step in passed.folders}
 
 

@@ -7,9 +7,10 @@ from typing import TypedDict
 from cuda_farm.core.console import counted, say
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.records import Work
+from cuda_farm.report.steps.summary import best_among
 from cuda_farm.spec.step_parameters import STEP
 from cuda_farm.spec.work import parts_of_step
-from cuda_farm.store.finished_steps import FinishedSteps, Start, done_trials
+from cuda_farm.store.finished_steps import FinishedSteps, done_trials
 from cuda_farm.store.passed_files import PassedFiles
 from cuda_farm.store.pipeline import Pipeline, ancestors_of, resumed_run, step_runs_of
 from cuda_farm.store.run import Run, job_of
@@ -25,13 +26,17 @@ class Agreed(TypedDict):
 
 
 def passed_to(name: str, pipeline: Pipeline) -> PassedFiles:
-    runs, done = step_runs_of(pipeline.run), {}
-    for step in ancestors_of(name, pipeline.plan["steps"]):
-        plan = (run := runs[step["name"]]).plan()
-        done[step["name"]] = done_trials(run, plan["sweep"]["trials"]) if plan else []
-        if len(done[step["name"]]) < step["trials"]:
-            raise FarmError(f"What the step {step['name']} wrote is lost. --resume runs it again.")
-    return PassedFiles.to(name, pipeline.plan["steps"], done)
+    steps, runs, done, sweeps = pipeline.plan["steps"], step_runs_of(pipeline.run), {}, {}
+    for step in ancestors_of(name, steps):
+        run = runs[earlier := step["name"]]
+        if plan := run.plan():
+            sweeps[earlier], done[earlier] = (
+                plan["sweep"],
+                done_trials(run, plan["sweep"]["trials"]),
+            )
+        if len(done.get(earlier, ())) < step["trials"]:
+            raise FarmError(f"What the step {earlier} wrote is lost. --resume runs it again.")
+    return PassedFiles.to(name, steps, done, best_of=lambda n: best_among(done[n], sweeps[n]))
 
 
 def open_step(
@@ -42,13 +47,14 @@ def open_step(
 
     def decide() -> str:
         found = opening.parts_found() | parts_of_step(opening.spec, opening.sweep, passed.key())
-        work, start = Work(given=opening.contents, found=found), Start([])
+        work = Work(given=opening.contents, found=found)
         versions, planned = cache(lambda: opening.versions(new)), opening.sweep.planned()["trials"]
-        if not pipeline.plan["force"]:
-            resumed = resumed_run(home, pipeline.plan["resumes"], opening.parameters[STEP])
-            start = finished.start_for(work, planned, versions=versions, resumed=resumed)
-        if start.runs and not start.work:
-            say("Its code or settings have changed. It continues from its checkpoints.")
+        resumed = resumed_run(home, pipeline.plan["resumes"], opening.parameters[STEP])
+        start = finished.start_for(
+            work, planned, versions=versions, resumed=resumed, force=pipeline.plan["force"]
+        )
+        if start.note:
+            say(start.note)
         elif 0 < len(start.done) < len(planned):
             job = job_of(start.done[0].holder.id)
             say(f"Reusing {counted(len(start.done), 'trial')} of {job}.")

@@ -25,6 +25,7 @@ from cuda_farm.worker.opening import Opening
 from cuda_farm.worker.scheduling.context import Tally
 from cuda_farm.worker.steps import inputs
 from cuda_farm.worker.steps.opening import open_step, passed_to
+from cuda_farm.worker.steps.outdated import refuse_outdated
 from cuda_farm.worker.task import TRY_AGAIN, Task
 
 NAMES_SHOWN = 5
@@ -108,6 +109,8 @@ class StepTask(Task):
             return inputs.fetch_folders(passed, scratch / layout.STEPS)
 
         self._step_folders = with_retries(fetch, what="fetching the earlier steps' files")
+        settled = json.loads(self._parameters[step_parameters.SETTLED])
+        refuse_outdated(settled, passed, self._planned, code=code, cwd=code / spec.work_dir)
         self._named.more_links = inputs.links_in(passed)
         outside = json.loads(self._parameters.get(step_parameters.OUTSIDE_DEPS, "[]"))
         outside = [path for path in outside if path not in passed.project]

@@ -23,9 +23,8 @@ from cuda_farm.jobs.planning.sweeps import running_a_sweep_file
 from cuda_farm.jobs.planning.typed_secrets import without_secrets
 from cuda_farm.spec import kinds
 from cuda_farm.spec.run_spec import FIELDS, RunSpec
+from cuda_farm.spec.stored import PIPELINE
 
-# Stands for the bundle in a pipeline's stored spec.
-PIPELINE = "pipeline"
 # The job has these, and its steps don't inherit them.
 _OF_THE_WHOLE_JOB = ("job_name", "output", "output_dir", "retries", "max_hours", "max_cost")
 _OF_THE_COMMAND = ("what", "folder", "resume", "replace_args", "force")
@@ -106,9 +105,11 @@ class AskedPipeline:
             raise BadSetting(problem, "run")
         spec = with_program(spec, program, new=spec)
         spec, secrets = without_secrets(spec, is_local=is_local, emit=emit)
-        deps = None
-        if step.deps is not None:
-            deps = find_deps(step.deps, spec.folder, may_be_made=bool(step.needs))
+        found = find_deps(step.deps or (), spec.folder)
+        deps = None if step.deps is None else [path for paths in found.values() for path in paths]
+        if (absent := [text for text in found if not found[text]]) and not step.needs:
+            problem = f"deps: {absent[0]} matches nothing in {spec.folder}. Check the path."
+            raise BadSetting(problem, "deps")
         return Asked(
             spec=spec,
             program=program,
@@ -118,7 +119,7 @@ class AskedPipeline:
             earlier=None,
             job_file=self.file.yaml.path,
             typed_secrets=secrets,
-            step=AskedStep(before=self.before[name], deps=deps, shared=shared),
+            step=AskedStep(before=self.before[name], deps=deps, absent_deps=absent, shared=shared),
         )
 
     @contextmanager

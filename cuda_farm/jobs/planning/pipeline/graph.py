@@ -18,7 +18,8 @@ def steps_in_order(file: JobFile) -> dict[str, list[str]]:
     needs = {name: step.needs for name, step in file.steps.items()}
     for name, own in needs.items():
         for each in (each for each in own if each not in needs):
-            advice = suggestion(each, (other for other in needs if other != name))
+            others = [other for other in needs if other != name]
+            advice = suggestion(each, others) if others else "Remove it."
             problem = f"the step {name} needs {each}, and there is no such step. {advice}"
             raise file.error(problem, "steps", name, "needs")
     try:

@@ -23,7 +23,7 @@ from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER, generated_bundle
 from cuda_farm.jobs.planning.inputs import Inputs
 from cuda_farm.jobs.planning.outputs import direct_outputs
 from cuda_farm.jobs.planning.packages import PACKAGES
-from cuda_farm.jobs.planning.pipeline.asked import PIPELINE, AskedPipeline
+from cuda_farm.jobs.planning.pipeline.asked import AskedPipeline
 from cuda_farm.jobs.planning.pipeline.reuse import HasFinishedSteps, reusable_steps
 from cuda_farm.jobs.planning.pipeline.steps import StepPlan, plan_steps, top_of
 from cuda_farm.jobs.planning.pipeline.template import (
@@ -37,7 +37,7 @@ from cuda_farm.jobs.planning.price import CAP, RATE, Price, find_price
 from cuda_farm.jobs.planning.remembering import remembering
 from cuda_farm.spec import step_parameters
 from cuda_farm.spec.run_spec import MADE_FROM
-from cuda_farm.spec.stored import stored_spec
+from cuda_farm.spec.stored import PIPELINE, stored_spec
 from cuda_farm.store import finished_steps
 from cuda_farm.store.finished_steps import FinishedSteps, Start
 from cuda_farm.store.objects import for_each
@@ -134,11 +134,12 @@ def plan_pipeline(
     described = [step.described(top) for step in steps.values()]
     before = from_store(earlier.run.plan) if earlier and earlier.run else None
     resumes = [earlier.id, *(before["resumes"] if before else ())] if earlier else []
-    reused: dict[str, Start] = {}
-    if not asked.force:
-        reused = from_store(
-            lambda: reusable_steps(steps, described, site, earlier=earlier, resumes=resumes)
+    force = asked.force or bool(before and before["force"])
+    reused = from_store(
+        lambda: reusable_steps(
+            steps, described, site, earlier=earlier, resumes=resumes, force=force
         )
+    )
     for each in (each for each in described if each["name"] in reused):
         ids = [run.id for run in reused[each["name"]].runs]
         each["reuses"] = ReusedStep(runs=ids, sweep=steps[each["name"]].sweep.planned())
@@ -151,9 +152,11 @@ def plan_pipeline(
         steps=described,
         resumes=resumes,
         max_hours=asked.top.max_hours,
-        force=asked.force,
+        force=force,
     )
     running = [step for step in steps.values() if step.name not in reused]
+    for step in (step for step in running if step.pays_for_an_idle_gpu):
+        emit(Notice(_NO_CPU_FLEET.format(step.name), is_warning=True))
     placements = {step.name: step.placement for step in running if step.placement}
     if placements:  # there it finds a worker that is warm, and that can install the job's packages
         placements[OUTCOME_STEP] = placements[running[-1].name]
@@ -234,10 +237,6 @@ def _steps_in_one_queue(
     if 0 < len(in_cloud) < len(steps):
         emit(Notice(f"The step {in_cloud[0]} runs in the cloud, so the whole job does."))
         steps = {step.name: step for step in plan(site.for_steps(with_own_machines=False))}
-    for step in steps.values():
-        fleets = step.placement.fleets if step.placement and not step.is_on_own_machines else ()
-        if step.plan.spec.device == "cpu" and any(fleet.gpus for fleet in fleets):
-            emit(Notice(_NO_CPU_FLEET.format(step.name), is_warning=True))
     return steps
 
 

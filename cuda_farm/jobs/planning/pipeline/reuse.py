@@ -13,6 +13,7 @@ from cuda_farm.core.contents import Contents
 from cuda_farm.core.records import PlannedStep, Work
 from cuda_farm.jobs.history.resume import EarlierRun
 from cuda_farm.jobs.planning.pipeline.steps import StepPlan
+from cuda_farm.report.steps.summary import best_among
 from cuda_farm.spec.named_data import hashes_in_s3, sources_in
 from cuda_farm.spec.run_spec import CONTENTS, RunSpec
 from cuda_farm.spec.work import parts_of_spec, parts_of_step
@@ -41,16 +42,23 @@ def reusable_steps(
     *,
     earlier: EarlierRun | None,
     resumes: Sequence[str],
+    force: bool,
 ) -> dict[str, Start]:
     finished, reused = site.finished_steps(), dict[str, Start]()
     for name, step in steps.items():
         if not reused.keys() >= set(step.needs):
             continue
-        passed = PassedFiles.to(name, described, {n: start.done for n, start in reused.items()})
+        passed = PassedFiles.to(
+            name,
+            described,
+            {n: start.done for n, start in reused.items()},
+            best_of=lambda n: best_among(reused[n].done, steps[n].sweep.planned()),
+        )
         planned = step.sweep.planned()["trials"]
         start = finished.start_for(
             _work_of(step, passed.key(), site),
             planned,
+            force=force,
             versions=partial(site.environment_versions, step),
             resumed=resumed_run(earlier.run.home, resumes, name)
             if earlier and earlier.run

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +13,7 @@ from cuda_farm.core.errors import FarmError
 from cuda_farm.core.records import PlannedStep
 from cuda_farm.jobs.events import Emit, Event, Notice
 from cuda_farm.jobs.planning.code_folder import Upload
+from cuda_farm.jobs.planning.each import globs_in
 from cuda_farm.jobs.planning.parameters import as_text
 from cuda_farm.jobs.planning.pipeline.asked import AskedPipeline
 from cuda_farm.jobs.planning.placeholders import named_in
@@ -34,6 +35,7 @@ class StepPlan:
     needs: list[str]
     before: list[str]  # those, and all that they need
     plan: Plan
+    absent_deps: Sequence[str]
 
     @property
     def upload(self) -> Upload:
@@ -52,6 +54,11 @@ class StepPlan:
     @property
     def is_on_own_machines(self) -> bool:
         return bool(self.placement and any(fleet.is_own for fleet in self.placement.fleets))
+
+    @property
+    def pays_for_an_idle_gpu(self) -> bool:
+        fleets = self.placement.fleets if self.placement and not self.is_on_own_machines else ()
+        return self.plan.spec.device == "cpu" and any(fleet.gpus for fleet in fleets)
 
     @cached_property
     def parameters(self) -> dict[str, str]:
@@ -82,7 +89,11 @@ class StepPlan:
             root=self.upload.code.root.relative_to(top).as_posix(),
             work_dir=self.upload.work_dir.as_posix(),
             outside={place: path.as_posix() for place, path in self.outside.items()},
-            reads=[step for kind, _, step in names if kind == "steps" and step in self.before],
+            reads=[
+                step
+                for kind, _, step in names
+                if kind == "steps" and step.removesuffix(".best") in self.before
+            ],
         )
 
     def write_in(self, folder: Path, more: Mapping[str, str]) -> None:
@@ -96,7 +107,25 @@ class StepPlan:
             paths[name] = Path(shutil.copy2(self.parameters[name], folder / name))
         inside = {name: path.relative_to(folder).as_posix() for name, path in paths.items()}
         values = self.parameters | own | dict(more) | {step_parameters.PATHS: json.dumps(inside)}
+        values[step_parameters.SETTLED] = json.dumps(self._settled())
         (folder / step_parameters.FILE).write_text(json.dumps(values))
+
+    def _settled(self) -> step_parameters.Settled:
+        spec, cwd = self.plan.spec, self.upload.code.root / self.upload.work_dir
+        paths = dict.fromkeys(self.data.values(), "data")
+        paths |= {each: "each" for each in spec.each.values() if isinstance(each, Path)}
+        paths |= {spec.sweep_file: "SweepFile"} if spec.sweep_file and not spec.each else {}
+
+        def from_cwd(path: Path) -> str:
+            return Path(os.path.relpath(path, cwd)).as_posix()
+
+        return step_parameters.Settled(
+            paths={
+                from_cwd(p.resolve()): key for p, key in paths.items() if p.anchor == cwd.anchor
+            },
+            globs={name: globs_in(typed) for name, typed in spec.each.items()},
+            absent_deps=[from_cwd(spec.folder / text) for text in self.absent_deps],
+        )
 
 
 def plan_steps(
@@ -126,7 +155,7 @@ def plan_steps(
             own = asked.step(name, output=output, shared=shared, emit=say_once)
             plan = make_plan(own, site, say_once, agrees=agrees, is_dry_run=is_dry_run)
         needs = list(dict.fromkeys(asked.file.steps[name].needs))
-        steps[name] = StepPlan(name, needs, before, plan)
+        steps[name] = StepPlan(name, needs, before, plan, own.step.absent_deps if own.step else ())
         yield steps[name]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.layout import OUTCOME_STEP
+from cuda_farm.core.layout import OUTCOME_STEP, STEP_PACKAGES
 from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER, Bundle
 from cuda_farm.jobs.planning.packages import PACKAGES
 from cuda_farm.jobs.planning.pipeline.steps import StepPlan
@@ -59,7 +59,9 @@ def pipeline_template(steps: Sequence[StepPlan], base: Bundle, *, conda: Node | 
         node |= {"parameterSpace": {"taskParameterDefinitions": [tasks]}}
         node |= _after([name for name in step.needs if name in names])
         if conda and step.parameters[PACKAGES]:
-            node["stepEnvironments"] = [_filled(conda, step.parameters) | {"name": "Packages"}]
+            node["stepEnvironments"] = [
+                _filled(conda, step.parameters) | {"name": STEP_PACKAGES + step.name}
+            ]
         notice = run["script"]["actions"]["onRun"]["cancelation"]
         nodes.append(node | runtime_script(arguments, cancelation=notice))
     needed = {name for step in steps for name in step.needs}
