@@ -285,7 +285,8 @@ def test_a_program_keeps_its_sitecustomize_and_imports_nothing_for_the_hooks(tmp
     job = Job(tmp_path, "", Command=f'python -c "{code}"', Variables=variables).run()
     is_mine, ours, loaded = json.loads(job.file("output.log").read_text())
     assert is_mine
-    assert [name.partition(".")[2] for name in ours] == ["", "protocol", "stack_dumps", "start_up"]
+    at_start = ["", "outside_deps", "protocol", "stack_dumps", "start_up"]
+    assert [name.partition(".")[2] for name in ours] == at_start
     assert not {"json", "signal", "torch", "typing"} & set(loaded)
 
 

@@ -113,7 +113,9 @@ def test_the_copy_of_a_run_goes_with_its_last_user_and_can_be_made_again(tmp_pat
 def test_a_run_stays_whole_for_a_job_that_waits_or_has_it_as_data(tmp_path):
     home = FolderStore(tmp_path)
     runs = {id: Run.create(home, {"run": id, "command": ""}) for id in ("job-a", "job-b", "job-c")}
-    runs["job-c"].write_spec({"settings": {"data_from": "job-b:trials/main"}})
+    runs["job-c"].write_spec(
+        {"bundle": "run_script", "settings": {"data_from": "job-b:trials/main"}}
+    )
     chosen = [address_of(runs[id].store) for id in ("job-a", "job-b")]
     planned = plan_deletions([home], chosen, [Claim("job-new", home, "job-a")])
     assert [(each.sizes, each.needed_by) for each in planned] == [
