@@ -1,7 +1,9 @@
 """A program and all that it starts, wherever those move."""
 
+import ctypes
 import math
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -121,7 +123,8 @@ class ProcessTree:
         try:
             yield
         finally:
-            send(members, signal.SIGCONT)
+            # The youngest first, so that a signal which a launcher passes on finds them running.
+            send(reversed(members), signal.SIGCONT)
 
     def _await_exit(self) -> None:
         self.root.wait()
@@ -157,3 +160,26 @@ def send(processes: Iterable[psutil.Process], number: int) -> None:
     for process in processes:
         with suppress(psutil.Error):
             process.send_signal(number)
+
+
+def send_while_frozen(processes: Iterable[psutil.Process], number: int) -> None:
+    """To the main thread, as the kernel would choose for a process that runs.
+
+    In a stopped one, any thread may take the signal. Python's main thread would then go on
+    waiting in `sleep` or `join`, and never call the program's handler.
+    """
+    tgkill = getattr(ctypes.CDLL(None), "tgkill", None)  # only Linux has it
+    for process in processes:
+        if tgkill and _main_thread_takes(process, number):
+            tgkill(process.pid, process.pid, number)
+        else:
+            send([process], number)
+
+
+def _main_thread_takes(process: psutil.Process, number: int) -> bool:
+    """A program may block a signal there, and wait for it in a thread of its own."""
+    with suppress(OSError):
+        status = Path(f"/proc/{process.pid}/status").read_bytes()
+        if blocked := re.search(rb"^SigBlk:\s*(\w+)", status, re.MULTILINE):
+            return process.is_running() and not int(blocked[1], 16) >> (number - 1) & 1
+    return False

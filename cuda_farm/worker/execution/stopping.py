@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from cuda_farm.worker.execution.processes import ProcessTree, rank_of, send
+from cuda_farm.worker.execution.processes import ProcessTree, rank_of, send, send_while_frozen
 
 TICK_SECONDS = 0.02
 KILL_WAIT_SECONDS = 10
@@ -56,7 +56,7 @@ def stop_tree(
                     tree.was_cut |= saving
                     tree.was_stopped |= tree.is_under_way(tree.members())
                     tree.signalled_at = min(tree.signalled_at, time.time() - CLOCK_TICK_SECONDS)
-                    send(due, signal.SIGTERM)
+                    send_while_frozen(due, signal.SIGTERM)
                     signalled.update(due)
         time.sleep(TICK_SECONDS)
     tree.exited.wait(KILL_WAIT_SECONDS)

@@ -193,7 +193,7 @@ class Follower:
     def _signal(self, number: int) -> None:
         """A program that is being stopped runs again once it has its signal, and not before."""
         if self._tree and self._grace_seconds is None:
-            send(self._tree.members(), number)
+            send(reversed(self._tree.members()), number)
 
     def _see_to_its_end(
         self, context: TaskContext, tree: ProcessTree, log: ProgramLog, footprint: Footprint
