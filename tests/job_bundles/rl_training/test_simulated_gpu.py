@@ -1,7 +1,6 @@
 """The GPU's paths, in a simulation on the CPU."""
 
 import os
-import time
 from dataclasses import replace
 
 import pytest
@@ -109,12 +108,28 @@ def test_a_loss_of_nan_ends_the_training(card):
         model.dump_logs()
 
 
+class Clock:
+    """Only the calls that a test makes slow move it."""
+
+    now = 0
+
+    def perf_counter(self):
+        return self.now
+
+    def slowed(self, function, seconds):
+        def slow(*arguments, **options):
+            self.now += seconds
+            return function(*arguments, **options)
+
+        return slow
+
+
 @pytest.fixture
 def stock_is_slow(monkeypatch):
     """The simulation's own times say nothing."""
+    monkeypatch.setattr(check, "time", Clock())
     for kind in STOCK.values():
-        slowed = lambda *a, train=kind.train, **o: (train(*a, **o), time.sleep(0.1))  # noqa: E731
-        monkeypatch.setattr(kind, "train", slowed)
+        monkeypatch.setattr(kind, "train", check.time.slowed(kind.train, 1))
     monkeypatch.setattr(check, "ROUNDS", 8)
 
 
@@ -125,10 +140,6 @@ def test_the_check_passes_sound_graphs(card, stock_is_slow, case):
 
 def reading(loss):
     return loss * (loss.item() > 0)
-
-
-def delayed(function):
-    return lambda *arguments: (time.sleep(0.2), function(*arguments))[1]
 
 
 STEP = off_policy.GraphDQN._step
@@ -183,7 +194,8 @@ def test_a_whole_trial_says_which_path_it_took(card, trainers, stock_is_slow, mo
 
     assert trainer_line("on") == "the fast path with CUDA graphs"
     assert trainer_line("off", CudaGraphs="off").endswith("is turned off by CudaGraphs")
-    monkeypatch.setattr(off_policy.GraphDQN, "_update", delayed(off_policy.GraphDQN._update))
+    slower = check.time.slowed(off_policy.GraphDQN._update, 2)
+    monkeypatch.setattr(off_policy.GraphDQN, "_update", slower)
     assert "with CUDA graphs was slower in its check" in trainer_line("slow")
 
 
