@@ -1,6 +1,7 @@
 """Decides where a run's outputs go, and refuses a folder that holds another run."""
 
 import os
+import re
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -38,6 +39,10 @@ def direct_outputs(
         # An empty default marks an output that is written only on request.
         if name not in settled and (name == main or item.get("default") != "")
     }
+
+
+def as_folder_name(job_name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", job_name).strip(".-")[:60]
 
 
 def output_paths(bundle: Bundle, values: dict[str, Any]) -> dict[Path, bool]:

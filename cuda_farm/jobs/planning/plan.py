@@ -1,7 +1,6 @@
 """A spec, looked up and checked: all that it takes to start the job."""
 
 import json
-import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -35,7 +34,7 @@ from cuda_farm.jobs.planning.inputs import (
 )
 from cuda_farm.jobs.planning.named_data import HasJobFiles
 from cuda_farm.jobs.planning.named_routes import Hosts
-from cuda_farm.jobs.planning.outputs import direct_outputs, main_output
+from cuda_farm.jobs.planning.outputs import as_folder_name, direct_outputs, main_output
 from cuda_farm.jobs.planning.packages import with_own_environment
 from cuda_farm.jobs.planning.placeholders import with_placeholders_checked
 from cuda_farm.jobs.planning.placement import Placement
@@ -259,7 +258,7 @@ def _values(
     if asked.earlier and is_local and not output and MAIN_PARAMETER not in given:
         output = asked.earlier.folder
     run_name = asked.program.run_name(asked.spec.command) if asked.program else bundle.name
-    run_name = re.sub(r"[^\w.-]+", "-", asked.spec.job_name).strip(".-")[:60] or run_name
+    run_name = as_folder_name(asked.spec.job_name) or run_name
     outputs = direct_outputs(bundle, given, output, run_name=run_name, reserve=not is_dry_run)
     if spec.output and not outputs:
         emit(Notice(f"{bundle.name} has no output parameter, so --output isn't used."))

@@ -36,10 +36,8 @@ def find_pipeline(
     typed: RunSpec, earlier: EarlierRun | None, emit: Emit
 ) -> tuple[JobFile, RunSpec] | None:
     """Its file, and what the resumed job's command line had. None for any other job."""
-    before, was_pipeline = (
-        RunSpec(),
-        bool(earlier and earlier.stored and earlier.stored["bundle"] == PIPELINE),
-    )
+    before = RunSpec()
+    was_pipeline = bool(earlier and earlier.stored and earlier.stored["bundle"] == PIPELINE)
     if earlier and was_pipeline:
         before = earlier_spec.recover_spec(earlier, typed, emit)[1]
         if not typed.names_program:

@@ -1,7 +1,6 @@
 """A pipeline, looked up and checked: all that it takes to start it as one job."""
 
 import json
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,7 +20,7 @@ from cuda_farm.jobs.planning import parameters
 from cuda_farm.jobs.planning.asked import Asked
 from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER, generated_bundle
 from cuda_farm.jobs.planning.inputs import Inputs
-from cuda_farm.jobs.planning.outputs import direct_outputs
+from cuda_farm.jobs.planning.outputs import as_folder_name, direct_outputs
 from cuda_farm.jobs.planning.packages import PACKAGES
 from cuda_farm.jobs.planning.pipeline.asked import AskedPipeline
 from cuda_farm.jobs.planning.pipeline.reuse import HasFinishedSteps, reusable_steps
@@ -211,7 +210,7 @@ def _output_folder(asked: AskedPipeline, name: str, *, is_local: bool, reserve: 
     folder = asked.top.output or asked.top.output_dir
     if asked.earlier and is_local and not folder:
         folder = asked.earlier.folder
-    run_name = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:60]
+    run_name = as_folder_name(name)
     outputs = direct_outputs(asked.bundle, {}, folder, run_name=run_name, reserve=reserve)
     return Path(outputs[MAIN_PARAMETER]).absolute()
 
