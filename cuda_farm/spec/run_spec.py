@@ -506,6 +506,22 @@ class RunSpec:
         Trait.SHOWN,
     ] = True
 
+    speed_up: Annotated[
+        bool,
+        kinds.Switch(),
+        Option(
+            "",
+            "Put our fast paths under a Stable-Baselines3 script.",
+            flags=("--speed-up/--no-speed-up",),
+        ),
+        Parameter(
+            "SpeedUp",
+            "Has a Stable-Baselines3 script train small networks and step Atari games faster.",
+            "Program: Speed up Stable-Baselines3",
+        ),
+        Trait.SHOWN,
+    ] = False
+
     # Set by a client that chose the fleets.
     on_spot: Annotated[
         bool,

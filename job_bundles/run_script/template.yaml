@@ -326,6 +326,17 @@ parameterDefinitions:
     control: CHECK_BOX
     label: Resume frameworks
     groupLabel: Checkpoints
+- name: SpeedUp
+  type: STRING
+  allowedValues:
+  - 'true'
+  - 'false'
+  default: 'false'
+  description: Has a Stable-Baselines3 script train small networks and step Atari games faster.
+  userInterface:
+    control: CHECK_BOX
+    label: Speed up Stable-Baselines3
+    groupLabel: Program
 - name: OnSpot
   type: STRING
   allowedValues:
@@ -494,6 +505,7 @@ steps:
         - Resume={{Param.Resume}}
         - OnResume={{Param.OnResume}}
         - AutoResume={{Param.AutoResume}}
+        - SpeedUp={{Param.SpeedUp}}
         - OnSpot={{Param.OnSpot}}
         - WorkDir={{Param.WorkDir}}
         - Commit={{Param.Commit}}

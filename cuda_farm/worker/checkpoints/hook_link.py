@@ -34,7 +34,7 @@ class HookLink:
         self._kept, self._unloadable = folders.root / IGNORED_CHECKPOINT / HOOKS, list[str]()
         self._terminated: list[dict[str, Any]] = []
         self._stepped_aside = self._started_clean = False
-        self.has_stopped_a_training = self.is_saving = False
+        self.has_stopped_a_training = self.is_saving = self.has_met_sb3 = False
 
     @property
     def continued_from(self) -> float | None:
@@ -139,6 +139,9 @@ class HookLink:
             case protocol.STEPPED_ASIDE:
                 self._stepped_aside = True
                 self._say(f"Auto-resume leaves {framework} alone, as {text}.")
+            case protocol.SPEED_UP:
+                self.has_met_sb3 = True
+                self._say(f"--speed-up {text}.")
             case protocol.CANNOT_SAVE:
                 self.is_saving = False
                 self._say(f"Auto-resume stops saving {framework}, as {text}. Training goes on.")

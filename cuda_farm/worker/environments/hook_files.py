@@ -4,22 +4,29 @@ import json
 import shutil
 from collections.abc import Mapping
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 from cuda_farm.worker.hooks import protocol
 
-PACKAGE, START_UP = "cuda_farm_hooks", "sitecustomize.py"
+PACKAGE, START_UP = protocol.PACKAGE, "sitecustomize.py"
 
 
 def write_hooks(folder: Path) -> Path:
     """Returns the folder for PYTHONPATH."""
     if not folder.exists():
-        (folder / PACKAGE).mkdir(parents=True)
-        for file in resources.files("cuda_farm.worker.hooks").iterdir():
-            if file.name.endswith(".py"):
-                home = folder if file.name == START_UP else folder / PACKAGE
-                (home / file.name).write_bytes(file.read_bytes())
+        _copy_sources(resources.files("cuda_farm.worker.hooks"), folder / PACKAGE)
+        (folder / PACKAGE / START_UP).replace(folder / START_UP)
     return folder
+
+
+def _copy_sources(package: Traversable, to: Path) -> None:
+    to.mkdir(parents=True)
+    for each in package.iterdir():
+        if each.name.endswith(".py"):
+            (to / each.name).write_bytes(each.read_bytes())
+        elif (each / "__init__.py").is_file():
+            _copy_sources(each, to / each.name)
 
 
 def hook_environment(site_folder: Path, hooks: Path) -> None:

@@ -46,11 +46,11 @@ class Changes:
             self._owners[kind, seen[kind]] = owner
         self._before = {key: digests(owner, self._but) for key, owner in self._owners.items()}
 
-    def since(self) -> dict[tuple[str, int], dict[str, Any]]:
+    def since(self, but: Iterable[str] = ()) -> dict[tuple[str, int], dict[str, Any]]:
         return {
             key: {
                 name: vars(owner)[name]
-                for name, digest in digests(owner, self._but).items()
+                for name, digest in digests(owner, {*self._but, *but}).items()
                 if digest != self._before[key].get(name)
             }
             for key, owner in self._owners.items()

@@ -171,7 +171,7 @@ class _Learning:
             "parameters": model.get_parameters(),
             "undeclared": {name: part.state_dict() for name, part in self._undeclared().items()},
             "tensors": self._tensors(),
-            "attributes": self._own.since(),
+            "attributes": self._own.since(but=vars(model).get("_unsaved", ())),  # a fast path's
             "episodes": _some(model, *OF_EPISODES),
             "random actions": model.action_space._np_random,
             "action noise": [_some(noise, "noise_prev") for noise in self._action_noises()],

@@ -1,5 +1,6 @@
 """The folder through which a trial's hooks and the runtime talk. Stored runs hold its saves."""
 
+PACKAGE = "cuda_farm_hooks"  # this one's name in a program's Python
 FOLDER_VARIABLE = "CUDA_FARM_HOOKS"
 # Holds the pid of the Python process that no other Python process of the program started.
 MAIN_VARIABLE = "CUDA_FARM_MAIN"
@@ -29,4 +30,5 @@ STARTED_CLEAN = "started clean"
 STEPPED_ASIDE = "stepped aside"
 CANNOT_SAVE = "cannot save"
 STOPPED = "stopped"  # between two steps, for a notice or a SIGTERM
+SPEED_UP = "speed-up"  # what was sped up, or why it wasn't
 TERMINATED = "terminated"  # the program's own handler got a SIGTERM

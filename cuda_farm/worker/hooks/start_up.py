@@ -28,6 +28,7 @@ HOOKS = {
     "stable_baselines3": "for_stable_baselines3",
     "ultralytics.engine.trainer": "for_ultralytics",
 }
+FAST_SB3 = "2.9"  # the version that the fast paths are tested with
 # These hold Lightning's Trainer and Fabric, which must be told the number of nodes.
 COUNT_NODES = (
     *("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer"),
@@ -105,6 +106,8 @@ class _WatchedLoader:
         self._loader.exec_module(module)
         if name in HOOKS:
             _install(HOOKS[name], module)
+        if name == "stable_baselines3":
+            _speed_up(module)
         if name in COUNT_NODES:
             _check_nodes(module)
         if name in GENERATORS:
@@ -122,6 +125,23 @@ def _install(hook: str, module: ModuleType) -> None:
         except Exception as error:
             framework = module.__name__.partition(".")[0]
             report(protocol.STEPPED_ASIDE, framework, f"this version can't be hooked ({error!r})")
+
+
+def _speed_up(module: ModuleType) -> None:
+    from .trial import report, settings
+
+    if not settings().get("speeds_up"):
+        return
+    try:
+        if module.__version__.startswith(f"{FAST_SB3}."):
+            from .fast_sb3 import script
+
+            script.install()
+            return
+        why = f"the fast paths are tested with {FAST_SB3}, and this is {module.__version__}"
+    except Exception as error:
+        why = f"its hook failed with {error!r}"
+    report(protocol.SPEED_UP, text=f"leaves Stable-Baselines3 as it is, as {why}")
 
 
 def _check_nodes(module: ModuleType) -> None:
@@ -163,7 +183,7 @@ def _get_own_handler(number: int) -> Any:
 
 
 # The runtime and the tests import this under another name, and must not be hooked by that.
-if __package__ == "cuda_farm_hooks":
+if __package__ == protocol.PACKAGE:
     os.environ.setdefault(protocol.MAIN_VARIABLE, str(os.getpid()))
     _signal.signal, _signal.getsignal = _set_noting_handler, _get_own_handler
     sys.meta_path.insert(0, ImportWatcher())

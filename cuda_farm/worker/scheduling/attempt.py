@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from cuda_farm.core.console import say
 from cuda_farm.core.layout import CHECKPOINT, area_of
 from cuda_farm.core.live_records import ProcessStack, TrialVitals
 from cuda_farm.core.own_program import REFUSED
@@ -133,6 +134,8 @@ class Attempt:
         syncer.close()
         log.finish()
         keeper.hooks.read_events()
+        if context.spec.speed_up and not (keeper.hooks.has_met_sb3 or tree.root.returncode):
+            say(f"{label}--speed-up changed nothing, as no training of Stable-Baselines3 was seen.")
         code = -signal.SIGKILL if tree.root.returncode is None else tree.root.returncode
         code = code or left.exit_code
         code, unheeded = self._with_unheeded_failure(code, log)

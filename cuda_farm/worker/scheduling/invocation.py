@@ -165,6 +165,7 @@ class Invocation:
         spec, folders = self._context.spec, self._folders
         settings = {
             "is_on": spec.auto_resume,
+            "speeds_up": spec.speed_up,
             "seconds": spec.checkpoint_seconds,
             "started_at": time.time(),
             "run": self._context.run_id,

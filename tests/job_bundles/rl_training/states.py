@@ -1,3 +1,4 @@
+import pytest
 import torch
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
@@ -16,3 +17,9 @@ def assert_same_state(ours, theirs):
             continue
         limit = float(expected.abs().max()) / 500 if "_avg" in name else 2e-5
         assert (states[0][name].cpu() - expected.cpu()).abs().max() <= limit, name
+
+
+def assert_same_logs(fast, stock):
+    assert fast.logger.name_to_excluded == stock.logger.name_to_excluded != {}
+    expected = {name: float(value) for name, value in stock.logger.name_to_value.items()}
+    assert dict(fast.logger.name_to_value) == pytest.approx(expected, rel=2e-3, abs=1e-5)

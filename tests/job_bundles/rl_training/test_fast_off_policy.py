@@ -12,7 +12,7 @@ from stable_baselines3.common.utils import LinearSchedule, set_random_seed
 from stable_baselines3.common.vec_env import VecNormalize
 
 from farm_rl.models import FAST, STOCK
-from tests.job_bundles.rl_training.states import assert_same_state
+from tests.job_bundles.rl_training.states import assert_same_logs, assert_same_state
 
 NOISE = OrnsteinUhlenbeckActionNoise(np.zeros(2), np.full(2, 0.3))
 UNEQUAL = {"net_arch": {"pi": [12], "qf": [8, 16]}, "activation_fn": torch.nn.Tanh, "n_critics": 3}
@@ -51,6 +51,7 @@ def test_a_whole_run_is_that_of_stable_baselines3(case):
     assert not fast.why_stock
     assert (fast._n_updates, fast._episode_num) == (stock._n_updates, stock._episode_num)
     assert fast._n_updates > 5
+    assert_same_logs(fast, stock)
     assert_same_state(fast, stock)
     for name in ("observations", "actions", "rewards", "dones", "timeouts", "pos", "full"):
         ours, theirs = (getattr(model.replay_buffer, name) for model in (fast, stock))
@@ -70,9 +71,7 @@ def test_sacs_updates_with_gsde_are_those_of_stable_baselines3(form):
             set_random_seed(seed)
             model.train(gradient_steps=1, batch_size=16)
     assert_same_state(fast, stock)
-    for name in ("actor_loss", "critic_loss", "ent_coef"):
-        ours, theirs = fast._statistics[name], stock.logger.name_to_value[f"train/{name}"]
-        assert ours == pytest.approx(theirs, rel=1e-3)
+    assert_same_logs(fast, stock)
     torch.manual_seed(0), fast._redraw_noise(), torch.manual_seed(0), stock.actor.reset_noise()
     expected = stock.policy.scale_action(stock.predict(fast._last_obs)[0])
     np.testing.assert_allclose(fast._act(fast._last_obs), expected, atol=1e-4)

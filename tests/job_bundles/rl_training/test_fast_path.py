@@ -12,11 +12,11 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from farm_rl.environments import InProcess
-from farm_rl.fast.a2c import FastA2C
-from farm_rl.fast.network import Actor
-from farm_rl.fast.ppo import FastPPO
-from tests.job_bundles.rl_training.states import assert_same_state
+from cuda_farm.worker.hooks.fast_sb3.in_numpy.a2c import FastA2C
+from cuda_farm.worker.hooks.fast_sb3.in_numpy.network import Actor
+from cuda_farm.worker.hooks.fast_sb3.in_numpy.ppo import FastPPO
+from cuda_farm.worker.hooks.fast_sb3.in_process import InProcess
+from tests.job_bundles.rl_training.states import assert_same_logs, assert_same_state
 
 UNEQUAL = {"net_arch": {"pi": [16], "vf": [8, 12]}, "activation_fn": torch.nn.ReLU}
 CASES = {
@@ -75,9 +75,7 @@ def test_its_updates_are_those_of_stable_baselines3(case):
     assert fast._n_updates == stock._n_updates
     assert (case == "early stop") == (fast._n_updates < 12)
     assert max((stock.policy.state_dict()[k] - v).abs().max() for k, v in before.items()) > 1e-3
-    for name in ("approx_kl", "explained_variance", "clip_range"):
-        ours, theirs = fast._statistics[name], stock.logger.name_to_value[f"train/{name}"]
-        assert ours == pytest.approx(theirs, rel=0.3, abs=1e-4)
+    assert_same_logs(fast, stock)
 
 
 @pytest.mark.parametrize(
@@ -99,9 +97,7 @@ def test_a2cs_updates_are_those_of_stable_baselines3(env_id, settings):
             model._current_progress_remaining = progress
             model.train()
         assert_same_state(fast, stock)
-    for name, theirs in stock.logger.name_to_value.items():
-        ours = fast._statistics.get(name.removeprefix("train/"))
-        assert name == "train/n_updates" or ours == pytest.approx(theirs, rel=1e-3, abs=1e-5)
+    assert_same_logs(fast, stock)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -13,7 +13,6 @@ from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import (
-    DummyVecEnv,
     SubprocVecEnv,
     VecEnv,
     VecEnvWrapper,
@@ -22,6 +21,8 @@ from stable_baselines3.common.vec_env import (
 )
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from cuda_farm.worker.hooks.fast_sb3.atari import speed_up_atari
+from cuda_farm.worker.hooks.fast_sb3.in_process import InProcess
 from cuda_farm.worker.program import FarmError
 from farm_rl.classes import check_arguments, find_class
 from farm_rl.registry import is_atari
@@ -36,6 +37,7 @@ class Environments:
     def __init__(self, spec: EnvSpec, hyperparameters: dict[str, Any]) -> None:
         self.spec, self._settings = spec, hyperparameters
         self.conversion = ""  # the spaces that the model sees, if they aren't the environment's
+        self.is_fast_atari = False  # known once a vector has been made
         self.count: int = hyperparameters.get("n_envs", 1)
         self._arguments = dict(hyperparameters.get("env_kwargs", {}))
         self._wrappers = self._classes("env_wrapper", gym.Wrapper)
@@ -52,9 +54,13 @@ class Environments:
             # As in the Zoo, returns are scaled with the algorithm's own discount.
             self.normalization = self.normalization | {"gamma": hyperparameters.get("gamma", 0.99)}
 
-    def for_training(self, *, in_subprocesses: bool = False) -> VecEnv:
-        """Not yet normalized, since a checkpoint may bring the normalizer."""
-        return self._vectorized([self._make] * self.count, in_subprocesses=in_subprocesses)
+    def for_training(self, *, in_subprocesses: bool = False, cores: int = 1) -> VecEnv:
+        """Not yet normalized, since a checkpoint may bring the normalizer.
+
+        Atari games are shared among so many `cores`.
+        """
+        makers = [self._make] * self.count
+        return self._vectorized(makers, in_subprocesses=in_subprocesses, cores=cores)
 
     def for_evaluation(self, **arguments: Any) -> VecEnv:
         limit = self._arguments.get("max_episode_steps", self.spec.max_episode_steps)
@@ -94,7 +100,11 @@ class Environments:
         return plain
 
     def _vectorized(
-        self, makers: list[Callable[[], gym.Env[Any, Any]]], *, in_subprocesses: bool
+        self,
+        makers: list[Callable[[], gym.Env[Any, Any]]],
+        *,
+        in_subprocesses: bool,
+        cores: int = 1,
     ) -> VecEnv:
         env: VecEnv
         if in_subprocesses:
@@ -105,33 +115,14 @@ class Environments:
             env = InProcess(makers)
         for wrapper, arguments in self._vector_wrappers:
             env = wrapper(env, **arguments)
-        return VecFrameStack(env, self._frames) if self._frames > 1 else env
+        env = VecFrameStack(env, self._frames) if self._frames > 1 else env
+        self.is_fast_atari = bool(speed_up_atari(env, cores=cores))
+        return env
 
 
 def _on_one_thread(make: Callable[[], gym.Env[Any, Any]]) -> gym.Env[Any, Any]:
     torch.set_num_threads(1)  # a fork has no thread pool, and would wait for it for ever
     return make()
-
-
-class InProcess(DummyVecEnv):
-    """DummyVecEnv without the deep copies, which cost more than a cheap environment's step."""
-
-    def step_wait(self) -> VecEnvStepReturn:
-        template = self.buf_obs.get(None)  # type: ignore[call-overload]
-        if template is None:  # the observation has several parts
-            return super().step_wait()
-        observations = np.empty(template.shape, template.dtype)
-        rewards, dones = np.empty(self.num_envs, np.float32), np.zeros(self.num_envs, bool)
-        infos, actions = [], self.actions
-        for index, env in enumerate(self.envs):
-            observation, rewards[index], terminated, truncated, info = env.step(actions[index])
-            info = {**info, "TimeLimit.truncated": truncated and not terminated}
-            if terminated or truncated:
-                dones[index], info["terminal_observation"] = True, np.array(observation)
-                observation, self.reset_infos[index] = env.reset()
-            observations[index] = observation
-            infos.append(info)
-        return observations, rewards, dones, infos
 
 
 class Timed(VecEnvWrapper):

@@ -14,20 +14,16 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
+from cuda_farm.worker.hooks.fast_sb3.in_numpy.algorithms import STAND_INS
 from cuda_farm.worker.program import FarmError, size_text, suggestion
 from farm_rl.classes import check_arguments, find_class, with_classes
-from farm_rl.fast.a2c import FastA2C
-from farm_rl.fast.dqn import FastDQN
-from farm_rl.fast.ppo import FastPPO
-from farm_rl.fast.sac import FastSAC
-from farm_rl.fast.td3 import FastTD3
 from farm_rl.graphs.off_policy import GraphDQN, GraphSAC, GraphTD3
 from farm_rl.graphs.on_policy import GraphA2C, GraphPPO
 from farm_rl.hyperparameters import OF_THE_ZOO, Linear
 from farm_rl.request import Request
 
 STOCK: dict[str, Any] = {"ppo": PPO, "a2c": A2C, "dqn": DQN, "sac": SAC, "td3": TD3}
-FAST = dict(zip(STOCK, (FastPPO, FastA2C, FastDQN, FastSAC, FastTD3), strict=True))
+FAST = {name: STAND_INS[kind] for name, kind in STOCK.items()}
 GRAPHS = dict(zip(STOCK, (GraphPPO, GraphA2C, GraphDQN, GraphSAC, GraphTD3), strict=True))
 _ANY_ACTIONS = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
 _ACTIONS: dict[str, tuple[type, ...]] = {

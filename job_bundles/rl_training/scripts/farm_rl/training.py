@@ -46,7 +46,7 @@ def train(request: Request) -> None:
         placement, why = tuning.choose_placement(request, environments, program.cores())
     checkpoint, output = Checkpoint(program.checkpoint_dir(), request), program.output_dir()
     placement.apply()
-    bare = environments.for_training(in_subprocesses=is_apart)
+    bare = environments.for_training(in_subprocesses=is_apart, cores=program.cores())
     env = Timed((checkpoint if checkpoint.exists else environments).normalized(bare))
     if checkpoint.exists:
         model = checkpoint.load(env, placement.device)

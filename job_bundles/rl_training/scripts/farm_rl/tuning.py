@@ -19,10 +19,11 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import VecEnv
 from threadpoolctl import threadpool_limits
 
+from cuda_farm.worker.hooks.fast_sb3.atari import processes_for
+from cuda_farm.worker.hooks.fast_sb3.in_numpy.base import InNumpy
 from cuda_farm.worker.program import FarmError
 from farm_rl.clock import Clock, Enough
 from farm_rl.environments import Environments, Timed
-from farm_rl.fast.base import InNumpy
 from farm_rl.models import build_model
 from farm_rl.request import Request
 
@@ -83,6 +84,9 @@ def why_no_gpu() -> str:
 
 def choose_vectorization(environments: Environments, cores: int) -> tuple[bool, str]:
     """Whether each environment gets a process, and why."""
+    if environments.is_fast_atari:
+        processes = processes_for(environments.count, cores)
+        return False, f"on the fast path for Atari, in {processes} process{'es' * (processes > 1)}"
     if environments.count == 1 or cores == 1:
         reason = "there is only one" if environments.count == 1 else "this trial has one core"
         return False, f"in this process, as {reason}"

@@ -10,8 +10,8 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import FlattenExtractor, NatureCNN
 from torch import Tensor
 
+from cuda_farm.worker.hooks.fast_sb3.stand_in import NAN_LOSS, StandIn, optimizers_of
 from farm_rl.graphs.captured import Captured
-from farm_rl.stand_in import NAN_LOSS, StandIn, optimizers_of
 
 # Of the memory that the trial has, the most that its samples may take.
 BUFFER_SHARE = 0.4

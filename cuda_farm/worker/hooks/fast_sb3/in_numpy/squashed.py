@@ -6,9 +6,9 @@
 import numpy as np
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 
-from farm_rl.fast.heads import HALF_LOG_TWO_PI, SDE_EPSILON, add
-from farm_rl.fast.network import GRADIENT, Floats, Network, Pass
-from farm_rl.fast.off_policy import normal_noise
+from .heads import HALF_LOG_TWO_PI, SDE_EPSILON, add
+from .network import GRADIENT, Floats, Network, Pass
+from .off_policy import normal_noise
 
 SQUASH_EPSILON = 1e-6
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from stable_baselines3 import PPO
 
-from farm_rl.fast.heads import Head
-from farm_rl.fast.network import ONE, Floats, Pass
-from farm_rl.fast.optimizer import Optimizer
+from .heads import Head
+from .network import ONE, Floats, Pass
+from .optimizer import Optimizer
 
 
 class Update:
@@ -24,15 +24,17 @@ class Update:
         self.value_clip: float | None = model.clip_range_vf and schedules.clip_range_vf(progress)
 
     def run(self, data: Floats, inputs: int) -> dict[str, float]:
-        """Returns what Stable-Baselines3 logs, measured on the last epoch."""
+        """Returns what Stable-Baselines3 logs."""
         model, count = self._model, data.shape[1]
-        log_ratios, errors = np.zeros((2, count), np.float32)
-        for _ in range(model.n_epochs):
+        measured, starts, entropies = np.zeros((3, model.n_epochs * count), np.float32), [], []
+        for first in range(0, model.n_epochs * count, count):
+            log_ratios, kept_advantages, errors = measured[:, first : first + count]
             shuffled = data.take(np.random.permutation(count), axis=1)
             observed, actions = shuffled[:inputs], shuffled[inputs:-4]
             old_log_probs, advantages, returns, old_values = shuffled[-4:]
             if model.normalize_advantage:
                 normalize(advantages, model.batch_size)
+            kept_advantages[...] = advantages
             # The clipped term is the smaller, and so has no gradient, where the ratio has gone past
             # its limit in the advantage's direction.
             signs = np.copysign(ONE, advantages)
@@ -48,6 +50,8 @@ class Update:
                     out=log_ratios[start:end],
                 )
                 ratio = np.exp(log_ratio)
+                starts.append(first + start)
+                entropies.append(self._head.entropy())
                 self._value_gradient(
                     run, returns[start:end], old_values[start:end], errors[start:end]
                 )
@@ -62,7 +66,7 @@ class Update:
                 self._optimizer.step(model.max_grad_norm)
             if is_far:
                 break
-        return self._statistics(log_ratios[:end], advantages[:end], errors[:end])
+        return self._statistics(measured[:, : first + end], starts, entropies)
 
     def _value_gradient(self, run: Pass, returns: Floats, old: Floats, errors: Floats) -> None:
         scale = 2 * self._model.vf_coef / len(returns)
@@ -76,21 +80,27 @@ class Update:
         np.multiply(errors * scale, clipped == change, out=run.values_gradient)
 
     def _statistics(
-        self, log_ratios: Floats, advantages: Floats, errors: Floats
+        self, measured: Floats, starts: list[int], entropies: list[float]
     ) -> dict[str, float]:
-        ratios, count, model = np.exp(log_ratios), len(errors), self._model
+        """As in stock, most are means over minibatches. `starts` has each one's first column."""
+        (log_ratios, advantages, errors), model = measured, self._model
+        ratios = np.exp(log_ratios)
         clipped = np.minimum(np.maximum(ratios, 1 - self.clip), 1 + self.clip)
-        policy_loss = -float(np.minimum(advantages * ratios, advantages * clipped).sum()) / count
-        value_loss, entropy = float(errors.dot(errors)) / count, self._head.entropy()
+        rows = [-np.minimum(advantages * ratios, advantages * clipped), errors * errors]
+        rows += [clipped != ratios, ratios - 1 - log_ratios]
+        sizes = np.diff([*starts, len(errors)])
+        policy, value, is_clipped, kl = np.add.reduceat(np.array(rows), starts, axis=1) / sizes
+        in_an_epoch = -(-model.n_steps * model.n_envs // model.batch_size)
+        last_epoch = (len(starts) - 1) // in_an_epoch * in_an_epoch
         return {
-            "entropy_loss": -entropy,
-            "policy_gradient_loss": policy_loss,
-            "value_loss": value_loss,
-            "approx_kl": _kl(log_ratios),
-            "clip_fraction": np.count_nonzero(clipped != ratios) / count,
-            "loss": policy_loss - model.ent_coef * entropy + model.vf_coef * value_loss,
+            "entropy_loss": -sum(entropies) / len(entropies),
+            "policy_gradient_loss": float(policy.mean()),
+            "value_loss": float(value.mean()),
+            "approx_kl": float(kl[last_epoch:].mean()),
+            "clip_fraction": float(is_clipped.mean()),
+            "loss": float(policy[-1] - model.ent_coef * entropies[-1] + model.vf_coef * value[-1]),
             "clip_range": self.clip,
-        }
+        } | ({} if self.value_clip is None else {"clip_range_vf": self.value_clip})
 
 
 def _kl(log_ratios: Floats) -> float:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from farm_rl.fast.base import InNumpy
-from farm_rl.fast.network import Actor, Floats, Network, Pass, inputs_of, tower_of
-from farm_rl.fast.optimizer import Optimizer
-from farm_rl.off_policy_steps import OffPolicySteps
+from ..off_policy_steps import OffPolicySteps
+from .base import InNumpy
+from .network import Actor, Floats, Network, Pass, inputs_of, tower_of
+from .optimizer import Optimizer
 
 
 class OffPolicy(InNumpy, OffPolicySteps):

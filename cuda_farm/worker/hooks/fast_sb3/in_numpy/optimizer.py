@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from farm_rl.fast.network import GRADIENT, MEAN, SQUARE, WEIGHTS, Network
+from .network import GRADIENT, MEAN, SQUARE, WEIGHTS, Network
 
 _MOMENTS: dict[type, dict[str, int]] = {
     torch.optim.Adam: {"exp_avg": MEAN, "exp_avg_sq": SQUARE},
@@ -15,7 +15,8 @@ _EXTRAS = ("weight_decay", "amsgrad", "maximize", "momentum", "centered")
 
 
 def is_plain(optimizer: torch.optim.Optimizer) -> bool:
-    return type(optimizer) in _MOMENTS and not any(map(optimizer.defaults.get, _EXTRAS))
+    first, *others = optimizer.param_groups
+    return type(optimizer) in _MOMENTS and not (others or any(map(first.get, _EXTRAS)))
 
 
 class Optimizer:
@@ -27,6 +28,7 @@ class Optimizer:
         steps = torch.from_numpy(self._steps)
         for parameter, view in network.views:
             saved, stock.state[parameter] = stock.state[parameter], {"step": steps}
+            parameter.grad = torch.from_numpy(view[GRADIENT])
             self._steps[...] = float(saved.get("step", 0))
             for name, row in _MOMENTS[type(stock)].items():
                 view[row] = saved[name].numpy() if saved else 0
@@ -35,7 +37,7 @@ class Optimizer:
         self._tensors = [*([torch.from_numpy(self._rows[row])] for row in order), [], [steps]]
 
     def step(self, max_grad_norm: float | None = None) -> None:
-        """With clip_grad_norm_ first, if there is a limit. The gradient is used up."""
+        """With clip_grad_norm_ first, if there is a limit."""
         weights, _, square, gradient = self._rows
         group = self._group
         self._steps += 1
@@ -58,6 +60,4 @@ class Optimizer:
             return
         square *= group["alpha"]
         square += (1 - group["alpha"]) * gradient * gradient
-        gradient /= np.sqrt(square) + group["eps"]
-        gradient *= group["lr"]
-        weights -= gradient
+        weights -= group["lr"] * gradient / (np.sqrt(square) + group["eps"])

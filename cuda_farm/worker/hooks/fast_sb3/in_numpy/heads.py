@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from farm_rl.fast.network import GRADIENT, WEIGHTS, Floats, Network, Pass
+from .network import GRADIENT, WEIGHTS, Floats, Network, Pass
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 SDE_EPSILON = 1e-6

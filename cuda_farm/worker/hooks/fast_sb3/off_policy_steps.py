@@ -19,7 +19,7 @@ from stable_baselines3.common.type_aliases import (
 )
 from stable_baselines3.common.vec_env import VecEnv
 
-from farm_rl.stand_in import CALLBACK_STEPS, StandIn
+from .stand_in import CALLBACK_STEPS, StandIn
 
 _arrays_of = attrgetter(
     "observations", "actions", "next_observations", "timeouts", "dones", "rewards"
@@ -78,6 +78,7 @@ class OffPolicySteps(StandIn, OffPolicyAlgorithm):
         steps, episodes, envs = 0, 0, env.num_envs
         by_steps, period = train_freq.unit is TrainFrequencyUnit.STEP, self.sde_sample_freq
         is_simple = not (self._vec_normalize_env or self.optimize_memory_usage)
+        is_shown = self.shows_every_step
         while (steps if by_steps else episodes) < train_freq.frequency:
             if self.use_sde and (steps == 0 or (period > 0 and steps % period == 0)):
                 self._redraw_noise()
@@ -85,7 +86,25 @@ class OffPolicySteps(StandIn, OffPolicyAlgorithm):
             observations, rewards, dones, infos = env.step(actions)
             self.num_timesteps += envs
             steps += 1
-            if steps % CALLBACK_STEPS == 0 and not callback.on_step():
+            if is_shown:
+                callback.update_locals(
+                    {
+                        "env": env,
+                        "train_freq": train_freq,
+                        "replay_buffer": replay_buffer,
+                        "action_noise": action_noise,
+                        "learning_starts": learning_starts,
+                        "num_collected_steps": steps,
+                        "num_collected_episodes": episodes,
+                        "actions": actions,
+                        "buffer_actions": stored,
+                        "new_obs": observations,
+                        "rewards": rewards,
+                        "dones": dones,
+                        "infos": infos,
+                    }
+                )
+            if (is_shown or steps % CALLBACK_STEPS == 0) and not callback.on_step():
                 return RolloutReturn(steps * envs, episodes, continue_training=False)
             has_ended = True in dones.tolist()
             if is_simple and not has_ended:
@@ -96,10 +115,12 @@ class OffPolicySteps(StandIn, OffPolicyAlgorithm):
             self._on_step()
             if has_ended:
                 self._update_info_buffer(infos, dones)
-                ended = np.flatnonzero(dones).tolist()
-                episodes, self._episode_num = episodes + len(ended), self._episode_num + len(ended)
-                if action_noise is not None:
-                    action_noise.reset(*([ended] if envs > 1 else []))
+                for index in np.flatnonzero(dones).tolist():
+                    episodes, self._episode_num = episodes + 1, self._episode_num + 1
+                    if action_noise is not None:
+                        action_noise.reset(*([[index]] if envs > 1 else []))
+                    if log_interval is not None and self._episode_num % log_interval == 0:
+                        self.dump_logs()
         callback.on_rollout_end()
         return RolloutReturn(steps * envs, episodes, continue_training=True)
 
@@ -129,4 +150,4 @@ class OffPolicySteps(StandIn, OffPolicyAlgorithm):
             buffer.dones[row] = buffer.timeouts[row] = 0
         buffer.pos = (row + 1) % buffer.buffer_size
         buffer.full = buffer.full or buffer.pos == 0
-        self._last_obs = observations
+        self._last_original_obs, self._last_obs = self._last_obs, observations

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from torch.utils._pytree import tree_map_only
 
-# How often a callback's on_step is called. A user's callback therefore gets stock.
+# How often a callback's on_step is called, unless `shows_every_step`.
 CALLBACK_STEPS = 64
 NAN_LOSS = "The loss became NaN. Check the rewards and learning_rate."
 
@@ -17,6 +17,7 @@ class StandIn(BaseAlgorithm):
     """It saves a plain model. One that it doesn't cover becomes stock, and `why_stock` says why."""
 
     why_stock = ""
+    shows_every_step = False  # to the callback, with the locals that stock gives it
 
     def _covers(self) -> dict[str, bool]:
         """Each thing that it is limited to, and whether this model keeps to it."""
@@ -27,12 +28,21 @@ class StandIn(BaseAlgorithm):
 
     def _setup_model(self) -> None:
         super()._setup_model()  # type: ignore[safe-super]
+        self.why_stock = self._why_not_covered()
+        if self.why_stock:
+            self.__class__ = self._stock_class()
+        else:
+            self._begin()
+
+    @classmethod
+    def _stock_class(cls) -> Any:
+        return next(each for each in cls.__mro__ if not issubclass(each, StandIn))
+
+    def _why_not_covered(self) -> str:
         limit = next((what for what, holds in self._covers().items() if not holds), "")
-        self.why_stock = limit and f"covers only {limit}"
-        if limit:
-            stock: Any = next(each for each in type(self).__mro__ if not issubclass(each, StandIn))
-            self.__class__ = stock
-            return
+        return limit and f"covers only {limit}"
+
+    def _begin(self) -> None:
         before = set(vars(self))
         self._take_over()
         self._unsaved = {*vars(self), "_unsaved"} - before

@@ -3,8 +3,8 @@
 import numpy as np
 from stable_baselines3 import PPO
 
-from farm_rl.fast.on_policy import OnPolicy
-from farm_rl.fast.update import Update
+from .on_policy import OnPolicy
+from .update import Update
 
 
 class FastPPO(OnPolicy, PPO):

@@ -11,11 +11,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from farm_rl.fast.base import InNumpy
-from farm_rl.fast.heads import Categorical, Gaussian, Head, StateDependent
-from farm_rl.fast.network import WEIGHTS, Actor, Floats, Network, Pass, inputs_of, tower_of
-from farm_rl.fast.optimizer import Optimizer
-from farm_rl.stand_in import CALLBACK_STEPS, plain_actions
+from ..stand_in import CALLBACK_STEPS, plain_actions
+from .base import InNumpy
+from .heads import Categorical, Gaussian, Head, StateDependent
+from .network import WEIGHTS, Actor, Floats, Network, Pass, inputs_of, tower_of
+from .optimizer import Optimizer
 
 EVALUATION_BATCH = 512
 
@@ -25,6 +25,7 @@ class OnPolicy(InNumpy, OnPolicyAlgorithm):
         noise = self.policy.dist_kwargs or {"full_std": True}
         return super()._covers() | {
             **plain_actions(self.action_space),
+            "the plain rollout buffer": type(self.rollout_buffer) is RolloutBuffer,
             "gSDE's default form": noise["full_std"]
             and not (noise.get("use_expln") or noise.get("squash_output")),
         }
@@ -107,15 +108,36 @@ class OnPolicy(InNumpy, OnPolicyAlgorithm):
         rewards, starts = buffer.rewards, buffer.episode_starts
         observation: Any = self._last_obs
         dones: Any = self._last_episode_starts
-        starts[0], cut_short = dones, []
+        starts[0], cut_short, is_shown = dones, [], self.shows_every_step
+        if is_shown:
+            sizes = {"n_rollout_steps": buffer.buffer_size}
+            callback.update_locals({"env": env, "rollout_buffer": buffer, **sizes})
         for step in range(buffer.buffer_size):
             observations[step] = observation
             actor.inputs[...] = columns[step]
-            actions[step] = action = sample(actor(), actor.features, step)
+            action = clipped = sample(actor(), actor.features, step)
             if is_box:
-                action = np.minimum(np.maximum(action, low), high)
-            observation, rewards[step], dones, infos = env.step(action)
+                clipped = np.minimum(np.maximum(action, low), high)
+            observation, reward, dones, infos = env.step(clipped)
             self.num_timesteps += envs
+            if is_shown:
+                callback.update_locals(
+                    {
+                        "n_steps": step,
+                        "actions": action,
+                        "clipped_actions": clipped,
+                        "new_obs": observation,
+                        "rewards": reward,
+                        "dones": dones,
+                        "infos": infos,
+                    }
+                )
+                if not callback.on_step():
+                    return None
+                self._last_obs, self._last_episode_starts, buffer.pos = observation, dones, step + 1
+            elif step % CALLBACK_STEPS == 0 and not callback.on_step():
+                return None
+            actions[step], rewards[step] = action, reward  # which a callback may have changed
             if True in dones.tolist():
                 self._update_info_buffer(infos, dones)
                 starts[step + 1 : step + 2] = dones
@@ -124,8 +146,6 @@ class OnPolicy(InNumpy, OnPolicyAlgorithm):
                     for index, info in enumerate(infos)
                     if info.get("TimeLimit.truncated") and "terminal_observation" in info
                 ]
-            if step % CALLBACK_STEPS == 0 and not callback.on_step():
-                return None
         self._last_obs, self._last_episode_starts = observation, dones
         buffer.pos, buffer.full = buffer.buffer_size, True
         return cut_short

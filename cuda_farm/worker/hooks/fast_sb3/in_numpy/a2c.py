@@ -3,8 +3,8 @@
 import numpy as np
 from stable_baselines3 import A2C
 
-from farm_rl.fast.on_policy import OnPolicy
-from farm_rl.fast.update import normalize
+from .on_policy import OnPolicy
+from .update import normalize
 
 
 class FastA2C(OnPolicy, A2C):
@@ -23,10 +23,8 @@ class FastA2C(OnPolicy, A2C):
         run.backward()
         self._optimizer.step(self.max_grad_norm)
         self._n_updates += 1
-        value_loss = float(errors.dot(errors)) / count
         return self._rollout_statistics() | {
             "entropy_loss": -entropy,
             "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "loss": policy_loss - self.ent_coef * entropy + self.vf_coef * value_loss,
+            "value_loss": float(errors.dot(errors)) / count,
         }

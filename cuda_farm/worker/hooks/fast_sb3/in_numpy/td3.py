@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from stable_baselines3 import TD3
 
-from farm_rl.fast.network import Actor, Floats, Network, tower_of
-from farm_rl.fast.off_policy import Critics, OffPolicy, normal_noise, passes_of
-from farm_rl.fast.optimizer import Optimizer
+from .network import Actor, Floats, Network, tower_of
+from .off_policy import Critics, OffPolicy, normal_noise, passes_of
+from .optimizer import Optimizer
 
 
 class FastTD3(OffPolicy, TD3):
@@ -25,8 +25,8 @@ class FastTD3(OffPolicy, TD3):
         return np.tanh(self._outputs(observations)).T
 
     def _update(self, gradient_steps: int, batch_size: int) -> dict[str, float]:
-        """Returns the last step's losses."""
-        critics, limit, losses = self._critics, self.target_noise_clip, {}
+        critics, limit = self._critics, self.target_noise_clip
+        losses: dict[str, list[float]] = {"actor_loss": [], "critic_loss": []}
         run, ahead = self._passes(batch_size), self._target_passes(batch_size)
         for _ in range(gradient_steps):
             self._n_updates += 1
@@ -35,14 +35,15 @@ class FastTD3(OffPolicy, TD3):
             planned = np.tanh(ahead.forward_rows(batch.next_observations)[0])
             planned = (planned + noise.clip(-limit, limit)).clip(-1, 1)
             targets = self._targets(batch, critics.target_values(batch.next_observations, planned))
-            losses["critic_loss"] = critics.fit(batch, targets, weight=1)
+            losses["critic_loss"].append(critics.fit(batch, targets, weight=1))
             if self._n_updates % self.policy_delay:
                 continue
             actions = np.tanh(run.forward_rows(batch.observations)[0])
-            losses["actor_loss"], pull = critics.judge(batch.observations, actions, by_all=False)
+            actor_loss, pull = critics.judge(batch.observations, actions, by_all=False)
+            losses["actor_loss"].append(actor_loss)
             np.multiply(pull, 1 - actions * actions, out=run.actor_gradient)
             run.backward()
             self._optimizer.step()
             critics.target.follow(critics.network, self.tau)
             self._target.follow(self._network, self.tau)
-        return losses
+        return {name: sum(each) / len(each) for name, each in losses.items() if each}

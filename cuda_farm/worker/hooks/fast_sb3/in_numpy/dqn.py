@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from stable_baselines3 import DQN
 
-from farm_rl.fast.network import ONE, Actor, Network, tower_of
-from farm_rl.fast.off_policy import OffPolicy, passes_of
-from farm_rl.fast.optimizer import Optimizer
+from .network import ONE, Actor, Network, tower_of
+from .off_policy import OffPolicy, passes_of
+from .optimizer import Optimizer
 
 
 class FastDQN(OffPolicy, DQN):
@@ -36,10 +36,7 @@ class FastDQN(OffPolicy, DQN):
         if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
             self._target.follow(self._network, self.tau)
         self.exploration_rate = self.exploration_schedule(self._current_progress_remaining)
-
-    def dump_logs(self, *arguments: Any) -> None:
-        self.logger.record("rollout/exploration_rate", self.exploration_rate)
-        super().dump_logs(*arguments)
+        self._logger.record("rollout/exploration_rate", self.exploration_rate)
 
     def _update(self, gradient_steps: int, batch_size: int) -> dict[str, float]:
         run, ahead, total = self._passes(batch_size), self._target_passes(batch_size), 0.0

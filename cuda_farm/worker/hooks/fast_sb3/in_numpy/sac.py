@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3 import SAC
 
-from farm_rl.fast.network import (
+from .network import (
     GRADIENT,
     WEIGHTS,
     Actor,
@@ -15,9 +15,9 @@ from farm_rl.fast.network import (
     Pass,
     tower_of,
 )
-from farm_rl.fast.off_policy import Critics, OffPolicy, passes_of
-from farm_rl.fast.optimizer import Optimizer
-from farm_rl.fast.squashed import Independent, NoiseMatrix, StateDependent
+from .off_policy import Critics, OffPolicy, passes_of
+from .optimizer import Optimizer
+from .squashed import Independent, NoiseMatrix, StateDependent
 
 
 class FastSAC(OffPolicy, SAC):
@@ -52,13 +52,13 @@ class FastSAC(OffPolicy, SAC):
         return actions
 
     def _update(self, gradient_steps: int, batch_size: int) -> dict[str, float]:
-        """Returns the last step's losses."""
+        totals = np.zeros(4)
         critics, run, ahead = self._critics, self._passes(batch_size), self._next_passes(batch_size)
         for step in range(gradient_steps):
             batch, matrix = self._sample(batch_size), self._matrix() if self.use_sde else None
             drawn = self._draw(run, batch.observations, matrix)
             log_prob = float(drawn.log_prob.mean())
-            ent_coef = self._step_ent_coef(log_prob)
+            ent_coef, ent_coef_loss = self._step_ent_coef(log_prob)
             planned = self._draw(ahead, batch.next_observations, matrix)
             next_values = critics.target_values(batch.next_observations, planned.actions)
             targets = self._targets(batch, next_values - ent_coef * planned.log_prob)
@@ -68,9 +68,11 @@ class FastSAC(OffPolicy, SAC):
             self._optimizer.step()
             if step % self.target_update_interval == 0:
                 critics.target.follow(critics.network, self.tau)
+            totals += ent_coef, actor_loss + ent_coef * log_prob, critic_loss, ent_coef_loss
         self._n_updates += gradient_steps
-        actor_loss += ent_coef * log_prob
-        return {"ent_coef": ent_coef, "actor_loss": actor_loss, "critic_loss": critic_loss}
+        names = ("ent_coef", "actor_loss", "critic_loss", "ent_coef_loss")
+        means = dict(zip(names, (totals / gradient_steps).tolist(), strict=True))
+        return means if self.ent_coef_optimizer else {name: means[name] for name in names[:-1]}
 
     def _matrix(self) -> NoiseMatrix:
         return NoiseMatrix(self._network.log_std[WEIGHTS], use_expln=self.actor.use_expln)
@@ -83,12 +85,12 @@ class FastSAC(OffPolicy, SAC):
             return Independent(run.actor)
         return StateDependent(run, self._network, matrix, self._limit)
 
-    def _step_ent_coef(self, log_prob: float) -> float:
-        """Returns the one from before the step."""
+    def _step_ent_coef(self, log_prob: float) -> tuple[float, float]:
+        """Returns the one from before the step, and its loss."""
         if not self.ent_coef_optimizer:
-            return float(self.ent_coef)
+            return float(self.ent_coef_tensor), 0
         numbers = self._temperature.log_std
-        before = math.exp(numbers[WEIGHTS, 0])
-        numbers[GRADIENT] = -(log_prob + float(self.target_entropy))
+        log_before = float(numbers[WEIGHTS, 0])
+        numbers[GRADIENT] = slope = -(log_prob + float(self.target_entropy))
         self._temperature_optimizer.step()
-        return before
+        return math.exp(log_before), log_before * slope

@@ -8,9 +8,11 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
-from farm_rl.fast.network import ACTIVATIONS
-from farm_rl.fast.optimizer import is_plain
-from farm_rl.stand_in import NAN_LOSS, StandIn, optimizers_of
+from ..stand_in import NAN_LOSS, StandIn, optimizers_of
+from .network import ACTIVATIONS
+from .optimizer import is_plain
+
+LOSSES = ("loss", "critic_loss", "policy_loss", "value_loss")
 
 
 class InNumpy(StandIn):
@@ -24,7 +26,6 @@ class InNumpy(StandIn):
         is_vector = isinstance(observations, spaces.Box) and not is_image_space(observations)
         return super()._covers() | {
             "MlpPolicy": is_mlp and policy.features_extractor_class is FlattenExtractor,
-            "the CPU": self.device.type == "cpu",
             "observations that are vectors": is_vector,
             "Tanh and ReLU": getattr(policy, "activation_fn", None) in ACTIVATIONS,
             "plain Adam and RMSprop": all(map(is_plain, optimizers_of(self))),
@@ -40,16 +41,17 @@ class InNumpy(StandIn):
             statistics = self._update(*arguments, **options)
         finally:
             torch.set_flush_denormal(False)
-        if not math.isfinite(statistics["loss" if "loss" in statistics else "critic_loss"]):
-            raise FloatingPointError(NAN_LOSS)
-        self._statistics.update(statistics, learning_rate=rate)
+        record = self.logger.record
+        record("train/learning_rate", rate)
+        record("train/n_updates", self._n_updates, exclude="tensorboard")
+        for name, value in statistics.items():
+            record("train/" + name, value)
+        if not math.isfinite(sum(statistics.get(name, 0) for name in LOSSES)):
+            self._on_nan()
 
-    def dump_logs(self, *arguments: Any) -> None:
-        for name, value in self._statistics.items():
-            self.logger.record(f"train/{name}", value)
-        super().dump_logs(*arguments)
+    def _on_nan(self) -> None:
+        raise FloatingPointError(NAN_LOSS)
 
     def _take_over(self) -> None:
         super()._take_over()
-        self._statistics: dict[str, float] = {}
         self._groups = [each.param_groups[0] for each in optimizers_of(self)]
