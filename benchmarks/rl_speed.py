@@ -5,6 +5,7 @@ Usage: python -m benchmarks.rl_speed [WORD...], to run only the cases whose name
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -21,6 +22,7 @@ ROUNDS = 3
 CORES = len(os.sched_getaffinity(0))
 TRAIN = Path(__file__).parents[1] / "job_bundles/rl_training/scripts/train_rl.py"
 STOCK = Path(__file__).with_name("stock_sb3.py")
+CUDA_FARM = str(Path(sys.executable).with_name("cuda-farm"))
 PEERS = Path(sys.prefix, "peers/rl")
 ATARI = "SpaceInvadersNoFrameskip-v4"
 
@@ -103,10 +105,25 @@ def sbx(task: Task, seed: int) -> Measured:
     return _peer("sbx", task, seed, "cpu", {"PYTHONPATH": str(PEERS)})
 
 
-def _peer(library: str, task: Task, seed: int, device: str, variables: dict[str, str]) -> Measured:
-    words = [library, task.algorithm, task.env, task.steps, seed, json.dumps(task.settings), device]
+def sped_up(task: Task, seed: int) -> Measured:
+    """Stock's own script under `--speed-up`. Its memory isn't measured."""
     with tempfile.TemporaryDirectory() as folder:
-        return measure([STOCK, *words], Path(folder), variables)
+        shutil.copy(STOCK, folder)
+        command = [CUDA_FARM, "run", "--local", "--speed-up", "--output", "out", "--"]
+        command += [sys.executable, STOCK.name, *_arguments("stable_baselines3", task, seed, "cpu")]
+        subprocess.run(command, cwd=folder, capture_output=True, check=True)
+        metrics = json.loads(Path(folder, "out/summary.json").read_text())["metrics"]
+    return Measured(metrics["steps_per_second"], 0)
+
+
+def _peer(library: str, task: Task, seed: int, device: str, variables: dict[str, str]) -> Measured:
+    with tempfile.TemporaryDirectory() as folder:
+        return measure([STOCK, *_arguments(library, task, seed, device)], Path(folder), variables)
+
+
+def _arguments(library: str, task: Task, seed: int, device: str) -> list[str]:
+    settings = json.dumps(task.settings)
+    return [library, task.algorithm, task.env, str(task.steps), str(seed), settings, device]
 
 
 def ours(task: Task, seed: int, device: str = "cpu") -> Measured:
@@ -130,9 +147,11 @@ def compare(name: str, task: Task) -> None:
     # SBX has no A2C, and its PPO has no gSDE or CnnPolicy.
     has_sbx = task.algorithm != "a2c" and not task.settings.keys() & {"use_sde", "policy"}
     runs: dict[str, list[Measured]] = {"stock": [first[threads]], "ours": [], "SBX": []}
+    runs["--speed-up"] = []
     for seed in range(ROUNDS):
         runs["stock"] += [stock(task, seed, threads=threads)] if seed else []
         runs["ours"] += [ours(task, seed)]
+        runs["--speed-up"] += [sped_up(task, seed)]
         runs["SBX"] += [sbx(task, seed)] if has_sbx else []
     speeds, peaks = (
         {who: statistics.median(getattr(m, what) for m in own) for who, own in runs.items() if own}
@@ -154,12 +173,7 @@ def compare_sweep(steps: int = 6144) -> None:
         words = (
             f"Env={ATARI} Timesteps={steps} Device=cpu EvaluationEpisodes=1 SweepFile=sweep.yaml"
         )
-        command = [
-            str(Path(sys.executable).with_name("cuda-farm")),
-            "run",
-            "rl_training",
-            "--local",
-        ]
+        command = [CUDA_FARM, "run", "rl_training", "--local"]
         command += [part for word in words.split() for part in ("-p", word)]
         started = time.perf_counter()
         for seed in (0, 1):

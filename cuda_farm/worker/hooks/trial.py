@@ -25,7 +25,8 @@ def settings() -> dict[str, Any]:
 
 
 def has_notice() -> bool:
-    return (folder() / protocol.NOTICE).exists()
+    """Without pathlib, which would take a tenth of the time of a small network's step."""
+    return os.access(f"{os.environ[protocol.FOLDER_VARIABLE]}/{protocol.NOTICE}", os.F_OK)
 
 
 def upload_seconds(size: int) -> float:
