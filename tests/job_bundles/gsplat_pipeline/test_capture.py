@@ -15,7 +15,7 @@ from scipy.ndimage import gaussian_filter
 import extract_frames
 from benchmarks.splat_gpu import with_the_same_held_out
 from cuda_farm.core.layout import RUN_KEY, STATE
-from farm_splat.capture import mapping
+from farm_splat.capture import keyframes, mapping, matches
 from farm_splat.capture.not_photos import only_photos
 from farm_splat.capture.pairs import choose_pairs
 from farm_splat.capture.video import choose_frames
@@ -224,7 +224,7 @@ def test_a_resumed_run_does_not_count_the_first_runs_steps(prepared, tmp_path):
 
 def test_incremental_mapping_takes_over_from_a_poor_global_model(tmp_path, monkeypatch):
     monkeypatch.setattr(mapping.pycolmap, "global_mapping", lambda *_: {})
-    monkeypatch.setattr(mapping, "FEATURES", 400)
+    monkeypatch.setattr(matches, "FEATURES", 400)
     assert prepare(tmp_path / "out", InputVideoFile=write_capture(tmp_path / "a.mp4")) is None
     scene = Scene.load(tmp_path / "out/dataset")
     assert (len(scene.names), scene.method) == (12, "by incremental mapping")

@@ -1,8 +1,9 @@
 """Finds the cameras with COLMAP."""
 
-from collections import defaultdict
+from contextlib import closing
 from pathlib import Path
 from statistics import median_low
+from typing import Any
 
 import numpy as np
 import pycolmap
@@ -11,10 +12,14 @@ from cuda_farm.core.console import say
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.limits import Limits
 from farm_splat.capture.frames import Frame
+from farm_splat.capture.keyframes import choose_keyframes, place_the_rest
+from farm_splat.capture.matches import Matches, extract_features
 from farm_splat.capture.pairs import choose_pairs
-from farm_splat.layout import FULL_SIDE, LEAST_IMAGES
+from farm_splat.layout import LEAST_IMAGES
 
-FEATURES = 4096
+# Shares of a video's frames. More keyframes would save too little to be worth a try, and with fewer
+# frames placed, all of them are mapped.
+MOST_KEYFRAMES, NEARLY_ALL = 0.7, 0.98
 # With a smaller share placed, incremental mapping is tried too.
 GOOD_SHARE = 0.8
 LEAST_POINTS = 20
@@ -35,14 +40,24 @@ def solve(
     database, limits = scratch / "database.db", Limits.here()
     threads = max(1, int(limits.cores))
     say(f"openjd_status: Finding features in {len(frames):,} images")
-    _extract(database, folder, frames, max(1, min(threads, limits.ram_bytes // SIFT_BYTES)))
-    _match(database, frames, is_video=is_video, threads=threads)
+    sift_threads = max(1, min(threads, limits.ram_bytes // SIFT_BYTES))
+    extract_features(database, folder, frames, sift_threads)
+    with closing(Matches(database, frames, threads)) as matches:
+        say("openjd_progress: 20\nopenjd_status: Matching the images")
+        everything = list(range(len(frames)))
+        keyframes = choose_keyframes(matches) if is_video else everything
+        options = {"num_threads": threads, "random_seed": 0}
+        if len(keyframes) <= MOST_KEYFRAMES * len(frames):
+            _match(matches, keyframes, is_video=True)
+            names = [frames[number].name for number in keyframes]
+            model = _map_at_once(database, folder, options | {"image_names": names})
+            place_the_rest(model, matches, keyframes)
+            if _placed(model) >= NEARLY_ALL * len(frames):
+                return model, f"by global mapping of {len(keyframes):,} keyframes"
+            say(f"Keyframes placed {_placed(model)} images. Mapping them all.")
+        _match(matches, everything, is_video=is_video)
 
-    say("openjd_progress: 70\nopenjd_status: Placing the cameras")
-    # Not after calibrate_view_graph, whose focal lengths go wrong on a walk around a subject.
-    options = {"num_threads": threads, "random_seed": 0}
-    at_once = pycolmap.GlobalPipelineOptions(options)
-    model = _largest(pycolmap.global_mapping(database, folder, scratch / "global", at_once))
+    model = _map_at_once(database, folder, options)
     if _placed(model) >= GOOD_SHARE * len(frames):
         return model, "by global mapping"
     say(f"Global mapping placed {_placed(model)} images. Trying incremental mapping.")
@@ -51,6 +66,18 @@ def solve(
     if _placed(other) > _placed(model):
         return other, "by incremental mapping"
     return model, "by global mapping"
+
+
+def _match(matches: Matches, numbers: list[int], *, is_video: bool) -> None:
+    pairs = choose_pairs(len(numbers), lambda n: matches.descriptors(numbers[n]), is_video=is_video)
+    matches.add((numbers[one], numbers[other]) for one, other in pairs)
+
+
+def _map_at_once(database: Path, folder: Path, options: dict[str, Any]) -> pycolmap.Reconstruction:
+    """Not after calibrate_view_graph, whose focal lengths go wrong on a walk around a subject."""
+    say("openjd_progress: 70\nopenjd_status: Placing the cameras")
+    at_once = pycolmap.GlobalPipelineOptions(options)
+    return _largest(pycolmap.global_mapping(database, folder, database.with_name("global"), at_once))
 
 
 def check_registered(model: pycolmap.Reconstruction, total: int, *, least_percent: int) -> None:
@@ -89,32 +116,3 @@ def drop_strays(model: pycolmap.Reconstruction) -> None:
     for frame, depth in depths.items():
         if not usual / DEPTH_RANGE < depth < usual * DEPTH_RANGE:
             model.deregister_frame(frame)
-
-
-def _extract(database: Path, folder: Path, frames: list[Frame], threads: int) -> None:
-    options = pycolmap.FeatureExtractionOptions(num_threads=threads, max_image_size=FULL_SIDE)
-    options.sift.max_num_features = FEATURES
-    names_by_camera = defaultdict(list)
-    for frame in frames:
-        names_by_camera[frame.camera].append(frame.name)
-    for names in names_by_camera.values():
-        mode = pycolmap.CameraMode.SINGLE
-        pycolmap.extract_features(database, folder, names, mode, extraction_options=options)
-
-
-def _match(database: Path, frames: list[Frame], *, is_video: bool, threads: int) -> None:
-    with pycolmap.Database.open(database) as stored:
-        numbers = {image.name: image.image_id for image in stored.read_all_images()}
-        pairs = choose_pairs(
-            len(frames),
-            lambda n: stored.read_descriptors(numbers[frames[n].name]).data.copy(),
-            is_video=is_video,
-        )
-    say(f"openjd_progress: 20\nopenjd_status: Matching {len(pairs):,} pairs of images")
-    listing = database.with_name("pairs.txt")
-    listing.write_text("".join(f"{frames[a].name} {frames[b].name}\n" for a, b in sorted(pairs)))
-    pycolmap.match_image_pairs(
-        database,
-        pycolmap.FeatureMatchingOptions(num_threads=threads),
-        pycolmap.ImportedPairingOptions(match_list_path=listing),
-    )
