@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import median
 
 import optuna
+from scipy.stats import mannwhitneyu
 
 from cuda_farm.core.records import TrialRecord
 from cuda_farm.spec.sweep import Trial, read_sweep
@@ -16,7 +17,7 @@ from cuda_farm.store.store import FolderStore
 from cuda_farm.worker.scheduling.adaptive_trials import AdaptiveTrials
 from cuda_farm.worker.scheduling.trial_source import ListedTrials
 
-TRIALS, SEEDS = 60, range(10)
+TRIALS, SEEDS = 60, range(30)
 Function = Callable[[Sequence[float]], float]
 Bounds = Sequence[tuple[float, float]]
 
@@ -74,7 +75,8 @@ def main() -> None:
             "Optuna": [optunas(function, bounds, seed) for seed in SEEDS],
         }
         figures = (f"{n} {median(v):.3f} ({min(v):.2f} to {max(v):.2f})" for n, v in bests.items())
-        print(f"{function.__name__}: {', '.join(figures)}")
+        chance = mannwhitneyu(bests["our TPE"], bests["Optuna"]).pvalue
+        print(f"{function.__name__}: {', '.join(figures)}. Between the last two, p = {chance:.2f}")
 
 
 if __name__ == "__main__":

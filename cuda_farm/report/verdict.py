@@ -1,16 +1,16 @@
 """Says in plain words how well a worker was used, and what to change."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cuda_farm.core.console import counted, duration, size_text
+from cuda_farm.report.bottlenecks import BUSY_PERCENT, find_bottleneck
 
 Usage = dict[str, Any]
 
 # Below this, start-up is most of what was measured.
 LEAST_SECONDS = 5
-BUSY_PERCENT = 70
 STARVED_PERCENT = 50
 SATURATED = 0.85
 # A margin above the measured peak, since samples a second apart can miss the real one.
@@ -57,7 +57,7 @@ def judge(usage: Usage, *, trials: int, gpu_unneeded: str = "") -> list[Finding]
         findings = [_never_used(usage)]
     else:
         found = [
-            _pace(usage, used),
+            *_with_its_cause(_pace(usage, used), usage, used),
             _idle_cards(cards, used),
             _smaller(used),
             _packing(usage, trials),
@@ -96,11 +96,9 @@ def _never_used(usage: Usage) -> Finding:
 
 
 def _pace(usage: Usage, used: list[dict[str, Any]]) -> Finding:
-    means = [card["mean_percent"] for card in used if card["mean_percent"] is not None]
-    if not means:
+    if (percent := _mean_percent(used)) is None:
         headline = "The GPU was used, but doesn't tell how busy it was."
         return Finding(code="unmeasured", headline=headline, evidence=_cpu(usage))
-    percent = sum(means) / len(means)
     evidence = f"From its first use, the GPU was busy {percent:.0f}% of the time. {_cpu(usage)}"
     if percent >= BUSY_PERCENT:
         return Finding(code="gpu_busy", headline="The GPU was kept busy.", evidence=evidence)
@@ -133,6 +131,23 @@ def _pace(usage: Usage, used: list[dict[str, Any]]) -> Finding:
         advice="If it reads from the network, fetch its data first with DataUri. If it reads from "
         "disk, raise the fleet's disk_throughput_mib.",
     )
+
+
+def _with_its_cause(pace: Finding, usage: Usage, used: list[dict[str, Any]]) -> list[Finding]:
+    """What the stacks show takes the place of a guess."""
+    is_judged = pace.code not in ("unmeasured", "too_short") and "idle" in usage
+    if not is_judged or (_mean_percent(used) or 0) >= BUSY_PERCENT:
+        return [pace]
+    found = find_bottleneck(usage["idle"], cores=usage["cores"])
+    if not found:
+        return [pace]
+    cause = Finding(code="bottleneck", **found._asdict())
+    return [replace(pace, advice="") if cause.advice else pace, cause]
+
+
+def _mean_percent(used: list[dict[str, Any]]) -> float | None:
+    means = [card["mean_percent"] for card in used if card["mean_percent"] is not None]
+    return sum(means) / len(means) if means else None
 
 
 def _idle_cards(cards: list[dict[str, Any]], used: list[dict[str, Any]]) -> Finding | None:

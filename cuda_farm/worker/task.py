@@ -68,6 +68,7 @@ from cuda_farm.worker.scheduling.strategy import pruner_for, source_for
 from cuda_farm.worker.scheduling.trial_run import TrialRun
 from cuda_farm.worker.scheduling.trial_source import ListedTrials
 from cuda_farm.worker.watching.desk import Desk
+from cuda_farm.worker.watching.idle_profile import IdleProfile
 from cuda_farm.worker.watching.spending import Spending
 from cuda_farm.worker.watching.stacks import StackReader
 from cuda_farm.worker.watching.trial_watch import WatchSettings
@@ -262,7 +263,7 @@ class Task:
             lease = packer.find_room(need)
             assert lease
             self._halt.listen()
-            with context.sampler.running():
+            with context.sampler.running(), context.idle.running():
                 is_over = follower.follow(context, work.trials[0], lease)
             self._record |= {"usage": _usage(context), "is_follower": True}
             return is_over
@@ -283,6 +284,7 @@ class Task:
         if not is_follower:
             for deadline in with_retries(lambda: self._deadlines(spec, run), what="the start"):
                 self._halt.after(deadline - time.time(), Reason.MAX_HOURS)
+        sampler, reader = Sampler(limits, gpus), StackReader(scratch, environment.secrets)
         context = TaskContext(
             spec=spec,
             environment=environment,
@@ -292,11 +294,12 @@ class Task:
             is_step=self._top != self._output_dir,
             limits=limits,
             gpus=gpus,
-            sampler=Sampler(limits, gpus),
+            sampler=sampler,
+            idle=IdleProfile(sampler, reader, scratch),
             halt=self._halt,
             desk=self._desk,
             watching=WatchSettings(
-                reader=StackReader(scratch, environment.secrets),
+                reader=reader,
                 stall_minutes=spec.stall_minutes,
                 ram_bytes=limits.ram_bytes,
             ),
@@ -316,7 +319,7 @@ class Task:
 
     def _see_through(self, scheduler: Scheduler, context: TaskContext, run: Run) -> int:
         self._halt.listen()
-        with context.sampler.running():
+        with context.sampler.running(), context.idle.running():
             scheduler.run()
         if (error := scheduler.wait_for_uploads()) and not isinstance(error, Superseded):
             self._has_stored_all = False
@@ -392,7 +395,8 @@ class Task:
 
 
 def _usage(context: TaskContext) -> dict[str, Any]:
-    return context.sampler.usage() | {"gpu_fault": context.environment.gpu_fault}
+    more = {"gpu_fault": context.environment.gpu_fault, "idle": context.idle.record()}
+    return context.sampler.usage() | more
 
 
 def _describe(limits: Limits, gpus: Gpus) -> str:

@@ -30,6 +30,7 @@ class Use(NamedTuple):
     gpu_mib: int | None = None  # on all of them
     holds_gpu: bool = False
     is_gpu_working: bool = False
+    gpu_pids: frozenset[int] = frozenset()
     spinning_pids: frozenset[int] = frozenset()  # the ranks whose cards only wait for the others
 
 
@@ -97,6 +98,9 @@ class Sampler:
             yield
         finally:
             del self._watched[tree]
+
+    def watched(self) -> list[tuple[ProcessTree, Footprint]]:
+        return [(tree, footprint) for tree, (_, footprint) in dict(self._watched).items()]
 
     @property
     def is_watching(self) -> bool:
@@ -215,5 +219,6 @@ def _gpu_use(tree: ProcessTree, pids: set[int], cards: list[tuple[Reading, int]]
         gpu_mib=sum(mib for _, mib in cards) if cards else None,
         holds_gpu=bool(held),
         is_gpu_working=any(r.busy_percent != 0 for r in held if not (pids and r in spinning)),
+        gpu_pids=frozenset(on_cards),
         spinning_pids=frozenset(pids),
     )

@@ -19,6 +19,7 @@ from cuda_farm.worker.execution.processes import Spawn, spawn
 from cuda_farm.worker.execution.usage import Sampler
 from cuda_farm.worker.scheduling.early_stopping import Pruner
 from cuda_farm.worker.watching.desk import Desk
+from cuda_farm.worker.watching.idle_profile import IdleProfile
 from cuda_farm.worker.watching.trial_watch import WatchSettings
 
 TRIALS_PER_LINE = 500
@@ -59,6 +60,7 @@ class TaskContext:
     limits: Limits
     gpus: Gpus
     sampler: Sampler
+    idle: IdleProfile
     halt: Halt
     desk: Desk
     watching: WatchSettings

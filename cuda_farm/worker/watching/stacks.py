@@ -87,7 +87,7 @@ class StackReader:
         return None
 
     def _threads(self, process: psutil.Process, until: float) -> list[ThreadStack]:
-        if "python" not in Path(process.exe()).name.lower():
+        if not is_python(process):
             return []
         found = self._from_outside(process, until) or self._from_inside(process, until)
         folder = Path(process.cwd())
@@ -96,7 +96,7 @@ class StackReader:
                 name=hidden(thread.name, self._secrets),
                 is_main=thread.is_main,
                 is_running=thread.is_running,
-                frames=list(self._frames(thread.frames[:MAX_FRAMES], folder)),
+                frames=list(self.frames(thread.frames[:MAX_FRAMES], folder)),
             )
             for thread in sorted(found, key=lambda thread: not thread.is_main)
         ]
@@ -146,7 +146,7 @@ class StackReader:
             for number, thread in enumerate(threads, 1)
         ]
 
-    def _frames(self, found: list[tuple[str, int, str]], folder: Path) -> Iterator[Frame]:
+    def frames(self, found: list[tuple[str, int, str]], folder: Path) -> Iterator[Frame]:
         for depth, (file, line, function) in enumerate(found):
             if depth and _OURS.match(file):
                 continue
@@ -160,6 +160,10 @@ class StackReader:
             yield frame
             if _begins_a_child(frame):
                 return
+
+
+def is_python(process: psutil.Process) -> bool:
+    return "python" in Path(process.exe()).name.lower()
 
 
 def _about(process: psutil.Process, threads: list[ThreadStack], secrets: Sequence[str]) -> Process:

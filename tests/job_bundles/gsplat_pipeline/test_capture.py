@@ -15,7 +15,7 @@ from scipy.ndimage import gaussian_filter
 import extract_frames
 from benchmarks.splat_gpu import with_the_same_held_out
 from cuda_farm.core.layout import RUN_KEY, STATE
-from farm_splat.capture import keyframes, mapping, matches
+from farm_splat.capture import mapping, matches
 from farm_splat.capture.not_photos import only_photos
 from farm_splat.capture.pairs import choose_pairs
 from farm_splat.capture.video import choose_frames

@@ -1,11 +1,15 @@
 """Spares the mapper the frames of a video that add little, and places them afterwards."""
 
+from bisect import bisect
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pycolmap
+from numpy.typing import NDArray
 
 from farm_splat.capture.matches import Matches, Pair
+from farm_splat.capture.strays import drop_islands
 
 LEAST_FRAMES, LONGEST_GAP = 60, 4
 # Two frames overlap well if this many of their features match, and this share of them.
@@ -44,26 +48,40 @@ def _overlapping(matches: Matches, pairs_by_gap: dict[Pair, list[Pair]]) -> set[
     return {gap for gap, pairs in pairs_by_gap.items() if all(map(overlaps, pairs))}
 
 
-def place_the_rest(model: pycolmap.Reconstruction, matches: Matches, keyframes: list[int]) -> None:
-    """Each by the points that it shares with the keyframes on both sides."""
-    placed = set(model.reg_image_ids())
+def place_the_rest(model: pycolmap.Reconstruction, matches: Matches) -> None:
+    """Each frame by the points that it shares with the placed keyframes on both sides."""
+    drop_islands(model, least_shared=LEAST_INLIERS)
+    ids = set(model.reg_image_ids())
+    placed = [number for number, image in enumerate(matches.images) if image.image_id in ids]
+    ends_of = {
+        number: placed[max(0, (after := bisect(placed, number)) - 1) : after + 1]
+        for number, image in enumerate(matches.images)
+        if image.image_id not in ids
+    }
+    matches.add((number, end) for number, ends in ends_of.items() for end in ends)
+    for number, ends in ends_of.items():
+        seen = {pair for end in ends for pair in _seen(model, matches, number, end)}
+        if len(seen) >= LEAST_INLIERS:
+            _place(model, matches.images[number], matches.keypoints(number), sorted(seen))
+
+
+def _place(
+    model: pycolmap.Reconstruction, image: pycolmap.Image, keypoints: NDArray[Any], seen: list[Pair]
+) -> None:
     options = pycolmap.AbsolutePoseEstimationOptions()
     options.ransac.max_error, options.ransac.random_seed = MAX_ERROR_PIXELS, 0
-    for first, last in pairwise(keyframes):
-        ends = [end for end in (first, last) if matches.images[end].image_id in placed]
-        for number in range(first + 1, last):
-            seen = sorted({pair for end in ends for pair in _seen(model, matches, number, end)})
-            if len(seen) < LEAST_INLIERS:
-                continue
-            image = matches.images[number]
-            pixels = matches.keypoints(number)[[feature for feature, _ in seen]]
-            points = np.array([model.point3D(point).xyz for _, point in seen])
-            camera = model.camera(image.camera_id)
-            found = pycolmap.estimate_and_refine_absolute_pose(pixels, points, camera, options)
-            if found and found["num_inliers"] >= LEAST_INLIERS:
-                ids = {"camera_id": image.camera_id, "image_id": image.image_id}
-                new = pycolmap.Image(name=image.name, **ids)
-                model.add_image_with_trivial_frame(new, found["cam_from_world"])
+    pixels = keypoints[[feature for feature, _ in seen]]
+    points = np.array([model.point3D(point).xyz for _, point in seen])
+    camera = model.camera(image.camera_id)
+    found = pycolmap.estimate_and_refine_absolute_pose(pixels, points, camera, options)
+    if not found or found["num_inliers"] < LEAST_INLIERS:
+        return
+    if not model.exists_image(image.image_id):
+        new = pycolmap.Image(name=image.name, camera_id=image.camera_id, image_id=image.image_id)
+        model.add_image_with_trivial_frame(new)
+    frame = model.frame(model.image(image.image_id).frame_id)
+    frame.rig_from_world = found["cam_from_world"]
+    model.register_frame(frame.frame_id)
 
 
 def _seen(model: pycolmap.Reconstruction, matches: Matches, number: int, end: int) -> list[Pair]:

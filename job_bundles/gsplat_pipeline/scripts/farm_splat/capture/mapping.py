@@ -2,10 +2,8 @@
 
 from contextlib import closing
 from pathlib import Path
-from statistics import median_low
 from typing import Any
 
-import numpy as np
 import pycolmap
 
 from cuda_farm.core.console import say
@@ -15,6 +13,7 @@ from farm_splat.capture.frames import Frame
 from farm_splat.capture.keyframes import choose_keyframes, place_the_rest
 from farm_splat.capture.matches import Matches, extract_features
 from farm_splat.capture.pairs import choose_pairs
+from farm_splat.capture.strays import drop_strays
 from farm_splat.layout import LEAST_IMAGES
 
 # Shares of a video's frames. More keyframes would save too little to be worth a try, and with fewer
@@ -23,8 +22,6 @@ MOST_KEYFRAMES, NEARLY_ALL = 0.7, 0.98
 # With a smaller share placed, incremental mapping is tried too.
 GOOD_SHARE = 0.8
 LEAST_POINTS = 20
-# No real capture has an image this many times nearer to its points, or farther, than most are.
-DEPTH_RANGE = 100
 SIFT_BYTES = 2**30  # for each thread
 ADVICE = (
     "Walk slowly around a subject that keeps still, rather than turning on the spot, so that each "
@@ -51,7 +48,7 @@ def solve(
             _match(matches, keyframes, is_video=True)
             names = [frames[number].name for number in keyframes]
             model = _map_at_once(database, folder, options | {"image_names": names})
-            place_the_rest(model, matches, keyframes)
+            place_the_rest(model, matches)
             if _placed(model) >= NEARLY_ALL * len(frames):
                 return model, f"by global mapping of {len(keyframes):,} keyframes"
             say(f"Keyframes placed {_placed(model)} images. Mapping them all.")
@@ -77,7 +74,9 @@ def _map_at_once(database: Path, folder: Path, options: dict[str, Any]) -> pycol
     """Not after calibrate_view_graph, whose focal lengths go wrong on a walk around a subject."""
     say("openjd_progress: 70\nopenjd_status: Placing the cameras")
     at_once = pycolmap.GlobalPipelineOptions(options)
-    return _largest(pycolmap.global_mapping(database, folder, database.with_name("global"), at_once))
+    return _largest(
+        pycolmap.global_mapping(database, folder, database.with_name("global"), at_once)
+    )
 
 
 def check_registered(model: pycolmap.Reconstruction, total: int, *, least_percent: int) -> None:
@@ -103,16 +102,3 @@ def _largest(models: dict[int, pycolmap.Reconstruction]) -> pycolmap.Reconstruct
     model = max(models.values(), key=_placed, default=pycolmap.Reconstruction())
     drop_strays(model)
     return model
-
-
-def drop_strays(model: pycolmap.Reconstruction) -> None:
-    """Global mapping can place an image with no points, or part of a walk at another scale."""
-    depths = {}
-    for image in map(model.image, model.reg_image_ids()):
-        points = [model.point3D(p.point3D_id).xyz for p in image.get_observation_points2D()]
-        offsets = np.reshape(points, (-1, 3)) - image.projection_center()
-        depths[image.frame_id] = np.median(np.linalg.norm(offsets, axis=1)) if points else 0
-    usual = median_low(list(filter(None, depths.values())) or [0])
-    for frame, depth in depths.items():
-        if not usual / DEPTH_RANGE < depth < usual * DEPTH_RANGE:
-            model.deregister_frame(frame)
