@@ -1,7 +1,6 @@
 """Lists and places the files of a folder."""
 
 import errno
-import hashlib
 import itertools
 import os
 import shutil
@@ -79,11 +78,6 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def numbered(path: Path) -> Iterator[Path]:

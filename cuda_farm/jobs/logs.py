@@ -84,7 +84,7 @@ def polled_trial_log(
     def version() -> str | None:
         if not ((store := open_store()) and store.planned):
             return None
-        return "".join(each.files.get(LOG, {}).get("sha256", "") for each in store.read(name))
+        return "".join(each.files.get(LOG, {}).get("hash", "") for each in store.read(name))
 
     shown: list[str] = []
     seen: str | None = None

@@ -132,7 +132,7 @@ def _is_intact(done: Sequence[DoneTrial]) -> bool:
         folder, listing = f"{BLOBS}/{planned['key']}", listings[holder.id]
         for entry in state["snapshots"][0]["files"].values():
             for key in (f"{folder}/{name}" for name in objects_of(entry)):
-                is_whole_file = key.endswith(entry["sha256"]) and "pack" not in entry
+                is_whole_file = key.endswith(entry["hash"]) and "pack" not in entry
                 if key not in listing or (
                     is_whole_file
                     and (

@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from cuda_farm.core.layout import ASIDE, CHECKPOINT, CODE, LOG, REWOUND_LOG, WORK, area_of
 from cuda_farm.core.records import TaskRecord
@@ -38,13 +39,19 @@ def trial_state(store: Store, key: str) -> TrialState | None:
     state = TrialState(format=1, attempt=0, snapshots=[])
     if running := saves or outputs:
         notes = running.get("saves") or [{} for _ in running["generations"]]
-        state["snapshots"] = list(map(_snapshot, running["generations"], notes))
+        state["snapshots"] = list(map(_snapshot, map(_entries, running["generations"]), notes))
     if "pattern" in saves:
         state["pattern"] = saves["pattern"]
     if result:
-        state["result"], state["delivered"] = result["record"], result["files"]
-        state["snapshots"] = state["snapshots"] or [_snapshot(_in_project(result["files"]), {})]
+        state["result"], state["delivered"] = result["record"], _entries(result["files"])
+        state["snapshots"] = state["snapshots"] or [_snapshot(_in_project(state["delivered"]), {})]
     return state if state["snapshots"] else None
+
+
+def _entries(files: dict[str, Any]) -> Manifest:
+    for entry in (entry for entry in files.values() if "sha256" in entry):
+        entry["hash"] = entry.pop("sha256")
+    return files
 
 
 def _snapshot(files: Manifest, note: SaveNote) -> Snapshot:

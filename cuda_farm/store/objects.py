@@ -1,24 +1,26 @@
 """The content of a trial's files, in objects that are named by their hashes.
 
-A file is usually one object. Many small files share a pack, since each object costs a request, and
-a growing log is a list of parts, so that only its end is sent.
+A file is usually one object. Many small files share a pack, since each object costs a request. A
+growing log, or a save that is much like an earlier one, is a list of parts, and only the new ones
+are sent.
 """
 
 import functools
-import hashlib
 import os
-import shutil
-import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from cuda_farm.core.files import sha256_of
-from cuda_farm.store.snapshot import FileEntry, Manifest, Place
-from cuda_farm.store.store import Store
+from xxhash import xxh3_128_hexdigest
+
+from cuda_farm.store import parts, patches
+from cuda_farm.store.hashes import has_content
+from cuda_farm.store.snapshot import FileEntry, Manifest, Part, Place
+from cuda_farm.store.store import FolderStore, Store
 from cuda_farm.store.upload_meter import Abandoned, UploadMeter
 
 Item = TypeVar("Item")
@@ -29,7 +31,6 @@ FILES_AT_ONCE = 4
 MAX_PACKED_FILE_BYTES, PACK_BYTES = 2**16, 2**22
 # A pack is kept until none of its files is needed, so a few files aren't worth one.
 MIN_PACKED_FILES, MAX_PACKED_FILES = 16, 2000
-CHUNK_BYTES = 2**20
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _CAN_SET_BY_HANDLE = {os.chmod, os.utime} <= os.supports_fd
 
@@ -44,19 +45,19 @@ class Damaged(Exception):
 
 def objects_of(entry: FileEntry) -> list[str]:
     if "parts" in entry:
-        return [name for name, _ in entry["parts"]]
-    return [entry.get("pack") or entry["sha256"]] if "sha256" in entry else []
+        return list(dict.fromkeys(name for name, *_ in entry["parts"]))
+    return [entry.get("pack") or entry["hash"]] if "hash" in entry else []
 
 
 class Objects:
     def __init__(self, run_store: Store, trial_key: str) -> None:
         self.store = run_store.inside(f"{BLOBS}/{trial_key}")
         self._reading: dict[str, threading.Lock] = {}  # by pack
+        self._bases = patches.Bases()
 
     def pieces_of(self, entry: FileEntry) -> list[tuple[str, int, int]]:
         """The address, offset and length of each piece of a file."""
-        sizes = entry.get("parts") or [(objects_of(entry)[0], entry["size"])]
-        return [(f"{self.store.address}/{n}", entry.get("offset", 0), size) for n, size in sizes]
+        return [(f"{self.store.address}/{name}", at, size) for name, size, at in _parts_of(entry)]
 
     def fetch(self, manifest: Manifest, locate: Locate) -> list[str]:
         """Writes its files and links. Returns those that the user has edited in the store."""
@@ -68,7 +69,7 @@ class Objects:
             Path(folder).mkdir(parents=True, exist_ok=True)
         packs: dict[str, list[str]] = defaultdict(list)
         for name, entry in manifest.items():
-            if "sha256" in entry:
+            if "hash" in entry:
                 packs[entry.get("pack", "")].append(name)
         alone, edited = packs.pop("", []), []
 
@@ -94,8 +95,13 @@ class Objects:
         files: Mapping[str, tuple[Path, int]],
         on_sent: Callable[[str, Place], None],
         meter: UploadMeter,
+        *,
+        bases: Container[str] | None = None,
     ) -> None:
-        """Takes each content's file and size by its hash, and tells its place once it is sent."""
+        """Takes each content's file and size by its hash, and tells its place once it is sent.
+
+        `bases` are the objects that a file may be sent as a patch to.
+        """
         small = [digest for digest, (_, size) in files.items() if size <= MAX_PACKED_FILE_BYTES]
         small = small if len(small) >= MIN_PACKED_FILES else []
         pack, offsets = bytearray(), {}
@@ -103,7 +109,7 @@ class Objects:
             offsets[digest] = len(pack)
             pack += files[digest][0].read_bytes()
             if len(pack) >= PACK_BYTES or len(offsets) >= MAX_PACKED_FILES or digest == small[-1]:
-                self.store.write(name := hashlib.sha256(pack).hexdigest(), bytes(pack))
+                self.store.write(name := xxh3_128_hexdigest(pack), bytes(pack))
                 for each, at in offsets.items():
                     on_sent(each, Place(pack=name, offset=at))
                 pack, offsets = bytearray(), {}
@@ -111,8 +117,13 @@ class Objects:
         def upload(digest: str) -> None:
             if meter.give_up.is_set():
                 raise Abandoned
-            self.store.upload(digest, files[digest][0], meter.advance)
-            on_sent(digest, Place())
+            path, size = files[digest]
+            # A folder's store links to a whole file, which costs nothing.
+            if bases is None or size < patches.MIN_BYTES or isinstance(self.store, FolderStore):
+                self.store.upload(digest, path, meter.advance)
+                on_sent(digest, Place())
+            else:
+                on_sent(digest, self._send_or_patch(digest, path, bases, meter))
 
         alone = sorted(files.keys() - set(small))
         with meter.measuring(sum(files[digest][1] for digest in alone)):
@@ -120,45 +131,43 @@ class Objects:
 
     def send_end(self, path: Path, earlier: FileEntry) -> Place | None:
         """Sends only what was appended to `earlier`. None if the file doesn't start with that."""
-        parts = list(earlier.get("parts") or [(earlier["sha256"], earlier["size"])])
-        size = path.stat().st_size - earlier["size"]
-        if size <= 0 or earlier["size"] <= MAX_PACKED_FILE_BYTES:
-            return None
-        with path.open("rb") as file:
-            digest = hashlib.sha256()
-            for start in range(0, earlier["size"], CHUNK_BYTES):
-                digest.update(file.read(min(CHUNK_BYTES, earlier["size"] - start)))
-            if digest.hexdigest() != earlier["sha256"]:
-                return None
-            # Each part is larger than the next, which keeps their number logarithmic.
-            while parts and parts[-1][1] < 2 * size:
-                size += parts.pop()[1]
-            file.seek(-size, os.SEEK_END)
-            # The usual temporary folder may be RAM.
-            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-                with (end := Path(folder, "end")).open("wb") as copy:
-                    shutil.copyfileobj(file, copy)
-                self.store.upload(name := sha256_of(end), end)
-        return Place(parts=[*parts, (name, size)])
+        has_grown = MAX_PACKED_FILE_BYTES < earlier["size"] < path.stat().st_size
+        if has_grown and parts.starts_with(path, earlier["size"], earlier["hash"]):
+            return Place(parts=parts.send_end(self.store, path, _parts_of(earlier)))
+        return None
+
+    def _send_or_patch(
+        self, digest: str, path: Path, bases: Container[str], meter: UploadMeter
+    ) -> Place:
+        chunks = patches.chunks_of(path)
+        if found := self._bases.best_for(chunks, bases):
+            with suppress(OSError):  # the disk has no room for the patch
+                return Place(parts=parts.send_patch(self.store, path, *found, meter))
+        self.store.upload(digest, path, meter.advance)
+        self._bases.add(digest, chunks)
+        return Place()
 
     def _download(self, name: str, entry: FileEntry, path: Path) -> bool:
         """Returns whether it is the user's edited version."""
-        first, *rest = objects = objects_of(entry)
         path.unlink(missing_ok=True)
-        is_found, part = self.store.download(first, path), path.with_name(f".{first}")
-        for each in rest:
-            if is_found := is_found and self.store.download(each, part):
-                with part.open("rb") as end, path.open("ab") as file:
-                    shutil.copyfileobj(end, file)
-                part.unlink()
-        is_intact = is_found and sha256_of(path) == entry["sha256"]
-        is_shared = is_found and not rest
+        digest, its_parts = entry["hash"], entry.get("parts")
+        if its_parts:
+            is_found = parts.assemble(self.store, its_parts, path)
+        else:
+            is_found = self.store.download(digest, path)
+        is_intact = is_found and has_content(path, digest)
+        is_shared = is_found and not its_parts
         if not (
-            is_intact or (is_shared and self.store.was_edited(first, after_ns=entry["mtime_ns"]))
+            is_intact or (is_shared and self.store.was_edited(digest, after_ns=entry["mtime_ns"]))
         ):
-            raise Damaged(f"{name} is {'corrupt' if is_found else 'missing'}", objects)
+            raise Damaged(f"{name} is {'corrupt' if is_found else 'missing'}", objects_of(entry))
         set_mode_and_time(path, entry)
         return not is_intact
+
+
+def _parts_of(entry: FileEntry) -> list[Part]:
+    whole = objects_of(entry)[0], entry["size"], entry.get("offset", 0)
+    return list(entry.get("parts") or [whole])
 
 
 def set_mode_and_time(path: int | str | Path, entry: FileEntry) -> None:
@@ -172,7 +181,7 @@ def set_mode_and_time(path: int | str | Path, entry: FileEntry) -> None:
 def _read_pack(objects: Objects, name: str) -> memoryview:
     """A client asks for a pack's files one at a time."""
     content = objects.store.read(name)
-    if content is None or hashlib.sha256(content).hexdigest() != name:
+    if content is None or xxh3_128_hexdigest(content) != name:
         problem = "missing" if content is None else "corrupt"
         raise Damaged(f"a pack of small files is {problem}", [name])
     return memoryview(content)

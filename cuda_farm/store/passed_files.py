@@ -148,4 +148,4 @@ def _moved(path: str, places: Mapping[str, str]) -> str:
 
 
 def _content_of(entry: FileEntry) -> str:
-    return entry.get("sha256") or json.dumps([entry.get("link"), "folder" in entry])
+    return entry.get("hash") or json.dumps([entry.get("link"), "folder" in entry])

@@ -1,6 +1,5 @@
 """The store under a prefix in S3."""
 
-import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +20,7 @@ from cuda_farm.core.aws import (
 )
 from cuda_farm.core.errors import FarmError, ServiceError, Unreachable
 from cuda_farm.core.layout import STORE_FOLDER
+from cuda_farm.store.hashes import hash_of
 from cuda_farm.store.store import PAGE, Advance, FolderStore, Listed, Store, unwatched
 from cuda_farm.store.upload_meter import Abandoned
 
@@ -163,10 +163,7 @@ class S3Store:
 
         If the copy fails, the agent uploads the file as usual.
         """
-        from xxhash import xxh3_128
-
-        with delivered.open("rb") as file:
-            digest = hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[type-var]
+        digest = hash_of(delivered)
         root = self._prefix.rpartition(f"/{STORE_FOLDER}/")[0]
         with suppress(ServiceError), translating_errors():
             self._s3.copy(self._at(key), self._bucket, f"{root}/Data/{digest}.xxh128", Config=_COPY)

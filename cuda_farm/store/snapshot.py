@@ -15,18 +15,21 @@ UNKNOWN = "unknown"
 _AREAS = (layout.LOG, layout.REWOUND_LOG, layout.CHECKPOINT, *layout.ASIDE, layout.OUTPUT)
 
 
+Part = tuple[str, int, int]  # an object, and the size and offset of a span of it
+
+
 class Place(TypedDict, total=False):
     """Where a file's content is, unless it is the one object that its hash names."""
 
     pack: str  # an object that holds many small files
     offset: int
-    parts: list[tuple[str, int]]  # the objects that make up a growing log, with their sizes
+    parts: list[Part]  # that make up a growing log, or a patched file
 
 
 class FileEntry(Place, total=False):
     """A file, a symbolic link, a folder, or the deletion of something that came with the code."""
 
-    sha256: str
+    hash: str
     size: int
     mtime_ns: int
     mode: int
@@ -93,11 +96,11 @@ class TrialState(TypedDict):
 
 def save_contents(snapshot: Snapshot) -> set[tuple[str, str]]:
     files = snapshot["files"]
-    return {(name, files[name].get("sha256") or files[name]["link"]) for name in snapshot["saved"]}
+    return {(name, files[name].get("hash") or files[name]["link"]) for name in snapshot["saved"]}
 
 
 def is_deliverable(entry: FileEntry) -> bool:
-    return "sha256" in entry or ("link" in entry and not entry.get("loose"))
+    return "hash" in entry or ("link" in entry and not entry.get("loose"))
 
 
 def delivered_files(state: TrialState, plan: TaskRecord, *, has_ended: bool) -> Manifest:

@@ -64,7 +64,7 @@ class TrialWriter:
 
     def has(self, entry: FileEntry) -> bool:
         """Whether its content needn't be sent."""
-        return "sha256" not in entry or entry["sha256"] in self._places
+        return "hash" not in entry or entry["hash"] in self._places
 
     def take_over(self) -> list[Snapshot]:
         """Shuts out earlier attempts. Returns the newest snapshot, then one with an older save."""
@@ -107,9 +107,9 @@ class TrialWriter:
         """As `Objects.fetch` does, from whichever run has each file."""
         by_source: dict[Objects, Manifest] = defaultdict(dict)
         for name, entry in manifest.items():
-            if "sha256" not in entry:
+            if "hash" not in entry:
                 by_source[self._objects][name] = entry
-            elif found := self._places.get(entry["sha256"]):
+            elif found := self._places.get(entry["hash"]):
                 by_source[found[0]][name] = entry | found[1]  # type: ignore[assignment]
             else:
                 raise Damaged(f"{name} is missing")
@@ -121,7 +121,7 @@ class TrialWriter:
         except Damaged as error:
             self._forget(error.objects)
             raise
-        self._forget({manifest[name]["sha256"] for name in edited})
+        self._forget({manifest[name]["hash"] for name in edited})
         return edited
 
     def commit(
@@ -137,7 +137,7 @@ class TrialWriter:
         is_same = last is not None and all(snapshot.get(k) == last.get(k) for k in _CONTENT_KEYS)
         if not result and (is_same if kept else not snapshot["files"]):
             return
-        self._send(snapshot["files"], paths or {})
+        self._send(snapshot["files"], paths or {}, is_last=result is not None)
         new = self._with_places(snapshot)
         if not snapshot["saved"] or (result and result["status"] == "succeeded"):
             kept = []
@@ -163,8 +163,8 @@ class TrialWriter:
     def share(self, entry: FileEntry, delivered: Path) -> None:
         """Lets a committed file and its delivered twin be sent, or kept, only once."""
         is_large = entry.get("size", 0) >= MIN_SHARED_BYTES
-        if is_large and objects_of(self._placed(entry)) == [entry["sha256"]]:
-            self._objects.store.share(entry["sha256"], delivered)
+        if is_large and objects_of(self._placed(entry)) == [entry["hash"]]:
+            self._objects.store.share(entry["hash"], delivered)
 
     def _take_over_own(self) -> TrialState | None:
         while found := self._run.store.read_tagged(f"{TRIALS}/{self._key}"):
@@ -196,26 +196,28 @@ class TrialWriter:
         content = json.dumps(state, separators=(",", ":")).encode()
         return self._run.store.replace(f"{TRIALS}/{self._key}", content, tag)
 
-    def _send(self, files: Manifest, paths: Mapping[str, Path]) -> None:
+    def _send(self, files: Manifest, paths: Mapping[str, Path], *, is_last: bool) -> None:
         self._inherit(entry for entry in files.values() if self.has(entry))
         before = self._state["snapshots"][0]["files"] if self.has_stored else {}
         whole: dict[str, tuple[Path, int]] = {}
         for name, entry in sorted(files.items()):
             if self.has(entry):
                 continue
-            if not (path := paths.get(entry["sha256"])):
+            if not (path := paths.get(entry["hash"])):
                 raise Damaged(f"{name} is missing")
             earlier = before.get(name, FileEntry())
-            may_have_grown = is_log(name) and "sha256" in earlier and self.has(earlier)
+            may_have_grown = is_log(name) and "hash" in earlier and self.has(earlier)
             if may_have_grown and (end := self._objects.send_end(path, earlier)):
-                self._note_sent(entry["sha256"], end)
+                self._note_sent(entry["hash"], end)
             else:
-                whole[entry["sha256"]] = path, entry["size"]
-        self._objects.send(whole, self._note_sent, self.meter)
+                whole[entry["hash"]] = path, entry["size"]
+        # Only a whole object can be shared with the file that is delivered.
+        bases = None if is_last else frozenset(self._stored)
+        self._objects.send(whole, self._note_sent, self.meter, bases=bases)
 
     def _inherit(self, entries: Iterable[FileEntry]) -> None:
         """Copies content from earlier runs, so that this one outlives them."""
-        digests = {entry["sha256"] for entry in entries if "sha256" in entry}
+        digests = {entry["hash"] for entry in entries if "hash" in entry}
         places = {d: self._places[d] for d in digests if self._places[d][0] is not self._objects}
         sources = {n: source for d, (source, p) in places.items() for n in _objects_at(d, p)}
 
@@ -243,7 +245,7 @@ class TrialWriter:
                 del self._places[digest]
 
     def _placed(self, entry: FileEntry) -> FileEntry:
-        place = self._places[entry["sha256"]][1] if "sha256" in entry else Place()
+        place = self._places[entry["hash"]][1] if "hash" in entry else Place()
         return cast(FileEntry, entry | place)
 
     def _without_places(self, snapshot: Snapshot, objects: Objects) -> Snapshot:
@@ -254,8 +256,8 @@ class TrialWriter:
                 place = {"pack": entry.pop("pack"), "offset": entry.pop("offset")}
             elif "parts" in entry:
                 place = {"parts": entry.pop("parts")}
-            if "sha256" in entry and entry["sha256"] not in places:
-                places[entry["sha256"]] = objects, place
+            if "hash" in entry and entry["hash"] not in places:
+                places[entry["hash"]] = objects, place
         return snapshot | {"files": files}
 
     def _with_places(self, snapshot: Snapshot) -> Snapshot:
@@ -272,7 +274,7 @@ class TrialWriter:
 
 
 def _objects_at(digest: str, place: Place) -> list[str]:
-    return objects_of(cast(FileEntry, {"sha256": digest, **place}))
+    return objects_of(cast(FileEntry, {"hash": digest, **place}))
 
 
 def _has_checkpoint(snapshot: Snapshot) -> bool:

@@ -36,6 +36,11 @@ class UploadMeter:
         finally:
             self.remaining_bytes = 0
 
+    def skip(self, size: int) -> None:
+        """So many bytes turn out not to need sending."""
+        with self._lock:
+            self.remaining_bytes -= size
+
     def advance(self, size: int) -> bool:
         """Returns whether to go on."""
         with self._lock:

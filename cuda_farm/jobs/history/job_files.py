@@ -12,8 +12,9 @@ from typing import Protocol
 
 from cuda_farm.core import layout
 from cuda_farm.core.errors import FarmError, suggestion
-from cuda_farm.core.files import Version, scan, sha256_of
+from cuda_farm.core.files import Version, scan
 from cuda_farm.report.stored import StoredTrial
+from cuda_farm.store.hashes import has_content
 from cuda_farm.store.snapshot import FileEntry
 
 
@@ -51,7 +52,7 @@ class InStore:
 
     @property
     def version(self) -> str:
-        return self.entry.get("sha256") or self.link
+        return self.entry.get("hash") or self.link
 
     @property
     def link(self) -> str:
@@ -61,7 +62,7 @@ class InStore:
         self.trial.objects.fetch({self.name: self.entry}, lambda _: path)
 
     def is_in(self, path: Path) -> bool:
-        return path.stat().st_size == self.size and sha256_of(path) == self.version
+        return path.stat().st_size == self.size and has_content(path, self.version)
 
 
 @dataclass(frozen=True)

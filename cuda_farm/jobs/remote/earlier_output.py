@@ -87,5 +87,5 @@ def _stored(queue: Queue, job_id: str, *, delivered: list[str]) -> Iterator[tupl
             pieces = found.trial.objects.pieces_of(found.entry)
             pieces = [(split_address(address)[1], at, size) for address, at, size in pieces]
             file = DataFile(Key=pieces[0][0], ETag=found.version, Size=found.size)
-            is_whole = "pack" not in found.entry and len(pieces) == 1
+            is_whole = not found.entry.keys() & {"pack", "parts"}
             yield name, file if is_whole else file | {"Pieces": pieces}

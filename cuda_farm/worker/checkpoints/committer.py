@@ -66,10 +66,10 @@ class Committer:
 
     def make_way_for(self, save: Mapping[str, Version], *, seconds_left: float) -> float:
         """Gives up an upload that would keep that save out. Returns the time that it needs."""
-        under_way = {entry.get("sha256") for entry in self._being_sent.values()}
+        under_way = {entry.get("hash") for entry in self._being_sent.values()}
         new = shared = 0
         for version in (v for v in save.values() if not self._copies.is_stored(v)):
-            if (entry := self._copies.known(version)) and entry["sha256"] in under_way:
+            if (entry := self._copies.known(version)) and entry["hash"] in under_way:
                 shared += version.size
             else:
                 new += version.size

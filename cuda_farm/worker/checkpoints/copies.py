@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from cuda_farm.core.file_kinds import is_log
-from cuda_farm.core.files import Version, place, sha256_of
+from cuda_farm.core.files import Version, place
 from cuda_farm.core.layout import HOOKS, area_of
+from cuda_farm.store.hashes import hash_of
 from cuda_farm.store.objects import set_mode_and_time
 from cuda_farm.store.snapshot import FileEntry, Manifest
 from cuda_farm.store.trial_writer import TrialWriter
@@ -40,7 +41,7 @@ class Copies:
                     entry = _entry_of(copy, version)
                     if not self._has(entry):
                         os.utime(copy, ns=(version.mtime_ns, version.mtime_ns))
-                        self.paths[entry["sha256"]] = copy.replace(copy.with_name(entry["sha256"]))
+                        self.paths[entry["hash"]] = copy.replace(copy.with_name(entry["hash"]))
                     self._entries |= {version: entry} if is_unchanged else {}
                     return entry
             return None
@@ -61,7 +62,7 @@ class Copies:
         if known := self.known(version):
             return known
         entry = self._entries[version] = _entry_of(path := self._folders.locate(name), version)
-        self.paths.setdefault(entry["sha256"], path)
+        self.paths.setdefault(entry["hash"], path)
         return entry
 
     def note_restored(self, manifest: Manifest, on_disk: Mapping[str, Version]) -> None:
@@ -74,7 +75,7 @@ class Copies:
         """Writes those files into the trial's folders. Returns those that the user has edited."""
         stored: Manifest = {}
         for name, entry in manifest.items():
-            if copy := self.paths.get(entry.get("sha256", "")):
+            if copy := self.paths.get(entry.get("hash", "")):
                 path = self._folders.locate(name)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.unlink(missing_ok=True)
@@ -87,7 +88,7 @@ class Copies:
         """Frees the disk of all but those of `entries` that the store lacks."""
         if not self.paths:
             return
-        wanted = {entry["sha256"] for entry in entries if not self._writer.has(entry)}
+        wanted = {entry["hash"] for entry in entries if not self._writer.has(entry)}
         for digest in self.paths.keys() - wanted:
             if (path := self.paths.pop(digest)).parent == self._folders.staging:
                 path.unlink(missing_ok=True)
@@ -122,11 +123,9 @@ class Copies:
                     target.write(chunk)
 
     def _has(self, entry: FileEntry) -> bool:
-        return self._writer.has(entry) or entry["sha256"] in self.paths
+        return self._writer.has(entry) or entry["hash"] in self.paths
 
 
 def _entry_of(content: Path, version: Version) -> FileEntry:
     size = content.stat().st_size
-    return FileEntry(
-        sha256=sha256_of(content), size=size, mtime_ns=version.mtime_ns, mode=version.mode
-    )
+    return FileEntry(hash=hash_of(content), size=size, mtime_ns=version.mtime_ns, mode=version.mode)

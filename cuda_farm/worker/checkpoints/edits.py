@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from cuda_farm.store.hashes import has_content
 from cuda_farm.store.snapshot import UNKNOWN, FileEntry, Manifest
 from cuda_farm.worker.environments.work_folders import WorkFolder
 
@@ -25,6 +26,6 @@ def edited_since(manifest: Manifest, project: WorkFolder | None) -> list[str]:
 def _is_edited(path: Path, entry: FileEntry, project: WorkFolder) -> bool:
     if path.is_dir():
         return "folder" not in entry and "deleted" not in entry
-    if project.hash_of(path) in (entry.get("replaces"), entry.get("sha256")):
+    if project.hash_of(path) == entry.get("replaces") or has_content(path, entry.get("hash", "")):
         return False
     return entry.get("replaces") != UNKNOWN or path.stat().st_mtime_ns > entry.get("mtime_ns", 0)

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from cuda_farm.core.code_files import CLUTTER, copy_code, copy_file
 from cuda_farm.core.file_kinds import is_watched
-from cuda_farm.core.files import Version, sha256_of
+from cuda_farm.core.files import Version
 from cuda_farm.core.layout import ABOVE, AROUND, CODE, FURTHER_UP, LEVELS_ABOVE, OUTSIDE, WORK
 from cuda_farm.core.work_names import IN_CWD, PARENT, PROJECT, UP, path_of
+from cuda_farm.store.hashes import hash_of
 from cuda_farm.worker.environments.changes import ChangeTracker
 
 MAX_COMPARED_BYTES = 2**24
@@ -105,7 +106,7 @@ class WorkFolder:
     def hash_of(self, uploaded: Path) -> str:
         """Empty for a folder."""
         if uploaded not in self._hashes:
-            self._hashes[uploaded] = sha256_of(uploaded) if uploaded.is_file() else ""
+            self._hashes[uploaded] = hash_of(uploaded) if uploaded.is_file() else ""
         return self._hashes[uploaded]
 
     def relative(self, name: str) -> str:

@@ -25,7 +25,7 @@ def lay_over(code: Path, passed: PassedFiles) -> None:
     trials: dict[tuple[str, str], DoneTrial] = {}
     for path, (step, trial, entry) in sorted(passed.project.items(), reverse=True):
         _make_way(code / path, for_folder="folder" in entry, is_deletion="deleted" in entry)
-        if trial and "sha256" in entry:
+        if trial and "hash" in entry:
             by_trial[step, trial.planned["key"]][path] = entry
             trials[step, trial.planned["key"]] = trial
     for path in (path for path, file in passed.project.items() if "folder" in file.entry):

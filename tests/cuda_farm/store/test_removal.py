@@ -9,9 +9,9 @@ import pytest
 from botocore.stub import Stubber
 
 import cuda_farm
-from cuda_farm.core.files import sha256_of
 from cuda_farm.jobs.history.local_jobs import JobFolder, LocalRecord
 from cuda_farm.store.draws import Draws
+from cuda_farm.store.hashes import hash_of
 from cuda_farm.store.removal import Claim, plan_deletions
 from cuda_farm.store.run import Run, home_in
 from cuda_farm.store.s3_store import S3Store
@@ -40,14 +40,14 @@ def make_run(output, name, saves, *, continues=None, done=()):
         writer.take_over()
         for content in contents:
             (path := output / ".cuda-farm/draft").write_text(content)
-            entry = {"sha256": sha256_of(path), "size": len(content), "mtime_ns": 1}
+            entry = {"hash": hash_of(path), "size": len(content), "mtime_ns": 1}
             snapshot = {
                 "files": {"checkpoint/m": entry},
                 "saved": ["checkpoint/m"],
                 "save": {"is_checkpoint": True},
             }
             result = DONE | {"run": run.id} if key in done else None
-            writer.commit(snapshot, {entry["sha256"]: path}, result=result)
+            writer.commit(snapshot, {entry["hash"]: path}, result=result)
             path.unlink()
     return Run.open(run.home, run.id)
 

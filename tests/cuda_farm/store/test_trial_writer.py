@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from cuda_farm.core.files import sha256_of
+from cuda_farm.store.hashes import hash_of
 from cuda_farm.store.objects import Damaged
 from cuda_farm.store.run import Run
 from cuda_farm.store.snapshot import delivered_paths
@@ -21,8 +21,8 @@ class Counting(FolderStore):
 
 
 class Attempt:
-    def __init__(self, folder, id="run", continues=None):
-        self.folder, home = folder, Counting(folder / "home")
+    def __init__(self, folder, id="run", continues=None, home=None):
+        self.folder, home = folder, home or Counting(folder / "home")
         earlier = continues and Run.open(home, continues)
         self.run = Run.create(home, {"run": id, "command": ""}, continues=earlier)
         self.writer = TrialWriter(self.run, "main")
@@ -32,8 +32,8 @@ class Attempt:
         files, paths = {}, {}
         for name, content in contents.items():
             (path := self.folder / os.urandom(8).hex()).write_bytes(content)
-            files[name] = {"sha256": sha256_of(path), "size": len(content), "mtime_ns": 1}
-            paths[files[name]["sha256"]] = path
+            files[name] = {"hash": hash_of(path), "size": len(content), "mtime_ns": 1}
+            paths[files[name]["hash"]] = path
         self.writer.commit({"files": files, "saved": list(saved), "save": {}}, paths)
         self.writer.delete(self.writer.unused_objects(apart_from={}))
 

@@ -1,11 +1,11 @@
 """Checkpoints and claims in S3: half-written files, outages, retries and several workers."""
 
-import hashlib
 import json
 import shutil
 import uuid
 
 import pytest
+from xxhash import xxh3_128
 
 from cuda_farm.store.run import Run
 from tests.cuda_farm.worker.jobs import Job
@@ -40,11 +40,11 @@ def local_save(job):
 
 
 def await_stored(bucket, text, name="state"):
-    digest = hashlib.sha256(text.encode()).hexdigest()
+    digest = xxh3_128(text.encode()).hexdigest()
 
     def is_stored():
         return any(
-            g.get(f"checkpoint/{name}", {}).get("sha256") == digest for g in generations(bucket)
+            g.get(f"checkpoint/{name}", {}).get("hash") == digest for g in generations(bucket)
         )
 
     wait_for(is_stored, what=f"{text!r} to be stored", seconds=40)
@@ -76,13 +76,13 @@ for n in "123":
         digests.append(await_stored(bucket, n))
         (job.shared / n).touch() if n != "3" else None
     wait_for(lambda: not any(digests[0] in key for key in bucket.keys("blobs")), what="pruning")
-    assert [g["checkpoint/state"]["sha256"] for g in generations(bucket)] == digests[:0:-1]
+    assert [g["checkpoint/state"]["hash"] for g in generations(bucket)] == digests[:0:-1]
 
     [newest] = [key for key in bucket.keys("blobs") if digests[2] in key]
     bucket.s3.put_object(Bucket=bucket.name, Key=newest, Body=b"rotten")
     assert lose_host(job, process).run().facts() == {"frozen": "weights", "state": "2"}
     assert "checkpoint/state is corrupt" in job.log
-    frozen = hashlib.sha256(b"weights").hexdigest()
+    frozen = xxh3_128(b"weights").hexdigest()
     assert sum(m == "PUT" and frozen in target for m, target in bucket.door.passed) == 1
 
 
@@ -123,7 +123,7 @@ def test_an_interrupted_upload_leaves_the_last_checkpoint(tmp_path, bucket):
     await_stored(bucket, "1")
     bucket.door.is_closed = lambda request: request.target.endswith("/trials/main")
     (job.shared / "1").touch()
-    stray = hashlib.sha256(b"2").hexdigest()
+    stray = xxh3_128(b"2").hexdigest()
     wait_for(lambda: any(stray in key for key in bucket.keys("blobs")), what="the new content")
     lose_host(job, process)
     bucket.door.is_closed = lambda request: False

@@ -4,7 +4,8 @@ import json
 import os
 import signal
 import threading
-from hashlib import sha256
+
+from xxhash import xxh3_128
 
 from tests.cuda_farm.worker.jobs import ARCHIVE, PRELUDE, Job
 from tests.cuda_farm.worker.test_checkpoints import generations
@@ -119,4 +120,4 @@ def test_under_the_rust_runtime_a_spot_notice_and_a_cancellation_each_store_a_sa
     assert (job.wait(), job.attempts) == ("CANCELED", ["INTERRUPTED", "CANCELED"])
     key = f"DeadlineCloud/Checkpoints/{job.ids['jobId']}/trials/main"
     stored = json.load(cloud.client("s3").get_object(Bucket=farm.bucket, Key=key)["Body"])
-    assert stored["snapshots"][0]["files"]["checkpoint/saves"]["sha256"] == sha256(b"2").hexdigest()
+    assert stored["snapshots"][0]["files"]["checkpoint/saves"]["hash"] == xxh3_128(b"2").hexdigest()
