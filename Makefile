@@ -66,6 +66,7 @@ benchmark: setup $(FRAMEWORKS)/ultralytics/.installed .venv/peers/sweeps/.instal
 	$(OFFLINE) $(BIN)/python -m benchmarks.follow_memory
 	$(OFFLINE) $(BIN)/python -m benchmarks.runtime
 	$(OFFLINE) $(BIN)/python -m benchmarks.stored_runs
+	$(OFFLINE) $(BIN)/python -m benchmarks.transfers
 	$(BIN)/python -m benchmarks.interruptions
 	$(BIN)/python -m benchmarks.hooks
 	$(BIN)/python -m benchmarks.snapshots
@@ -80,6 +81,7 @@ benchmark: setup $(FRAMEWORKS)/ultralytics/.installed .venv/peers/sweeps/.instal
 	$(BIN)/python -m benchmarks.sweeps.search
 	$(OFFLINE) $(BIN)/python -m benchmarks.sweeps.scale
 	$(OFFLINE) $(BIN)/python -m benchmarks.machines
+	$(BIN)/python -m benchmarks.atari
 	$(BIN)/python -m benchmarks.rl_speed
 	$(BIN)/python -m benchmarks.rl_zoo
 	$(BIN)/python -m benchmarks.rl_gpu

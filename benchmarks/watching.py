@@ -23,8 +23,9 @@ from cuda_farm.worker.execution.gpus import Gpus
 from cuda_farm.worker.execution.halt import Halt
 from cuda_farm.worker.execution.processes import ProcessTree
 from cuda_farm.worker.execution.stopping import kill_tree
-from cuda_farm.worker.execution.usage import Footprint, Sampler
+from cuda_farm.worker.execution.usage import Footprint, Sampler, Use
 from cuda_farm.worker.watching.desk import Desk, OnShow
+from cuda_farm.worker.watching.idle_profile import IdleProfile
 from cuda_farm.worker.watching.spending import Spending
 from cuda_farm.worker.watching.stacks import StackReader
 from cuda_farm.worker.watching.trial_watch import TrialWatch, WatchSettings
@@ -80,6 +81,22 @@ def cost(folder: Path, seconds: float) -> None:
     print(f"Requests an hour: {hourly}, ${sum(prices) / 1000:.4f}")
 
 
+def idle_profile(folder: Path, seconds: float) -> None:
+    """Of a process whose GPU never works, so that it is sampled all the time."""
+    program = "import torch\nwhile True: torch.nn.Linear(64, 64)(torch.ones(64)).sum().backward()"
+    tree = ProcessTree([sys.executable, "-c", program], env=os.environ, cwd=folder)
+    sampler, footprint = Sampler(Limits.here(), Gpus("")), Footprint()
+    idle, start = IdleProfile(sampler, StackReader(folder), folder), sum(os.times()[:4])
+    try:
+        with sampler.watching(tree, [], footprint), idle.running():
+            footprint.now = Use(gpu_percent=0, holds_gpu=True)
+            time.sleep(seconds)
+        share = (sum(os.times()[:4]) - start) / seconds
+    finally:
+        kill_tree(tree)
+    print(f"The verdict's {idle.record()['samples']} stack samples took {share:.2%} of a core.")
+
+
 def answers(cloud: Cloud, folder: Path) -> None:
     deploy(cloud, "fleets: {cuda: {}}")
     user = Workstation(folder / "user", cloud)
@@ -107,6 +124,8 @@ def main(seconds: int = 180) -> None:
         words = [sys.executable, "-c", MEASURE, folder, str(seconds)]
         subprocess.run(words, env=os.environ | s3_variables(cloud), check=True)
         answers(cloud, Path(folder))
+    with tempfile.TemporaryDirectory() as folder:
+        idle_profile(Path(folder), seconds)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from pathlib import Path
 from cuda_farm.core.errors import FarmError
 
 LEAST_PYTHON = (3, 11)
-MODULES = ("boto3", "jinja2", "psutil", "pynvml", "yaml")
+MODULES = ("boto3", "jinja2", "psutil", "pynvml", "xxhash", "yaml")
 # Only a task that installs something needs these.
 INSTALLERS, _INSTALLS = ("packaging", "rattler", "uv"), r"(Requirements|Image)=.|Command=.*\.ipynb"
 # Workers are promised the first. It is preferred, as no change of CondaPackages touches it.

@@ -33,7 +33,8 @@ def _case(case_id):
     if case_id == KERNELS:
         return Case(id=case_id, kind="Setup", limit_seconds=3600, usual_seconds=60, is_setup=True)
     if case_id.startswith(BENCHMARKS):
-        return Case(id=case_id, kind="Benchmark", limit_seconds=300, usual_seconds=120)
+        needs = KERNELS if "test_splats" in case_id else ""
+        return Case(id=case_id, kind="Benchmark", limit_seconds=300, usual_seconds=120, needs=needs)
     return Case(
         id=case_id,
         kind="CPU check" if case_id.startswith(ON_CPU) else "GPU test",

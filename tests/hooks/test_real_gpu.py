@@ -47,3 +47,12 @@ def test_stable_baselines3_continues_exactly(tmp_path, algorithm):
     assert "trains on cuda" in last.log
     assert "Stable-Baselines3 continues from timestep" in last.log
     test_stable_baselines3.assert_same_as_plain(job, last)
+
+
+def test_speed_up_moves_small_networks_to_the_cpu_and_back(tmp_path):
+    job = test_stable_baselines3.sb3_job(tmp_path, "PPO SAC --calls 2", SpeedUp="true")
+    log = finish(with_framework(job, "stable_baselines3")).log
+
+    assert "trains on cuda" in log
+    for name in ("PPO", "SAC"):
+        assert f"trains {name} on the fast path, on the CPU since its network is small" in log

@@ -49,6 +49,7 @@ def test_the_verdict_matches_the_work(tmp_path, one_card, script, verdict):
     job = Job(tmp_path, script, env=one_card).run()
     print(job.log)
     assert job.summary["verdict"][0]["code"] == verdict
+    assert ("sum(range(20000))" in job.log.partition("Verdict:")[2]) == (script == TINY_STEPS)
 
 
 def test_a_card_is_filled_and_a_trial_that_overflows_it_gets_more_room(tmp_path, card, one_card):

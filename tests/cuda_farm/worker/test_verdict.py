@@ -56,6 +56,22 @@ def test_the_verdict_names_the_setting_to_change(usage, expected):
         assert words in found[code]
 
 
+def idle_in(**samples_by_cause):
+    place = {"function": "Photos.__getitem__", "file": "data.py", "line": 40, "code": ""}
+    places = [place | {"cause": name, "samples": n} for name, n in samples_by_cause.items()]
+    return {"samples": 100, "places": places, "threads": 9}
+
+
+def test_stacks_replace_the_guess_only_where_the_gpu_waited_and_they_show_why():
+    found = findings(percent=30, idle=idle_in(loading=71))
+    assert "num_workers" not in found["cpu_bound"]
+    assert (
+        "71% of that time in `Photos.__getitem__`, data.py:40, with `num_workers=0` on 8 cores"
+    ) in found["bottleneck"]
+    assert list(findings(percent=85, idle=idle_in(loading=71))) == ["gpu_busy"]
+    assert list(findings(percent=30, idle=idle_in(saving=5))) == ["cpu_bound"]
+
+
 def test_the_smaller_chips_are_ones_that_a_fleet_can_have():
     for name, mib in SMALLER_CHIPS:
         assert mib / 1024 == pytest.approx(0.94 * CHIPS[name].memory_gib, rel=0.01)

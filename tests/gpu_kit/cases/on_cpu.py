@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks import rl_gpu
 from tests.cuda_farm.worker.jobs import Job
+from tests.gpu_kit import splat_speed
 from tests.job_bundles.gsplat_pipeline import test_real_gpu as splat
 from tests.job_bundles.rl_training import test_real_gpu as rl
 
@@ -67,3 +68,8 @@ def test_the_benchmark_measures():
     case = rl_gpu.CASES["wide"]
     tiny = replace(case, steps=64, settings=case.settings | {"n_steps": 8}, device="cpu")
     assert "steps/s" in rl_gpu.compare(tiny, stock_device="cpu", rounds=1)
+
+
+def test_the_splat_benchmark_measures(prepared, tmp_path):
+    sizes = {"zoom": 2, "splats": 500, "steps": 20}
+    assert "128 by 96" in splat_speed.compare(Job(tmp_path, ""), prepared, device="cpu", **sizes)
