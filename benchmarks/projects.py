@@ -43,13 +43,17 @@ def medians(*actions: Callable[[], float]) -> list[float]:
 
 
 def seconds_of(command: list[str], folder: Path, *, is_cold: bool) -> float:
-    """A cold run has an empty cache, and so downloads everything."""
+    """A cold run has an empty cache, and so downloads everything.
+
+    A task deletes its environment as it ends, so that is counted for any command.
+    """
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         env = dict(os.environ, UV_PROJECT_ENVIRONMENT=f"{scratch}/venv")
         env["UV_CACHE_DIR"] = f"{scratch if is_cold else folder}/uv"
         words = [word.replace("SCRATCH", scratch) for word in command]
         start = time.perf_counter()
         result = subprocess.run(words, env=env, cwd=folder / "code", capture_output=True, text=True)
+        shutil.rmtree(f"{scratch}/venv", ignore_errors=True)
         seconds = time.perf_counter() - start
     assert not result.returncode, result.stderr
     assert str(ARCHIVE) not in command or "Succeeded" in result.stdout, result.stdout

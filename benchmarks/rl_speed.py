@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,15 @@ CASES = {
     "TD3, Pendulum": Task("td3", "Pendulum-v1", 600, TD3),
     "TD3, Hopper": Task("td3", "Hopper-v5", 600, TD3),
 }
+# Each with a factor for its steps, since both sides are then fast.
+SCRIPT_CASES = {
+    "PPO, CartPole, defaults": 10,
+    "PPO, HalfCheetah, normalized": 3,
+    "PPO, SpaceInvaders, Zoo": 1,
+    "A2C, CartPole, defaults": 10,
+    "DQN, CartPole, defaults": 5,
+    "SAC, Pendulum": 1,
+}
 
 
 @dataclass(frozen=True)
@@ -105,15 +114,15 @@ def sbx(task: Task, seed: int) -> Measured:
     return _peer("sbx", task, seed, "cpu", {"PYTHONPATH": str(PEERS)})
 
 
-def sped_up(task: Task, seed: int) -> Measured:
-    """Stock's own script under `--speed-up`. Its memory isn't measured."""
+def sped_up(task: Task, seed: int) -> float:
+    """The steps a second of stock's own script under `--speed-up`."""
     with tempfile.TemporaryDirectory() as folder:
         shutil.copy(STOCK, folder)
         command = [CUDA_FARM, "run", "--local", "--speed-up", "--output", "out", "--"]
         command += [sys.executable, STOCK.name, *_arguments("stable_baselines3", task, seed, "cpu")]
         subprocess.run(command, cwd=folder, capture_output=True, check=True)
         metrics = json.loads(Path(folder, "out/summary.json").read_text())["metrics"]
-    return Measured(metrics["steps_per_second"], 0)
+    return float(metrics["steps_per_second"])
 
 
 def _peer(library: str, task: Task, seed: int, device: str, variables: dict[str, str]) -> Measured:
@@ -147,11 +156,9 @@ def compare(name: str, task: Task) -> None:
     # SBX has no A2C, and its PPO has no gSDE or CnnPolicy.
     has_sbx = task.algorithm != "a2c" and not task.settings.keys() & {"use_sde", "policy"}
     runs: dict[str, list[Measured]] = {"stock": [first[threads]], "ours": [], "SBX": []}
-    runs["--speed-up"] = []
     for seed in range(ROUNDS):
         runs["stock"] += [stock(task, seed, threads=threads)] if seed else []
         runs["ours"] += [ours(task, seed)]
-        runs["--speed-up"] += [sped_up(task, seed)]
         runs["SBX"] += [sbx(task, seed)] if has_sbx else []
     speeds, peaks = (
         {who: statistics.median(getattr(m, what) for m in own) for who, own in runs.items() if own}
@@ -163,6 +170,12 @@ def compare(name: str, task: Task) -> None:
         f"and {peaks['ours']:.0f} MiB, {peaks['ours'] / peaks['stock']:.2f}x",
         flush=True,
     )
+
+
+def compare_script(name: str, task: Task) -> None:
+    pairs = [(sped_up(task, seed), ours(task, seed).steps_a_second) for seed in range(ROUNDS)]
+    low, *_, high = ratios = sorted(script / bundle for script, bundle in pairs)
+    print(f"{name}, --speed-up: {statistics.median(ratios):.2f}x ({low:.2f} to {high:.2f}) ours")
 
 
 def compare_sweep(steps: int = 6144) -> None:
@@ -195,5 +208,8 @@ if __name__ == "__main__":
     for case, task in CASES.items():
         if any(word in case for word in words):
             compare(case, task)
+    for case, factor in SCRIPT_CASES.items():
+        if any(word in f"{case} speed-up" for word in words):
+            compare_script(case, replace(CASES[case], steps=factor * CASES[case].steps))
     if any(word in "sweep" for word in words):
         compare_sweep()

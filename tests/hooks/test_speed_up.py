@@ -134,12 +134,19 @@ def with_a_hook():
     return model
 
 
+def with_lost_settings():
+    model = new_model(PPO)
+    model.policy_kwargs = None
+    return model
+
+
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
         (lambda: new_model(OwnPPO, like=PPO), "PPO, A2C, DQN, SAC, TD3 themselves"),
         (lambda: new_model(PPO, policy_kwargs={"activation_fn": torch.nn.ELU}), "Tanh and ReLU"),
         (with_a_hook, "hasn't frozen, hooked or rebuilt"),
+        (with_lost_settings, "couldn't make sense of the model (TypeError"),
     ],
 )
 def test_what_isnt_covered_learns_exactly_as_before_and_says_why(speed_up, make, reason):
@@ -148,7 +155,7 @@ def test_what_isnt_covered_learns_exactly_as_before_and_says_why(speed_up, make,
         make().learn(64).policy.state_dict(), plain.policy.state_dict(), rtol=0, atol=0
     )
     assert len(said) == 1
-    assert said[0].endswith(reason)
+    assert reason in said[0]
 
 
 @pytest.mark.filterwarnings("ignore:You are trying to run PPO on the GPU")
@@ -175,11 +182,13 @@ def test_an_atari_script_sees_the_same_frames(speed_up, vector, words):
         env = make_atari_env("ale_py:PongNoFrameskip-v4", 2, seed=0, vec_env_cls=vector, **options)
         model = A2C("CnnPolicy", VecFrameStack(env, 4), seed=0, device="cpu").learn(20)
         env.close()
+        assert all(each.is_contiguous() for each in model.policy.parameters())
         return model.rollout_buffer.observations
 
     plain, said = frames(), speed_up()
     np.testing.assert_equal(frames(), plain)
     assert said[0].startswith(words)
+    assert "convolutions" in said[1]
 
 
 def test_a_notice_changes_no_result_of_a_script_that_is_sped_up(tmp_path):

@@ -62,11 +62,7 @@ class IdleProfile:
 
     def _sample(self, tree: ProcessTree, footprint: Footprint, done: threading.Event) -> float:
         """Until the GPU is busy again. Returns the CPU time that it took."""
-        # In a container, NVML's process IDs are the host's.
-        process = max(
-            filter(is_python, tree.members()),
-            key=lambda each: (each.pid in footprint.now.gpu_pids, each.memory_info().rss),
-        )
+        process = max(tree.members(), key=lambda each: _rank(each, footprint))
         folder, threads, cpu_seconds = Path(process.cwd()), _ThreadCount(process), 0.0
         with TemporaryDirectory(dir=self._scratch) as scratch:
             output = Path(scratch, "profile.json")
@@ -116,6 +112,13 @@ class _ThreadCount:
 
     def _cpu_seconds(self) -> dict[int, float]:
         return {each.id: each.user_time + each.system_time for each in self._process.threads()}
+
+
+def _rank(process: psutil.Process, footprint: Footprint) -> tuple[bool, bool, int]:
+    """The Python on the GPU comes first. In a container, NVML's process IDs are the host's."""
+    with suppress(psutil.Error):
+        return is_python(process), process.pid in footprint.now.gpu_pids, process.memory_info().rss
+    return False, False, 0
 
 
 def _is_idle(footprint: Footprint) -> bool:

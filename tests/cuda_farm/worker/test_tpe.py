@@ -6,7 +6,7 @@ from cuda_farm.spec.value_types import typed
 from cuda_farm.worker.scheduling.tpe import Tpe
 
 SWEEP = """\
-random: {rate: {log_uniform: [1e-5, 1.0]}, shift: {uniform: [-5, 10]}, kind: [a, b, c]}
+random: {rate: {log_uniform: [1e-5, 1.0]}, shift: {uniform: [-5, 10]}, kind: [7, 8, 9]}
 samples: 25
 search: tpe
 minimize: loss
@@ -14,7 +14,7 @@ minimize: loss
 
 
 def loss_of(rate, shift, kind):
-    return abs(rate - 0.01) + shift**2 + "bac".index(kind)
+    return abs(rate - 0.01) + shift**2 + [8, 7, 9].index(kind)
 
 
 def test_with_one_seed_it_draws_what_plain_optuna_draws(tmp_path):
@@ -25,7 +25,7 @@ def test_with_one_seed_it_draws_what_plain_optuna_draws(tmp_path):
         values, trial = typed(ours.values_at(ours.draw(key))), study.ask()
         trial.suggest_float("rate", 1e-5, 1, log=True)
         trial.suggest_float("shift", -5, 10)
-        trial.suggest_categorical("kind", ["a", "b", "c"])
+        trial.suggest_categorical("kind", [7, 8, 9])
         assert values == pytest.approx(trial.params, rel=1e-4)  # ours are rounded
         ours.tell(key, loss_of(**trial.params), [])
         study.tell(trial, loss_of(**trial.params))

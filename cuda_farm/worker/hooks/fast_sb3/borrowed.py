@@ -31,7 +31,11 @@ def borrow(model: Any, *, is_watched: bool, on_early_return: Callable[[Any, str]
     # Callbacks log the name of its class.
     settings |= {"__module__": stock.__module__, "load": stock.load}
     model.__class__ = type(stock.__name__, (Borrowed, STAND_INS[stock]), settings)
-    if why := model._why_not_covered():
+    try:
+        why = model._why_not_covered()
+    except Exception as error:
+        why = f"couldn't make sense of the model ({error!r})"
+    if why:
         model.__class__ = stock
     else:
         model._begin()

@@ -5,6 +5,7 @@ import os
 from contextlib import ExitStack
 from typing import Any
 
+import torch
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -15,6 +16,7 @@ from .. import protocol, trial
 from ..attributes import replaced, wrapped
 from . import atari
 from .borrowed import Borrowed, borrow
+from .convolutions import use_faster_layout
 from .in_process import step_without_copies
 from .step_locals import StepLocals
 
@@ -58,7 +60,11 @@ class _Relay(CallbackList):
         super()._on_training_start()
         self._speed_up_environments()
         was_on_gpu = model.device.type != "cpu"
-        if why := borrow(model, is_watched=_is_watching(self), on_early_return=_say_why_not):
+        if use_faster_layout(model):
+            policy: Any = model.policy
+            self._afterwards.callback(policy.to, memory_format=torch.contiguous_format)
+            _say(f"runs {name}'s convolutions in the layout that is faster on a CPU")
+        elif why := borrow(model, is_watched=_is_watching(self), on_early_return=_say_why_not):
             _say_why_not(model, why)
         else:
             self._afterwards.callback(self._give_back)

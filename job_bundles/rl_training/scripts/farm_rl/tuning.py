@@ -15,11 +15,11 @@ import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import VecEnv
 from threadpoolctl import threadpool_limits
 
 from cuda_farm.worker.hooks.fast_sb3.atari import processes_for
+from cuda_farm.worker.hooks.fast_sb3.convolutions import use_faster_layout
 from cuda_farm.worker.hooks.fast_sb3.in_numpy.base import InNumpy
 from cuda_farm.worker.program import FarmError
 from farm_rl.clock import Clock, Enough
@@ -61,9 +61,7 @@ def tune_process() -> None:
 def tune_model(model: BaseAlgorithm) -> None:
     if isinstance(model, InNumpy):
         torch.set_num_threads(1)  # its idle threads would spin on the cores that NumPy's need
-    # Convolutions on a CPU are faster in this layout, which the user's own `view` may not take.
-    if model.device.type == "cpu" and model.policy.features_extractor_class is NatureCNN:
-        model.policy.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    use_faster_layout(model)
 
 
 @functools.cache
