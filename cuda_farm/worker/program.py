@@ -1,7 +1,8 @@
 """The runtime as a bundle's own program sees it. That runs in the job's Python, 3.10 or later.
 
 The runtime puts its archive on such a program's import path, and passes NAME=VALUE arguments.
-Of the modules in the archive, only this one is public: the others change between releases.
+Of the modules in the archive, only this one and `fast_sb3` are public: the others change
+between releases.
 """
 
 import json

@@ -1,11 +1,11 @@
 """The user's own script on a farm, with the real clients and worker agent."""
 
-import hashlib
 import json
 import shlex
 import textwrap
 
 import pytest
+from xxhash import xxh3_128
 
 from tests.cuda_farm.worker.jobs import PRELUDE
 from tests.farms import deploy
@@ -102,9 +102,9 @@ def test_sigterm_and_then_sigkill_lose_nothing(cloud, farm, user, script):
 
         def newest():
             body = cloud.client("s3").get_object(Bucket=farm.bucket, Key=key)["Body"]
-            return json.load(body)["snapshots"][0]["files"]["checkpoint/step"]["sha256"]
+            return json.load(body)["snapshots"][0]["files"]["checkpoint/step"]["hash"]
 
-        wait_for(lambda: newest() == hashlib.sha256(b"11").hexdigest(), what="the sync")
+        wait_for(lambda: newest() == xxh3_128(b"11").hexdigest(), what="the sync")
         job.host.power_off()
         output, _ = process.communicate(timeout=200)
     assert process.returncode == 0, output

@@ -75,11 +75,12 @@ def test_no_import_of_the_shipped_bundles_is_taken_for_missing():
         check_bundle(bundle)
 
 
-def test_the_bundle_to_start_from_imports_only_the_public_name():
+def test_the_bundle_to_start_from_imports_only_public_names():
     scripts = (REPOSITORY / "job_bundles/rl_training").rglob("*.py")
     text = "".join(script.read_text() for script in scripts)
     imported = re.findall(r"(?:from|import) (cuda_farm\S*(?: import program)?)", text)
-    assert set(imported) == {"cuda_farm.worker.program", "cuda_farm.worker import program"}
+    public = {"cuda_farm.worker.program", "cuda_farm.worker.fast_sb3"}
+    assert set(imported) == {*public, "cuda_farm.worker import program"}
 
 
 def test_a_file_in_the_way_gets_a_message(laptop):

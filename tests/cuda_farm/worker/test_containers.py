@@ -179,7 +179,7 @@ def test_the_gpu_is_passed_in_or_else_nothing_runs(in_image, gpus, home):
     job = in_image(f"assert Path('{home}/uvm').exists(); {script}", env=env).run()
     assert job.facts() == {"cards": "0,1"}
     assert job.file("output.log").read_text() == "True\n"
-    assert "gpu_busy" in job.verdicts
+    assert job.trials["main"]["peak_gpu_mib"] == 5000
 
 
 def test_a_private_registrys_login_is_a_secret_that_the_program_never_sees(

@@ -10,7 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from cuda_farm.worker.hooks.fast_sb3.stand_in import optimizers_of
+from cuda_farm.worker.fast_sb3 import optimizers_of
 from cuda_farm.worker.program import FarmError, saving
 from farm_rl.generators import generators_of, restore_generators
 from farm_rl.models import class_of

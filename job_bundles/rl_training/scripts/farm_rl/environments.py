@@ -21,8 +21,7 @@ from stable_baselines3.common.vec_env import (
 )
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from cuda_farm.worker.hooks.fast_sb3.atari import speed_up_atari
-from cuda_farm.worker.hooks.fast_sb3.in_process import InProcess
+from cuda_farm.worker.fast_sb3 import InProcess, speed_up_atari
 from cuda_farm.worker.program import FarmError
 from farm_rl.classes import check_arguments, find_class
 from farm_rl.registry import is_atari

@@ -14,7 +14,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from cuda_farm.worker.hooks.fast_sb3.in_numpy.algorithms import STAND_INS
+from cuda_farm.worker.fast_sb3 import STAND_INS
 from cuda_farm.worker.program import FarmError, size_text, suggestion
 from farm_rl.classes import check_arguments, find_class, with_classes
 from farm_rl.graphs.off_policy import GraphDQN, GraphSAC, GraphTD3

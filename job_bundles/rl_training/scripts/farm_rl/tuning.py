@@ -18,9 +18,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 from threadpoolctl import threadpool_limits
 
-from cuda_farm.worker.hooks.fast_sb3.atari import processes_for
-from cuda_farm.worker.hooks.fast_sb3.convolutions import use_faster_layout
-from cuda_farm.worker.hooks.fast_sb3.in_numpy.base import InNumpy
+from cuda_farm.worker.fast_sb3 import InNumpy, processes_for, use_faster_layout
 from cuda_farm.worker.program import FarmError
 from farm_rl.clock import Clock, Enough
 from farm_rl.environments import Environments, Timed

@@ -36,5 +36,6 @@ def drop_islands(model: pycolmap.Reconstruction, *, least_shared: int) -> None:
             smaller, larger = sorted((groups[one], groups[other]), key=len)
             larger |= smaller
             groups |= dict.fromkeys(smaller, larger)
-    for image in groups.keys() - max(groups.values(), key=len, default=set()):
+    largest = max([set[int](), *groups.values()], key=len)
+    for image in groups.keys() - largest:
         model.deregister_frame(model.image(image).frame_id)

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import FlattenExtractor, NatureCNN
 from torch import Tensor
 
-from cuda_farm.worker.hooks.fast_sb3.stand_in import NAN_LOSS, StandIn, optimizers_of
+from cuda_farm.worker.fast_sb3 import NAN_LOSS, StandIn, optimizers_of
 from farm_rl.graphs.captured import Captured
 
 # Of the memory that the trial has, the most that its samples may take.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from stable_baselines3 import DQN, SAC, TD3
 from torch import Tensor, nn
 
-from cuda_farm.worker.hooks.fast_sb3.off_policy_steps import OffPolicySteps
+from cuda_farm.worker.fast_sb3 import OffPolicySteps
 from farm_rl.graphs.base import InGraphs, descend
 from farm_rl.graphs.batches import Batch, Batches
 

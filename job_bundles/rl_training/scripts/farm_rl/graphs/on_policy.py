@@ -13,7 +13,7 @@ from stable_baselines3.common.utils import explained_variance
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
-from cuda_farm.worker.hooks.fast_sb3.stand_in import plain_actions
+from cuda_farm.worker.fast_sb3 import plain_actions
 from farm_rl.graphs.base import InGraphs, descend, fits_on_the_card
 from farm_rl.graphs.captured import upload, zeros_like
 
