@@ -58,7 +58,7 @@ class Environments:
 
         Atari games are shared among so many `cores`.
         """
-        makers = [self._make] * self.count
+        makers: list[Callable[[], gym.Env[Any, Any]]] = [self._make] * self.count
         return self._vectorized(makers, in_subprocesses=in_subprocesses, cores=cores)
 
     def for_evaluation(self, **arguments: Any) -> VecEnv:
