@@ -14,7 +14,7 @@ from pathlib import Path
 import boto3
 from boto3.s3.transfer import TransferConfig
 
-from cuda_farm.store.hashes import hash_of
+from cuda_farm.core.hashes import hash_of
 from cuda_farm.store.run import Run
 from cuda_farm.store.s3_store import S3Store
 from cuda_farm.store.snapshot import FileEntry

@@ -14,6 +14,7 @@ from pathlib import Path
 from cuda_farm.core.code_files import CLUTTER
 from cuda_farm.core.console import listed
 from cuda_farm.core.files import write_atomically
+from cuda_farm.core.hashes import hash_of
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, STATE
 
 # By what a message calls each part. An empty hash marks a file that doesn't count.
@@ -130,13 +131,7 @@ class Hasher:
 
 
 def _hash(path: Path) -> str:
-    import xxhash
-
-    digest = xxhash.xxh3_128()
     try:
-        with path.open("rb", buffering=0) as file:
-            while chunk := file.read(2**20):
-                digest.update(chunk)
+        return hash_of(path)
     except PermissionError:
         return "unreadable"
-    return digest.hexdigest()

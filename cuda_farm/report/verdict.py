@@ -56,8 +56,9 @@ def judge(usage: Usage, *, trials: int, gpu_unneeded: str = "") -> list[Finding]
     elif not used:
         findings = [_never_used(usage)]
     else:
+        percent = _mean_percent(used)
         found = [
-            *_with_its_cause(_pace(usage, used), usage, used),
+            *_with_its_cause(_pace(usage, percent), usage, percent),
             _idle_cards(cards, used),
             _smaller(used),
             _packing(usage, trials),
@@ -95,8 +96,8 @@ def _never_used(usage: Usage) -> Finding:
     )
 
 
-def _pace(usage: Usage, used: list[dict[str, Any]]) -> Finding:
-    if (percent := _mean_percent(used)) is None:
+def _pace(usage: Usage, percent: float | None) -> Finding:
+    if percent is None:
         headline = "The GPU was used, but doesn't tell how busy it was."
         return Finding(code="unmeasured", headline=headline, evidence=_cpu(usage))
     evidence = f"From its first use, the GPU was busy {percent:.0f}% of the time. {_cpu(usage)}"
@@ -133,10 +134,10 @@ def _pace(usage: Usage, used: list[dict[str, Any]]) -> Finding:
     )
 
 
-def _with_its_cause(pace: Finding, usage: Usage, used: list[dict[str, Any]]) -> list[Finding]:
+def _with_its_cause(pace: Finding, usage: Usage, percent: float | None) -> list[Finding]:
     """What the stacks show takes the place of a guess."""
-    is_judged = pace.code not in ("unmeasured", "too_short") and "idle" in usage
-    if not is_judged or (_mean_percent(used) or 0) >= BUSY_PERCENT:
+    has_waited = percent is not None and percent < BUSY_PERCENT
+    if not has_waited or pace.code == "too_short" or "idle" not in usage:
         return [pace]
     found = find_bottleneck(usage["idle"], cores=usage["cores"])
     if not found:

@@ -17,8 +17,8 @@ from typing import TypeVar
 
 from xxhash import xxh3_128_hexdigest
 
+from cuda_farm.core.hashes import has_content
 from cuda_farm.store import parts, patches
-from cuda_farm.store.hashes import has_content
 from cuda_farm.store.snapshot import FileEntry, Manifest, Part, Place
 from cuda_farm.store.store import FolderStore, Store
 from cuda_farm.store.upload_meter import Abandoned, UploadMeter

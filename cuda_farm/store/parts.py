@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from cuda_farm.store.hashes import hash_of, new_hash
+from cuda_farm.core.hashes import hash_of, new_hash
 from cuda_farm.store.patches import Span
 from cuda_farm.store.snapshot import Part
 from cuda_farm.store.store import Store

@@ -19,8 +19,8 @@ from cuda_farm.core.aws import (
     translating_errors,
 )
 from cuda_farm.core.errors import FarmError, ServiceError, Unreachable
+from cuda_farm.core.hashes import hash_of
 from cuda_farm.core.layout import STORE_FOLDER
-from cuda_farm.store.hashes import hash_of
 from cuda_farm.store.store import PAGE, Advance, FolderStore, Listed, Store, unwatched
 from cuda_farm.store.upload_meter import Abandoned
 

@@ -16,12 +16,12 @@ from cuda_farm.core.contents import (
     hash_of_listing,
     listing_of,
 )
+from cuda_farm.core.hashes import hash_of
 from cuda_farm.core.records import Stamp, Work
 from cuda_farm.spec.named_data import hashes_in_s3
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep
 from cuda_farm.spec.work import PYTHON, parts_of_spec
-from cuda_farm.store.hashes import hash_of
 from cuda_farm.store.run import Run
 from cuda_farm.worker.environments.data_places import JobData
 from cuda_farm.worker.environments.named_places import NamedPlaces

@@ -13,8 +13,8 @@ from typing import Protocol
 from cuda_farm.core import layout
 from cuda_farm.core.errors import FarmError, suggestion
 from cuda_farm.core.files import Version, scan
+from cuda_farm.core.hashes import has_content
 from cuda_farm.report.stored import StoredTrial
-from cuda_farm.store.hashes import has_content
 from cuda_farm.store.snapshot import FileEntry
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cuda_farm.core.file_kinds import is_log
 from cuda_farm.core.files import Version, place
+from cuda_farm.core.hashes import hash_of
 from cuda_farm.core.layout import HOOKS, area_of
-from cuda_farm.store.hashes import hash_of
 from cuda_farm.store.objects import set_mode_and_time
 from cuda_farm.store.snapshot import FileEntry, Manifest
 from cuda_farm.store.trial_writer import TrialWriter

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cuda_farm.store.hashes import has_content
+from cuda_farm.core.hashes import has_content
 from cuda_farm.store.snapshot import UNKNOWN, FileEntry, Manifest
 from cuda_farm.worker.environments.work_folders import WorkFolder
 

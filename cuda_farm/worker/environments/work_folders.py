@@ -11,9 +11,9 @@ from pathlib import Path
 from cuda_farm.core.code_files import CLUTTER, copy_code, copy_file
 from cuda_farm.core.file_kinds import is_watched
 from cuda_farm.core.files import Version
+from cuda_farm.core.hashes import hash_of
 from cuda_farm.core.layout import ABOVE, AROUND, CODE, FURTHER_UP, LEVELS_ABOVE, OUTSIDE, WORK
 from cuda_farm.core.work_names import IN_CWD, PARENT, PROJECT, UP, path_of
-from cuda_farm.store.hashes import hash_of
 from cuda_farm.worker.environments.changes import ChangeTracker
 
 MAX_COMPARED_BYTES = 2**24

@@ -9,9 +9,9 @@ import pytest
 from botocore.stub import Stubber
 
 import cuda_farm
+from cuda_farm.core.hashes import hash_of
 from cuda_farm.jobs.history.local_jobs import JobFolder, LocalRecord
 from cuda_farm.store.draws import Draws
-from cuda_farm.store.hashes import hash_of
 from cuda_farm.store.removal import Claim, plan_deletions
 from cuda_farm.store.run import Run, home_in
 from cuda_farm.store.s3_store import S3Store

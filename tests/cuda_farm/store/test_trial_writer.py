@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from cuda_farm.store.hashes import hash_of
+from cuda_farm.core.hashes import hash_of
 from cuda_farm.store.objects import Damaged
 from cuda_farm.store.run import Run
 from cuda_farm.store.snapshot import delivered_paths

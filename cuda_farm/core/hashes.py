@@ -1,4 +1,4 @@
-"""The hash that names a content in the store. Job attachments use the same one."""
+"""The hash that names a stored file or an input. Job attachments use the same one."""
 
 import hashlib
 from pathlib import Path
