@@ -18,9 +18,7 @@ REMOVED = "It was removed with `cuda-farm rm`. Only what it had delivered is lef
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document, and all else on stderr."
 )
-verbose_option = click.option(
-    "-v", "--verbose", is_flag=True, help="Show the worker's bookkeeping in the log too."
-)
+verbose_option = click.option("-v", "--verbose", is_flag=True, help="Show all of the worker's log.")
 config_option = click.option(
     "--config",
     "config_path",
@@ -34,7 +32,7 @@ def target_options(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command the options that name a farm, and passes them to it as one `Target`."""
 
     @config_option
-    @click.option("--stack", metavar="NAME", help="The farm's stack.  [default: stack_name]")
+    @click.option("--stack", metavar="NAME", help="The farm's stack.  [default: farm.yaml's]")
     @click.option("--farm", metavar="NAME", help="Which farm, in a stack that holds several.")
     @click.option("--region", metavar="REGION", help="The AWS region.")
     @click.option("--profile", metavar="NAME", help="The AWS profile.")

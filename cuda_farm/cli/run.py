@@ -21,6 +21,11 @@ class _Run(click.Command):
         words, *own = super().get_params(ctx)
         return [words, *spec_options(), *own]
 
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from cuda_farm.cli.run_help import write_short_help
+
+        write_short_help(ctx, formatter)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[_AFTER_DASHES] = len(args) - args.index("--") - 1 if "--" in args else 0
         try:
@@ -30,14 +35,32 @@ class _Run(click.Command):
             raise click.UsageError(f"{error.format_message()}\n{advice}", ctx) from None
 
 
+def _whole_help(ctx: click.Context, _: click.Parameter, is_wanted: bool) -> None:
+    if is_wanted:
+        from cuda_farm.cli.run_help import whole_help
+
+        click.echo(whole_help(ctx))
+        ctx.exit()
+
+
 @click.command(cls=_Run)
 @click.argument("words", nargs=-1, metavar="[WHAT] [-- ARGS]")
 @click.option("--local", is_flag=True, help="Run on this machine, with no AWS account.")
 @click.option("--dry-run", is_flag=True, help="Show its files, fleet and price; start nothing.")
 @click.option("--detach", is_flag=True, help="Submit, and don't wait.")
-@click.option("-y", "--yes", is_flag=True, help="Don't ask before large or unnamed uploads.")
+@click.option(
+    "-y", "--yes", is_flag=True, help="Don't ask before a large upload, or to send variables."
+)
 @verbose_option
 @json_option
+@click.option(
+    "--help-all",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_whole_help,
+    help="Show every option, and exit.",
+)
 @target_options
 def run(
     target: Target,

@@ -12,20 +12,22 @@ from cuda_farm.spec import kinds
 from cuda_farm.spec.run_spec import OPTIONS
 
 
-class _Amount(click.FloatRange):
-    """Words a refusal as the API does, with an example."""
+class _Number(click.ParamType[Any]):
+    """Words a refusal as the API does."""
 
-    def __init__(self, kind: kinds.Amount) -> None:
-        super().__init__(min=0, min_open=True)
+    name = "number"
+
+    def __init__(self, kind: kinds.Count | kinds.Amount) -> None:
         self._kind = kind
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         with suppress(ValueError):
             value = int(value) if re.fullmatch(r"-?\d{1,15}", str(value)) else float(value)
         try:
-            return float(self._kind.from_keyword(value, param.opts[-1] if param else ""))
+            number = self._kind.from_keyword(value, param.opts[-1] if param else "")
         except FarmError as error:
             raise click.UsageError(str(error), ctx) from None
+        return self._kind.keyword_type(number)
 
 
 @cache
@@ -55,10 +57,8 @@ def _settings_for(kind: kinds.Kind) -> dict[str, Any]:
     match kind:
         case kinds.Switch():
             return {"is_flag": True, "default": None}
-        case kinds.Count():
-            return {"type": click.IntRange(min=kind.least)}
-        case kinds.Amount():
-            return {"type": _Amount(kind)}
+        case kinds.Count() | kinds.Amount():
+            return {"type": _Number(kind)}
         case kinds.Choice():
             return {"type": click.Choice(kind.choices, case_sensitive=False)}
     return {"multiple": isinstance(kind, kinds.Items | kinds.Assignments)}

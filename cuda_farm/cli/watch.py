@@ -8,21 +8,16 @@ from typing import NoReturn
 import click
 
 from cuda_farm.api import Farm, Job, Local, Result
+from cuda_farm.cli.closing import finish
 from cuda_farm.cli.interrupts import Interrupts
 from cuda_farm.cli.screen import Screen, open_farm_or_local, open_screen
-from cuda_farm.core.console import counted
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.shell import shell_line
 from cuda_farm.farm.target import Target
 from cuda_farm.jobs.display import Display
 from cuda_farm.jobs.local.job import LocalJob
-from cuda_farm.jobs.result import PARTLY_DONE
 from cuda_farm.jobs.retry import with_retries
-from cuda_farm.report.restarts import restart_lines
-from cuda_farm.report.steps.summary import trials_that_ran
 
 INTERRUPTED = 130
-_COLOURS = {"succeeded": "green", "stopped": "yellow", "partial": "yellow", "cancelled": "yellow"}
 
 
 def start_and_watch(
@@ -49,7 +44,7 @@ def refuse_local_detach(*, local: bool, detach: bool) -> None:
 def watch_or_detach(target: Target, job: Job, screen: Screen, *, detach: bool) -> None:
     """For a job that this command has started."""
     if isinstance(job, LocalJob):
-        finish(screen, _watch_own_job(job, screen.display))
+        finish(target, screen, _watch_own_job(job, screen.display))
     elif detach:
         screen.display.say(
             f"To follow it and fetch its outputs: {target.command('follow', job.id)}"
@@ -82,7 +77,7 @@ def watch_job(target: Target, job: Job, screen: Screen, *, output: Path | None =
     except Exception:
         display.say(f"The job isn't affected by the error below. To come back to it: {again}")
         raise
-    finish(screen, result)
+    finish(target, screen, result)
 
 
 def _watch_own_job(job: LocalJob, display: Display) -> Result:
@@ -126,30 +121,3 @@ def _first_letter(typed: str) -> str:
         if word.startswith(typed.strip().lower()):
             return word[0]
     raise click.UsageError("Type d, c or k.")
-
-
-def finish(screen: Screen, result: Result) -> NoReturn:
-    """Prints the closing report, with a failure's reason last, and exits with the job's result."""
-    say = screen.display.say
-    say("")
-    for output in result.outputs:
-        say(f"Outputs: {output.path} ({counted(output.files, 'file')})")
-    if result.report:
-        say(f"Report: {result.report}")
-    say(f"Time: {result.time}")
-    for line in restart_lines(trials_that_ran(result.steps, result.trials)):
-        say(line)
-    if result.last_lines:
-        say("\n  ".join(["Last lines of the log:", *result.last_lines]))
-    last = result.reason or f"{result.status.capitalize()}."
-    if result.resume:
-        how = f"To continue, run it again with {shell_line(['--resume', result.resume])}"
-        if result.exit_status == PARTLY_DONE:
-            last = f"{last.removesuffix('.')}. {how}"
-        else:
-            say(how)
-    say(last, style=f"bold {_COLOURS.get(result.status, 'red')}")
-    if result.advice:
-        say(result.advice)
-    screen.print_json(result.as_json())
-    raise click.exceptions.Exit(result.exit_status)

@@ -53,7 +53,7 @@ def mail_end(detail: dict[str, Any], service_status: str) -> None:
         # A summary may be of an earlier attempt, so it never makes a failed job a success.
         if told and (status == "succeeded" or told in ("failed", "diverged")):
             status, reason = told, why
-    if status == "stopped" and reason.startswith("MaxCost was reached"):
+    if status == "stopped" and reason.startswith("The cost cap was reached"):
         status = "stopped at its cost cap"
     mail_job(detail, status, reason)
 

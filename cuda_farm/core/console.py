@@ -5,6 +5,8 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
+from cuda_farm.core.layout import DETAIL_MARK
+
 _lock = threading.RLock()
 
 
@@ -13,6 +15,11 @@ def say(text: str) -> None:
     with _lock, suppress(OSError):
         sys.stdout.write(f"{text}\n")
         sys.stdout.flush()
+
+
+def detail(text: str) -> str:
+    """Marks a line that a person who watches the run doesn't need."""
+    return "\n".join(DETAIL_MARK + line for line in text.split("\n"))
 
 
 def counted(number: int, noun: str) -> str:

@@ -31,7 +31,7 @@ def list_data(s3: Any, uri: str, *, at_most: int | None = None) -> Listing:
         if error.operation_name != "HeadObject" or error_code(error) not in (*MISSING, *DENIED):
             raise refusal(uri, error) or error from None
     if not items:
-        raise FarmError(f"DataUri = {uri}: there is nothing there. Check the address.")
+        raise FarmError(f"--data {uri}: there is nothing there. Check the address.")
     listing = {item["Key"].removeprefix(prefix): item for item in items}
     # Consoles and file systems mark a folder with an empty object, with or without the slash.
     folders = {str(parent) for name in listing for parent in PurePosixPath(name).parents}
@@ -45,9 +45,9 @@ def list_data(s3: Any, uri: str, *, at_most: int | None = None) -> Listing:
 def refusal(uri: str, error: ClientError) -> FarmError | None:
     if error_code(error) in DENIED and "kms:" not in str(error):
         return FarmError(
-            f"DataUri = {uri}: jobs may not read it. Add it to `data:` in farm.yaml, and run "
+            f"--data {uri}: jobs may not read it. Add it to `data:` in farm.yaml, and run "
             "`cuda-farm up`."
         )
     if error.response["ResponseMetadata"].get("HTTPStatusCode") in (403, 404):
-        return FarmError(f"DataUri = {uri}: {error.response['Error'].get('Message')}")
+        return FarmError(f"--data {uri}: {error.response['Error'].get('Message')}")
     return None

@@ -31,7 +31,7 @@ class Kind(Enum):
 
 
 def kind_of(path: Path) -> Kind:
-    name, start = path.name.lower(), f"Requirements = {path.name}:"
+    name, start = path.name.lower(), f"--requirements {path.name}:"
     if path.name in (PROJECT_FILE, LOCK_FILE, SETUP_FILE):
         return Kind.LOCK if path.name == LOCK_FILE else Kind.PROJECT
     if name in (PROJECT_FILE, LOCK_FILE):

@@ -59,6 +59,10 @@ CURVES = "curves"
 RUN_KEY = "run.json"
 # Starts a line of the task's log that tells a client which trials have ended.
 TALLY_MARK = "cuda_farm_trials: "
+# Starts a line of the runtime's that `logs` shows, and `run` leaves out.
+DETAIL_MARK = "cuda_farm_detail: "
+# The detail before the failure of a job's last step, whose reason `run` gives at its end.
+ONLY_REPEATS = "The trials have ended. This step only gives the job their outcome."
 # Starts the line that opens a step's part of the log.
 STEP_MARK = "=== Step "
 # With a step's name, the environment that installs its conda packages.

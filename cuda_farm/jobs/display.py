@@ -69,9 +69,10 @@ class Display:
 
     def log(self, source: str, lines: Sequence[str]) -> None:
         """A heading comes first whenever the source changes."""
-        if lines and source != self._source:
+        if lines:
+            if self._source not in (None, source):
+                self.say(f"--- {source}", style="dim")
             self._source = source
-            self.say(f"--- {source}", style="dim")
         self._write(map(printable, lines), "")
 
     def activity(self, text: str | None) -> None:
@@ -86,13 +87,16 @@ class Display:
         for step in steps:
             state = (step.status, step.percent // PLAIN_PERCENT_STEP)
             is_news = self._changed(f"step {step.name}", state)
-            if is_news and step.status in ("RUNNING", "SUCCEEDED", "STOPPED", "FAILED"):
+            is_under_way = step.status == "RUNNING" and 0 < step.percent < 100
+            # The log itself says how trials ended, and the closing lines how a lone task did.
+            is_one_of_several = step.noun == "tasks" and (step.total > 1 or len(steps) > 1)
+            has_ended = step.status in ("SUCCEEDED", "FAILED")
+            if is_news and (is_under_way or (has_ended and is_one_of_several)):
                 self.say(f"[{step.name}] {step.percent:.0f}%, {step.summary}")
 
     def _show_transfer(self, label: str, percent: float, message: str, interval: float) -> None:
-        """One line for each `interval` after the first, and one at the end."""
-        stage = "done" if percent >= 100 else interval
-        if stage and self._changed(label, stage):
+        """Nothing for a quick one. Otherwise a line for each `interval`, and one at the end."""
+        if interval and self._changed(label, "done" if percent >= 100 else interval):
             self.say(f"{label}: {percent:.0f}%. {message}")
 
     def _changed(self, key: str, value: object) -> bool:

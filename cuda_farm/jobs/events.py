@@ -56,7 +56,7 @@ class TimedLine(str):
 
 @dataclass(frozen=True)
 class LogLines:
-    source: str  # the worker's session, or this machine
+    source: str  # a worker, or this machine
     lines: Sequence[str]
 
 

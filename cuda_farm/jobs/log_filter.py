@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from cuda_farm.core.layout import STEP_MARK, STEP_PACKAGES, TALLY_MARK
+from cuda_farm.jobs.brief_log import BriefLog, unmarked
 from cuda_farm.jobs.events import Emit, LogLines, TaskStatus
 from cuda_farm.jobs.trial_progress import TrialProgress
 
@@ -43,12 +44,13 @@ _STATUS = "openjd_status: "
 
 
 class SessionLog:
-    def __init__(self, emit: Emit, *, source: str, verbose: bool) -> None:
+    def __init__(self, emit: Emit, *, source: str, verbose: bool, is_brief: bool = False) -> None:
         self.source = source
         # The end of the last action that could have failed the job.
         self.tail: deque[str] = deque(maxlen=TAIL_LINES)
         self.last_status: str | None = None
         self._emit, self._verbose = emit, verbose
+        self._brief = BriefLog() if is_brief and not verbose else None
         self._section = self._heading = ""
         self._exit_line = ""  # set while a program's output is being read
         self._maybe_exit_line: str | None = None
@@ -88,6 +90,10 @@ class SessionLog:
         self._send(shown)
 
     def _send(self, lines: list[str]) -> None:
+        if self._brief:
+            lines = list(self._brief(lines))
+        elif not self._verbose:
+            lines = list(map(unmarked, lines))
         if lines:
             self._emit(LogLines(self.source, lines))
 
@@ -121,7 +127,7 @@ class SessionLog:
         if line.startswith(_STATUS):
             self.last_status = line.removeprefix(_STATUS)
         elif line.strip():
-            self.tail.append(line)
+            self.tail.append(unmarked(line))
         return True
 
     @property

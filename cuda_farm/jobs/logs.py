@@ -23,7 +23,7 @@ TRIAL_POLL_SECONDS = 5
 @dataclass(frozen=True)
 class LogLine:
     text: str
-    source: str  # the worker's session, this machine, or a trial
+    source: str  # a worker, this machine, or a trial
     time: datetime | None  # None in a log that records no times
 
     def with_time(self) -> str:

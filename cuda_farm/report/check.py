@@ -3,13 +3,18 @@
 import json
 from pathlib import Path
 
+from cuda_farm.core.console import detail, say
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.layout import SUMMARY
+from cuda_farm.core.layout import ONLY_REPEATS, SUMMARY
 from cuda_farm.core.records import Summary
 
 
 def check(output_dir: Path) -> int:
-    summary: Summary = json.loads((output_dir / SUMMARY).read_bytes())
+    return pass_on_outcome(json.loads((output_dir / SUMMARY).read_bytes()))
+
+
+def pass_on_outcome(summary: Summary) -> int:
     if summary["status"] in ("failed", "diverged"):
+        say(detail(ONLY_REPEATS))
         raise FarmError(summary["reason"])
     return 0

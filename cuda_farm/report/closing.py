@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cuda_farm.core.console import counted, say
+from cuda_farm.core.console import counted, detail, say
 from cuda_farm.core.errors import ServiceError
 from cuda_farm.core.layout import CHANGES, REPORT, SUMMARY
 from cuda_farm.core.records import Summary
@@ -28,7 +28,9 @@ from cuda_farm.report.wording import (
 from cuda_farm.store.run import home_of_this_task
 
 RANKED_IN_THE_LOG = 5
-METRICS_IN_THE_LOG = 12
+METRICS_IN_THE_LOG = 8
+# The findings that say how money is being wasted. The others are details.
+_WORTH_SAYING = {"gpu_never_used", "cpu_bound", "waiting", "bottleneck", "gpus_idle", "ram_full"}
 
 
 def report(output_dir: Path) -> int:
@@ -76,7 +78,10 @@ def result_lines(summary: Summary) -> Iterator[str]:
     rows = summary["trials"]
     if len(rows) > 1:
         yield f"Trials: {counts_text(rows)}."
-        yield from filter(None, [early_stopping_text(summary), ranking_text(summary)])
+        yield from filter(None, [early_stopping_text(summary)])
+        # An array needn't log anything, and failed trials have said why they didn't.
+        has_numbers = summary["status"] != "failed" and (summary["objective"] or metrics_seen(rows))
+        yield ranking_text(summary) if has_numbers else detail(ranking_text(summary))
     objective = summary["objective"]
     if groups := group_rows(summary):
         yield from (
@@ -103,12 +108,17 @@ def result_lines(summary: Summary) -> Iterator[str]:
         yield f"No running worker had a card big enough for {counted(len(too_big), 'trial')}."
         yield f"  {too_big[0]['name']}: {too_big[0]['reason']}"
     if summary["status"] in ("stopped", "partial"):
-        yield summary["reason"]
+        yield detail(summary["reason"].replace("\n", " "))  # a client ends with it
 
 
 def verdict_lines(summary: Summary) -> Iterator[str]:
     has_several = len({finding["worker"] for finding in summary["verdict"]}) > 1
+    worth_saying = {"ram_full"} if summary["status"] == "failed" else _WORTH_SAYING
+    said: set[str] = set()
     for finding in summary["verdict"]:
         where = f" (worker {finding['worker']})" if has_several else ""
-        yield f"Verdict{where}: {finding['headline']}"
-        yield from (f"  {part}" for part in (finding["evidence"], finding["advice"]) if part)
+        lines = [f"Verdict{where}: {finding['headline']}"]
+        lines += [f"  {part}" for part in (finding["evidence"], finding["advice"]) if part]
+        is_news = finding["code"] in worth_saying and finding["headline"] not in said
+        said.add(finding["headline"])
+        yield from lines if is_news else (detail(line.replace("\n", " ")) for line in lines)

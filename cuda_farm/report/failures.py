@@ -22,7 +22,6 @@ _INCIDENTAL = re.compile(
     rf"|GPU \d+(;| has a total capac).*?(?={re.escape(THEN)}|$)",
     re.IGNORECASE,
 )
-# Without it, a traceback names the user's files as their project does.
 _COPY_OF_CODE = re.compile(r'(?<=File ")/[^"]*/work-\d+/(_/)*code/')
 
 
@@ -43,9 +42,14 @@ def failures_of(rows: Iterable[TrialSummary], files: TrialFiles) -> list[Failure
     for number, trials in enumerate(sorted(groups.values(), key=len, reverse=True)):
         first = trials[0]
         log = end_of_log(files, first["name"]) if number < MAX_LOGS else ""
-        error = _COPY_OF_CODE.sub("", whole_error(log, first["reason"]))
+        error = with_project_paths(whole_error(log, first["reason"]))
         found.append(Failure(first["reason"], trials, error))
     return found
+
+
+def with_project_paths(traceback: str) -> str:
+    """Names the user's files as their project does, and not as the trial's copy of it."""
+    return _COPY_OF_CODE.sub("", traceback)
 
 
 def whole_error(log: str, reason: str) -> str:

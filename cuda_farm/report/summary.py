@@ -27,7 +27,7 @@ from cuda_farm.report.wording import given_to, value_text
 from cuda_farm.spec.value_types import typed
 
 START_UP = "Start-up"
-_LIMITS = {"out_of_money": "MaxCost was reached", "out_of_time": "MaxHours passed"}
+_LIMITS = {"out_of_money": "the cost cap was reached", "out_of_time": "the time limit passed"}
 _HASH = re.compile(r"(?=.{7})\d+e\d+")
 
 

@@ -129,7 +129,7 @@ def _pace(usage: Usage, percent: float | None) -> Finding:
         code="waiting",
         headline="The program mostly waited: neither the GPU nor the CPU was busy.",
         evidence=evidence,
-        advice="If it reads from the network, fetch its data first with DataUri. If it reads from "
+        advice="If it reads from the network, fetch its data first with --data. If it reads from "
         "disk, raise the fleet's disk_throughput_mib.",
     )
 
@@ -158,7 +158,7 @@ def _idle_cards(cards: list[dict[str, Any]], used: list[dict[str, Any]]) -> Find
         code="gpus_idle",
         headline=f"Only {len(used)} of {len(cards)} GPUs had work.",
         evidence=f"No sample showed any on GPU {', '.join(str(card['index']) for card in idle)}.",
-        advice=f"Set Ranks to {len(cards)} if the program is distributed, or else choose a fleet "
+        advice=f"Pass --ranks {len(cards)} if the program is distributed, or else choose a fleet "
         f"with {counted(len(used), 'GPU')} a worker.",
     )
 
@@ -199,7 +199,7 @@ def _packing(usage: Usage, trials: int) -> Finding | None:
         headline=f"{room[limit]} such trials would fit at once.",
         evidence=f"One took up to {size_text(usage['trial_gpu_mib'] << 20)} of GPU memory and "
         f"{size_text(usage['trial_ram_bytes'])} of RAM.{others}",
-        advice=f"For a sweep, set GpuMemoryPerTrialGiB to {gib:g}."
+        advice=f"For a sweep, pass --trial-gpu-memory {gib:g}."
         + (" The GPU is already busy, so expect little gain." if busy else ""),
     )
 
@@ -213,6 +213,6 @@ def _ram(usage: Usage) -> list[Finding]:
             headline="RAM nearly ran out.",
             evidence=f"It peaked at {size_text(usage['peak_ram_bytes'])} of "
             f"{size_text(usage['ram_bytes'])}.",
-            advice="Raise the fleet's min_ram_gib or, in a sweep, set RamPerTrialGiB.",
+            advice="Raise the fleet's min_ram_gib or, in a sweep, pass -p RamPerTrialGiB=N.",
         )
     ]

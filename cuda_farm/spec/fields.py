@@ -16,6 +16,8 @@ class Trait(Enum):
     SHOWN = auto()
     # A job file can't hold it.
     COMMAND_LINE_ONLY = auto()
+    # `run --help` explains it. That must fit one screen, so the others are left to `--help-all`.
+    EVERYDAY = auto()
 
 
 class Option:

@@ -72,9 +72,9 @@ def check_notebook_job(spec: RunSpec, sweep: Sweep, cwd: Path) -> None:
     if not (cwd / name).is_file():
         raise FarmError(f"Command: {name} isn't a file in CodeDir. Check the path.")
     if spec.ranks > 1:
-        raise FarmError(f"Ranks = {spec.ranks}: a notebook is one process. Use a script.")
+        raise FarmError(f"--ranks {spec.ranks}: a notebook is one process. Use a script.")
     if spec.nodes > 1:
-        raise FarmError(f"Nodes = {spec.nodes}: a notebook is one process. Use a script.")
+        raise FarmError(f"--nodes {spec.nodes}: a notebook is one process. Use a script.")
     swept = [key for key in sweep.trials[0].values if f"{{{key}}}" not in " ".join(arguments)]
     given = [*notebook_parameters(arguments), *notebook_parameters(spec.on_resume)]
     _check_names(cwd / name, [*given, *swept])

@@ -78,7 +78,7 @@ class RunSpec:
     module: Annotated[
         str,
         kinds.Text(),
-        Option("MODULE", "Run it as `python -m` does.", flags=("-m", "--module")),
+        Option("MODULE", "Run a module, as `python -m` does.", flags=("-m", "--module")),
         OneOf("program"),
     ] = ""
     typed_command: Annotated[
@@ -105,7 +105,7 @@ class RunSpec:
     parameters: Annotated[
         Mapping[str, Any],
         kinds.Assignments(),
-        Option("K=V", "A parameter.", flags=("-p", "--parameter")),
+        Option("K=V", "A parameter of the job's template.", flags=("-p", "--parameter")),
     ] = _NONE
 
     code_dir: Annotated[
@@ -129,18 +129,19 @@ class RunSpec:
     job_name: Annotated[
         str,
         kinds.Text(length=range(1, 129)),
-        Option("TEXT", "For lists, reports and its output folder.", keyword="name"),
+        Option("TEXT", "A name for it, which the other commands take as REF.", keyword="name"),
         Parameter(
             "JobName",
             "The job's name in the monitor and the report.",
             "Program: Job name",
             default="Run script",
         ),
+        Trait.EVERYDAY,
     ] = ""
     variables: Annotated[
         Mapping[str, str],
         kinds.Variables(),
-        Option("K=V", "An environment variable.", keyword="env"),
+        Option("K=V", "Set an environment variable.", keyword="env"),
         Parameter(
             "Variables",
             "Environment variables, as NAME=VALUE separated by spaces.",
@@ -148,13 +149,14 @@ class RunSpec:
         ),
         Trait.CHANGES_RESULT,
         Trait.DROPPED_BY_REPLACE_ARGS,
+        Trait.EVERYDAY,
     ] = _NONE
     # Those of `variables` that weren't typed. The code reads them, and the shell had them.
     from_shell: Annotated[Sequence[str], kinds.Items(), Trait.DROPPED_BY_REPLACE_ARGS] = ()
     secrets: Annotated[
         Mapping[str, str],
         kinds.Variables(),
-        Option("K=NAME", "One from Secrets Manager.", flags=("--secret",)),
+        Option("K=NAME", "Set a variable from AWS Secrets Manager.", flags=("--secret",)),
         Parameter(
             "Secrets",
             "Variables to fetch from Secrets Manager, as NAME=SECRET separated by spaces.",
@@ -165,7 +167,7 @@ class RunSpec:
     metrics: Annotated[
         Mapping[str, str],
         kinds.Patterns(),
-        Option("NAME=REGEX", "A metric that is only printed.", flags=("--metric",)),
+        Option("NAME=REGEX", "Read a metric from what the program prints.", flags=("--metric",)),
         Parameter(
             "Metrics",
             "Metrics that the program only prints, as quoted NAME=REGEX separated by spaces.",
@@ -187,6 +189,7 @@ class RunSpec:
     requirements: Annotated[
         Path | None,
         kinds.File("Requirements", "*.txt", "*.toml", "*.lock", "*.yml", "*.yaml"),
+        Option("FILE", "The pip, uv or conda file to install; '' for none."),
         Parameter(
             "Requirements",
             "A pip file, installed over the conda packages, or a pyproject.toml, uv.lock or "
@@ -194,6 +197,7 @@ class RunSpec:
             "Packages: Requirements",
         ),
         Trait.SHOWN,
+        Trait.EVERYDAY,
     ] = None
     extras: Annotated[
         Sequence[str],
@@ -222,7 +226,8 @@ class RunSpec:
     data: Annotated[
         Mapping[str, str],
         kinds.Sources(),
-        Option("[NAME=]SOURCE", "A folder, an S3 address, or a job's REF:PATH."),
+        Option("[NAME=]SOURCE", "A folder, an S3 address, or a run's REF:PATH."),
+        Trait.EVERYDAY,
     ] = _NONE
     # Each is a path on this machine, an S3 address or JOB:PATH.
     named_data: Annotated[Mapping[str, Path | str], kinds.Assignments()] = _NONE
@@ -281,12 +286,14 @@ class RunSpec:
     each: Annotated[
         Mapping[str, str | Path | Sequence[str]],
         kinds.ValueLists(),
-        Option("NAME=VALUES", "A trial for each of 1..20, a,b,c, a glob or @FILE."),
+        Option("NAME=VALUES", "Run once for each of 1..20, a,b,c, a glob or @FILE."),
         OneOf("trials"),
+        Trait.EVERYDAY,
     ] = _NONE
     sweep_file: Annotated[
         Path | None,
         kinds.File("YAML", "*.yaml", "*.yml"),
+        Option("FILE", "Tune with a sweep file, ours or W&B's.", keyword="sweep"),
         Parameter(
             "SweepFile",
             "The values to try, in our format or that of Weights & Biases.",
@@ -294,16 +301,21 @@ class RunSpec:
         ),
         OneOf("trials"),
         Trait.SHOWN,
+        Trait.EVERYDAY,
     ] = None
     workers: Annotated[
         int,
         kinds.Count(1, MAX_WORKERS),
-        Option("N", "Workers for a sweep."),
+        Option("N", "Share the trials among N machines."),
         Parameter("Workers", "How many workers share the sweep's trials.", "Sweep: Workers"),
+        Trait.EVERYDAY,
     ] = 1
     gpu_memory_per_trial_gib: Annotated[
         float,
         kinds.Amount("GiB, such as 4"),
+        Option(
+            "GIB", "What one trial needs, so that several share a GPU.", keyword="trial_gpu_memory"
+        ),
         Parameter(
             "GpuMemoryPerTrialGiB",
             "What one trial needs, so that several can share a card. 0 gives each a whole card.",
@@ -329,7 +341,9 @@ class RunSpec:
         ),
     ] = 0
 
-    gpus: Annotated[int | None, kinds.Count(0), Option("N", "GPUs a worker; 0 for CPU.")] = None
+    gpus: Annotated[
+        int | None, kinds.Count(0), Option("N", "GPUs on the machine; 0 for none."), Trait.EVERYDAY
+    ] = None
     gpu_memory_gib: Annotated[
         float | None,
         kinds.Amount("GiB, such as 40"),
@@ -345,6 +359,7 @@ class RunSpec:
     ranks: Annotated[
         int,
         kinds.Count(1, 512),
+        Option("N", "Start N processes with a GPU each, by torchrun or MPI."),
         Parameter(
             "Ranks", "How many processes to start, each with a GPU of its own.", "GPUs: Ranks"
         ),
@@ -364,7 +379,7 @@ class RunSpec:
     nodes: Annotated[
         int,
         kinds.Count(1, MAX_NODES),
-        Option("N", "Own machines for one program."),
+        Option("N", "Run one program across N of your own machines."),
         Parameter(
             "Nodes",
             "How many of your own machines run the program, each with Ranks. Set Workers to match.",
@@ -386,7 +401,7 @@ class RunSpec:
     max_hours: Annotated[
         float,
         kinds.Amount("hours, such as 1.5"),
-        Option("H", "Stop after this long, ready to resume."),
+        Option("H", "Save and stop after this long."),
         Parameter(
             "MaxHours",
             "Stops the run after this long, ready to resume. 0 sets no limit.",
@@ -397,7 +412,7 @@ class RunSpec:
     max_cost: Annotated[
         float,
         kinds.Amount("dollars above 0, such as 20"),
-        Option("USD", "Stop before it has cost more, ready to resume."),
+        Option("USD", "Save and stop before it has cost more."),
         Parameter(
             "MaxCost",
             "Stops the run before its workers have cost more dollars, ready to resume. It needs "
@@ -405,12 +420,13 @@ class RunSpec:
             "Overnight: Most dollars",
         ),
         Trait.NOT_RESUMED,
+        Trait.EVERYDAY,
     ] = 0
     # Where it isn't stated, a client that knows the fleets' price sets it.
     usd_per_hour: Annotated[
         float,
         kinds.Amount("dollars, such as 1.10"),
-        Option("USD", "A worker's price.  [default: its fleet's]"),
+        Option("USD", "A machine's price, for --max-cost.  [default: its fleet's]"),
         Parameter(
             "UsdPerHour",
             "What one worker costs in an hour, for MaxCost. 0 is unknown.",
@@ -432,7 +448,7 @@ class RunSpec:
     hold_minutes: Annotated[
         float,
         kinds.Amount("minutes, such as 30"),
-        Option("N", "Keep a failed trial's worker for `exec`."),
+        Option("N", "After a failure, keep the machine for `cuda-farm exec`."),
         Parameter(
             "HoldMinutes",
             "Keeps the worker of a failed trial for this long, for `cuda-farm exec`.",
@@ -457,29 +473,30 @@ class RunSpec:
     resume: Annotated[
         str,
         kinds.Text(str.strip),
-        Option("REF", "Continue a run, by its name, its job's ID or its output folder."),
+        Option("REF", "Continue a run, by its name, ID or output folder."),
         Parameter("Resume", "The ID of an earlier job to continue.", "Checkpoints: Job to resume"),
+        Trait.EVERYDAY,
         Trait.NOT_RESUMED,
         Trait.COMMAND_LINE_ONLY,
     ] = ""
     replace_args: Annotated[
         bool,
         kinds.Switch(),
-        Option("", "Keep none of its arguments or variables."),
+        Option("", "Drop the resumed run's arguments and variables."),
         Trait.NOT_RESUMED,
         Trait.COMMAND_LINE_ONLY,
     ] = False
     force: Annotated[
         bool,
         kinds.Switch(),
-        Option("", "Run every step, and reuse none."),
+        Option("", "Run every step of a pipeline, and reuse none."),
         Trait.NOT_RESUMED,
         Trait.COMMAND_LINE_ONLY,
     ] = False
     on_resume: Annotated[
         Sequence[str],
         kinds.Words(),
-        Option("ARGS", "Added only when a checkpoint was restored."),
+        Option("ARGS", "Arguments to add only when a checkpoint was restored."),
         Parameter(
             "OnResume",
             "Arguments that are added only when a checkpoint was restored. {latest} stands for its "
@@ -494,7 +511,7 @@ class RunSpec:
         kinds.Switch(),
         Option(
             "",
-            "Have its framework save and continue.  [default: on]",
+            "Make Transformers, Lightning and others save and continue.  [default: on]",
             flags=("--auto-resume/--no-auto-resume",),
         ),
         Parameter(
@@ -511,7 +528,7 @@ class RunSpec:
         kinds.Switch(),
         Option(
             "",
-            "Put our fast paths under a Stable-Baselines3 script.",
+            "Make a Stable-Baselines3 script train faster.",
             flags=("--speed-up/--no-speed-up",),
         ),
         Parameter(
@@ -666,6 +683,8 @@ class RunSpec:
             raise FarmError("--replace-args replaces those of a resumed run. Add --resume REF.")
         if self.force and self.resume:
             raise FarmError("--force runs every step afresh, and --resume continues. Keep one.")
+        if self.each and self.sweep_file:
+            raise FarmError("--each and --sweep both list the trials. Put all under `grid:`.")
         if self.gpus == 0 and self.gpu_memory_gib:
             raise FarmError("--gpus 0 asks for no GPU, and --gpu-memory for one. Keep one of them.")
 
@@ -675,13 +694,13 @@ class RunSpec:
             raise FarmError(f"{' and '.join(sources[:2])} both name the folder DATA_DIR. Keep one.")
         if self.image and self.requirements:
             raise FarmError(
-                "Image and Requirements both say what the program runs in. Install the packages in "
-                "the image, and pass -p Requirements= to leave the file out."
+                "--image and --requirements both say what the program runs in. Install the "
+                "packages in the image, and pass --requirements '' to leave the file out."
             )
         if self.nodes > 1 and self.sweep_file:
-            raise FarmError("Nodes runs one program on several machines, and no sweep. Keep one.")
+            raise FarmError("--nodes runs one program on several machines, and no sweep. Keep one.")
         if self.nodes > 1 and self.image and self.launcher == "mpi":
-            raise FarmError("MPI across Nodes can't run in an Image. Use torchrun, or no image.")
+            raise FarmError("MPI across --nodes can't run in an image. Use torchrun, or no image.")
         if Path(self.work_dir).is_absolute() or ".." in Path(self.work_dir).parts:
             raise FarmError(f"WorkDir = {self.work_dir}: give a folder inside CodeDir.")
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cuda_farm.core import layout
-from cuda_farm.core.console import say, size_text
+from cuda_farm.core.console import detail, say, size_text
 from cuda_farm.core.errors import FarmError, ServiceError, Unreachable
 from cuda_farm.core.hidden_names import under_real_names
 from cuda_farm.core.limits import Limits
@@ -142,7 +142,7 @@ class Task:
                 say(str(error))
                 self._record["out_of_money"], code = True, 0
             except FarmError as error:
-                say(str(error))
+                say(detail(str(error)))  # which the job's last line gives
                 self._record["problem"], code = str(error), 0
                 self._tally.report({}, is_failure=True)
             except (Unreachable, OSError) as error:
@@ -275,7 +275,8 @@ class Task:
     def _set_up(self, work: Work) -> tuple[TaskContext, Packer, Need]:
         spec, sweep, trials, run, scratch = work
         limits, gpus = Limits.here(), self._find_gpus(spec)
-        say(_describe(limits, gpus))
+        host = _describe(limits, gpus)
+        say(host if self._job_id else detail(host))
         is_shared = layout.MACHINE_VARIABLE in os.environ and spec.nodes == 1
         packer, need = fit(spec, limits, gpus, is_shared=is_shared)
         with self._halt.preparing():

@@ -88,7 +88,7 @@ class OnThisMachine:
         self, bundle: Bundle, job: openjd.Job, spec: RunSpec, emit: Emit
     ) -> dict[str, Placement]:
         if spec.nodes > 1:
-            raise FarmError("--nodes needs the farm's own machines. Here, use -p Ranks=N instead.")
+            raise FarmError("--nodes needs the farm's own machines. Here, use --ranks N instead.")
         if spec.gpus or spec.gpu_memory_gib or (spec.gpus == 0 and not bundle.uses_runtime):
             emit(
                 Notice(

@@ -64,7 +64,7 @@ class LocalJob(Job):
         self, emit: Emit, *, verbose: bool, pause: Pause, output: Path | None = None
     ) -> Result:
         reader, emit = self._events(), TrialProgress(emit)
-        log = SessionLog(emit, source=SOURCE, verbose=verbose)
+        log = SessionLog(emit, source=SOURCE, verbose=verbose, is_brief=True)
         while True:
             is_running = self.is_running  # first, so that its last events are read
             is_behind = _relay(reader, log, emit)

@@ -16,7 +16,7 @@ from cuda_farm.core.credential_files import is_named_as_credentials
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, holds_run
 from cuda_farm.core.secrets_in_files import Finding, secret_in_file
-from cuda_farm.jobs.history.output_folders import holds_only_outputs
+from cuda_farm.jobs.history.output_folders import RUNS, holds_only_outputs
 from cuda_farm.jobs.planning.files_with_secrets import may_stay_behind, refuse_found_secrets
 from cuda_farm.jobs.planning.git import ignored_by_git
 from cuda_farm.jobs.planning.git_history import History
@@ -50,11 +50,9 @@ class CodeFolder:
         if self.history:
             state = ", with changes" if self.history.changed else ""
             text += f" Commit {self.history.commit[:12]}{state}."
-        return (
-            f"{text} Left out: {listed_paths(self.left_out, NAMES_SHOWN)}."
-            if self.left_out
-            else text
-        )
+        # Nobody expects earlier runs to travel.
+        left_out = [p for p in self.left_out if p != RUNS and not _is_a_run(self.root / p)]
+        return f"{text} Left out: {listed_paths(left_out, NAMES_SHOWN)}." if left_out else text
 
     def largest(self) -> str:
         totals: dict[str, int] = {}
@@ -204,10 +202,8 @@ def _is_unwanted(folder: Path, ancestors: frozenset[Path]) -> bool:
     is_loop = any(ancestor.is_relative_to(real) for ancestor in ancestors)
     # It holds the user's keys, and other jobs' logs and copies of code.
     is_ours = folder.name == user_folder().name and real == user_folder().resolve()
-    return (
-        is_loop
-        or is_ours
-        or is_environment(folder)
-        or holds_run(folder)
-        or holds_only_outputs(folder)
-    )
+    return is_loop or is_ours or is_environment(folder) or _is_a_run(folder)
+
+
+def _is_a_run(path: Path) -> bool:
+    return holds_run(path) or holds_only_outputs(path)

@@ -1,5 +1,6 @@
 """A job file: the options of `cuda-farm run`, for a team to commit."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -40,9 +41,9 @@ _LIKE_NEEDS = ("after", "depends", "depends_on", "dependencies", "requires")
 _OF_ONE_RUN = ("local", "detach", "yes", "verbose", "json")
 _OF_THE_FARM = ("stack", "region", "profile", "config", "farm")
 _OTHER_FILES = {
-    "dependencies": "a conda environment. Pass it as -p Requirements=",
-    "grid": "a sweep. Pass it as -p SweepFile=",
-    "random": "a sweep. Pass it as -p SweepFile=",
+    "dependencies": "a conda environment. Pass it as --requirements ",
+    "grid": "a sweep. Pass it as --sweep ",
+    "random": "a sweep. Pass it as --sweep ",
     "fleets": "a farm. Pass it as --config ",
 }
 
@@ -150,7 +151,11 @@ def _spec_of(values: dict[str, Any], file: YamlFile, at: KeyPath) -> RunSpec:
         spec = RunSpec.from_keywords({KEYS[key].keyword: value for key, value in values.items()})
     except FarmError as error:
         raise FarmError(f"{file.locate(at)}: {error}") from None
-    if is_job_file(what := spec.what):
+    is_command = " " in (what := spec.what).strip()
+    if is_command and not os.path.exists(folder / user_path(what)):  # noqa: PTH110
+        # Other launchers' files have the command under `run`.
+        return spec.without("what").updated(typed_command=[what], folder=folder)
+    if is_job_file(what):
         where = file.locate((*at, "run"))
         raise FarmError(f"{where}: run = {what}: a job file can't run another. Name a script.")
     if what and ((folder / user_path(what)).exists() or Path(what).suffix):
@@ -166,7 +171,12 @@ def _checked(file: YamlFile) -> Section:
                 f"{file.path} isn't a job file: it describes {_OTHER_FILES[key]}{file.path.name}."
             )
         _tidy_keys(file, file.data, ())
-        steps = file.data.get("steps")
+        if isinstance(steps := file.data.get("steps"), list):
+            raise FarmError(
+                f"{file.locate(('steps',))}: steps have names, and aren't a list. Write:\n"
+                "steps:\n  prepare:\n    command: python prepare.py\n"
+                "  train:\n    needs: prepare\n    command: python train.py"
+            )
         for name, step in steps.items() if isinstance(steps, dict) else ():
             if isinstance(step, dict):
                 _tidy_keys(file, step, ("steps", name))

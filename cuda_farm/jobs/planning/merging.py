@@ -73,7 +73,7 @@ def fitted_to(
         if "SweepFile" not in definitions or not bundle.uses_runtime:
             raise FarmError(f"--each: {bundle.name} runs no trials. Remove it.")
         if own.get("SweepFile"):
-            raise FarmError("--each and SweepFile both list the trials. Put all under `grid:`.")
+            raise FarmError("--each and --sweep both list the trials. Put all under `grid:`.")
         stated["each"] = {
             name: folder / user_path(v[1:]) if isinstance(v, str) and v.startswith("@") else v
             for name, v in spec.each.items()

@@ -60,17 +60,12 @@ def with_own_environment(spec: RunSpec, program: Program, *, is_local: bool, emi
         return spec.without("extras") if found else spec
     if not found:
         return spec
-    advice = "To choose another file or none, set -p Requirements."
-    emit(Notice(f"Packages: from {_shown(found)}. {advice}"))
+    emit(Notice(f"Packages: from {_shown(found)}."))
     return spec.updated(requirements=found)
 
 
 def _shown(path: Path) -> str:
     return os.path.relpath(path) if path.anchor == Path.cwd().anchor else str(path)
-
-
-def _how_to_use(file: Path) -> str:
-    return f"add -p Requirements={_shown(file)}."
 
 
 def find_environment_file(folder: Path) -> Path | None:
@@ -97,13 +92,13 @@ def check_packages(spec: RunSpec, *, takes_any_kind: bool, is_local: bool, emit:
     kind = kind_of(file) if file else Kind.PIP
     if spec.extras and kind not in (Kind.PROJECT, Kind.LOCK):
         raise FarmError(
-            f"--extra {spec.extras[0]}: extras are a project's. Add -p Requirements="
+            f"--extra {spec.extras[0]}: extras are a project's. Add --requirements "
             f"{PROJECT_FILE}, or its {LOCK_FILE}."
         )
     if not file:
         return Packages(needed={}, is_self_contained=bool(spec.image))
     if kind is not Kind.PIP and not takes_any_kind:
-        raise FarmError(f"Requirements = {file.name}: this bundle takes only a pip file.")
+        raise FarmError(f"--requirements {file.name}: this bundle takes only a pip file.")
     if kind in (Kind.PROJECT, Kind.LOCK):
         cwd = (spec.code_dir or file.parent).resolve()
         needed = check_project(file, cwd=cwd, extras=spec.extras, is_local=is_local)

@@ -326,8 +326,8 @@ def _workers_needed(spec: RunSpec, trials: int, emit: Emit) -> dict[str, int]:
         return {"Workers": spec.nodes}
     if spec.workers > 1 and not spec.sweep_file:
         raise FarmError(
-            f"Workers = {spec.workers}: workers share the trials of a sweep, and there is no "
-            "SweepFile or --each. To use several GPUs in one run, set Ranks."
+            f"--workers {spec.workers}: workers share the trials of a sweep, and there is no "
+            "--sweep or --each. To use several GPUs in one run, pass --ranks."
         )
     if spec.workers <= trials:
         return {}

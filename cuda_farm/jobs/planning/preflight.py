@@ -48,7 +48,7 @@ def gpu_request(
         return gpus, gpu_memory_gib
     if gpus is not None and gpus < spec.ranks:
         raise FarmError(
-            f"Ranks = {spec.ranks} needs a GPU for each rank, and --gpus is {gpus}. Make them "
+            f"--ranks {spec.ranks} needs a GPU for each rank, and --gpus is {gpus}. Make them "
             "equal or, for a job that needs no GPU, pass --gpus 0."
         )
     nominal = round(spec.gpu_memory_per_trial_gib / USABLE_SHARE, 1)
@@ -60,9 +60,9 @@ def why_more_was_asked(spec: RunSpec, fleets: list[Fleet]) -> str:
     has_cpu_fleet = any(not fleet.gpus for fleet in fleets)
     reasons = ["For a job that needs no GPU, pass --gpus 0."] if has_cpu_fleet else []
     if spec.ranks > 1:
-        reasons += [f"Ranks = {spec.ranks} needs a GPU for each rank, unless Device is cpu."]
+        reasons += [f"--ranks {spec.ranks} needs a GPU for each rank, unless you pass --gpus 0."]
     if gib := spec.gpu_memory_per_trial_gib:
-        reasons += [f"GpuMemoryPerTrialGiB = {gib:g} must fit in what a card has free."]
+        reasons += [f"--trial-gpu-memory {gib:g} must fit in what a card has free."]
     reasons = [] if spec.device == "cpu" else reasons
     if (job := BatchJob.from_text(spec.batch_job)) and job.demands:
         reasons += [

@@ -20,11 +20,13 @@ def running_a_sweep_file(spec: RunSpec) -> RunSpec:
     path = user_path(spec.what).absolute()
     if not (is_job_file(spec.what) and is_wandb_sweep(read_yaml(path).data)):
         return spec
+    if spec.sweep_file:
+        raise FarmError(f"{spec.what} is a sweep file, and --sweep gives another. Keep one.")
     run = read_sweep(path).passing.wandb
     if not (run and run.start) or VARIABLE_MACRO.search(" ".join(run.start)):
         raise FarmError(
             f"{path} doesn't say what to run. Add `program: train.py` to it, or run: "
-            f"cuda-farm run train.py -p {shlex.quote(f'SweepFile={spec.what}')}"
+            f"cuda-farm run train.py --sweep {shlex.quote(spec.what)}"
         )
     # The agent runs in the current folder, but the file is often named from elsewhere.
     scripts = [word for word in run.start if word.endswith((".py", ".sh"))][:1]
@@ -39,7 +41,7 @@ def running_a_sweep_file(spec: RunSpec) -> RunSpec:
         typed_command=run.start,
         folder=folder,
         **{"job_name": run.name} if run.name and not spec.job_name else {},
-        parameters={**spec.parameters, "SweepFile": str(path)},
+        sweep_file=path,
     )
 
 

@@ -65,7 +65,7 @@ def check_nodes(nodes: int, placements: Mapping[str, Placement]) -> None:
             raise FarmError(
                 f"--nodes {nodes}: only your own machines can share one program, since AWS doesn't "
                 "say whether its workers can reach each other. Use an on-premises fleet or, for "
-                "several GPUs in one cloud worker, -p Ranks=N."
+                "several GPUs in one cloud worker, --ranks N."
             )
         if (room := sum(fleet.record["maxWorkerCount"] for fleet in fleets)) < nodes:
             names = " and ".join(fleet.name for fleet in fleets)
@@ -83,6 +83,9 @@ def where_steps_run(placements: dict[str, Placement]) -> Iterator[str]:
             for fleet in placement.fleets
         )
         steps_by_fleets.setdefault(fleets, []).append(step)
+    if len(steps_by_fleets) == 1:
+        yield f"Fleet: {next(iter(steps_by_fleets))}."
+        return
     for fleets, steps in steps_by_fleets.items():
         yield f"{', '.join(steps)} {'runs' if len(steps) == 1 else 'run'} on {fleets}."
 

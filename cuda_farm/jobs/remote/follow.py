@@ -30,14 +30,18 @@ WAITING_REASON_SECONDS = 8
 SECONDS_PER_CALL = 0.2
 # How long after the last task to wait for environments to exit.
 WIND_UP_SECONDS = 60
+ENVIRONMENT_TRIES = 3
 
 
 class Follower:
     """Call `poll` until it is done. A `poll` that raises may simply be called again."""
 
-    def __init__(self, queue: Queue, job_id: str, emit: Emit, *, verbose: bool) -> None:
+    def __init__(
+        self, queue: Queue, job_id: str, emit: Emit, *, verbose: bool, is_brief: bool = False
+    ) -> None:
         self.job: Record = {}
         self._queue, self._emit, self._verbose = queue, TrialProgress(emit), verbose
+        self._is_brief = is_brief
         self._ids = queue.ids | {"jobId": job_id}
         self._steps: dict[str, Record] = {}
         self._sessions: dict[str, RemoteSession] = {}
@@ -83,6 +87,28 @@ class Follower:
         self._queue.cancel(self._ids["jobId"])
 
     def stop_pointless_retries(self) -> None:
+        self._stop_repeating_the_outcome()
+        self._give_up_on_the_environment()
+
+    def _give_up_on_the_environment(self) -> None:
+        """Packages that don't solve would use up each of the retries meant for interruptions.
+
+        No task has started, so stopping loses nothing.
+        """
+        actions = [action for _, action in self._actions() if "startedAt" in action]
+        if self._ended_at or any("taskRun" in action["definition"] for action in actions):
+            return
+        failed = [a for a in actions if "envEnter" in a["definition"] and a["status"] == "FAILED"]
+        # Workers that fail together may have met one outage, and count once.
+        tries, last_end = 0, None
+        for action in sorted(failed, key=lambda each: each["startedAt"]):
+            if last_end is None or action["startedAt"] >= last_end:
+                tries, last_end = tries + 1, action.get("endedAt", action["startedAt"])
+        if tries >= ENVIRONMENT_TRIES:
+            with suppress(*AWS_ERRORS):
+                self._queue.client.update_job(**self._ids, targetTaskRunStatus="FAILED")
+
+    def _stop_repeating_the_outcome(self) -> None:
         """A runtime job's last step only repeats its summary, so it would fail every time."""
         last = next((s for s in self._steps.values() if s["name"] == OUTCOME_STEP), None)
         if (
@@ -123,8 +149,10 @@ class Follower:
     def _session(self, summary: Record) -> RemoteSession:
         session_id = summary["sessionId"]
         if session_id not in self._sessions:
-            source = f"session {len(self._sessions) + 1} on {summary['workerId'][:15]}"
-            log = SessionLog(self._emit, source=source, verbose=self._verbose)
+            source = summary["workerId"][:15]
+            log = SessionLog(
+                self._emit, source=source, verbose=self._verbose, is_brief=self._is_brief
+            )
             self._sessions[session_id] = RemoteSession(
                 self._queue, self._ids["jobId"], session_id, log
             )
@@ -206,7 +234,9 @@ class Follower:
             outcome = {"FAILED": "failed", "INTERRUPTED": "was interrupted"}.get(action["status"])
             if outcome and action["sessionActionId"] not in self._announced:
                 self._announced.add(action["sessionActionId"])
-                self._emit(Notice(f"{self._name(action)} {outcome}.", is_warning=True))
+                # That step fails only to give the job its trials' outcome.
+                if (name := self._name(action)) != f"A task of {OUTCOME_STEP}":
+                    self._emit(Notice(f"{name} {outcome}.", is_warning=True))
 
     def _name(self, action: Record) -> str:
         [(kind, details)] = action["definition"].items()

@@ -52,7 +52,7 @@ class RemoteJob(Job):
     def follow(
         self, emit: Emit, *, verbose: bool, pause: Pause, output: Path | None = None
     ) -> Result:
-        follower = Follower(self._queue, self.id, emit, verbose=verbose)
+        follower = Follower(self._queue, self.id, emit, verbose=verbose, is_brief=True)
         while not follower.is_done:
             is_behind = with_retries(follower.poll, emit, pause)
             follower.stop_pointless_retries()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from cuda_farm.core.layout import STEPS
+from cuda_farm.core.layout import DETAIL_MARK, STEPS
 from cuda_farm.core.records import Summary
 from cuda_farm.report.closing import result_lines, verdict_lines
 from cuda_farm.report.collection import collect_from_store
@@ -37,8 +37,13 @@ def _lines(summary: Summary, begun: dict[str, BegunStep]) -> Iterator[str]:
         note = "" if row["status"] == summary["status"] != "succeeded" else note_on(row)
         yield f"{row['name']}: {outcome_of(row)}" + f" ({note.removesuffix('.')})" * bool(note)
         if (step := begun.get(row["name"])) and row["metrics"]:
-            yield from (f"  {line}" for line in result_lines(step.summary) if line != row["reason"])
+            yield from map(_indented, result_lines(step.summary))
         if step and any(
             task.get("usage", {}).get("gpus") for task in step.collected.tasks.values()
         ):
-            yield from (f"  {line}" for line in verdict_lines(step.summary))
+            yield from map(_indented, verdict_lines(step.summary))
+
+
+def _indented(line: str) -> str:
+    mark = DETAIL_MARK if line.startswith(DETAIL_MARK) else ""
+    return f"{mark}  {line.removeprefix(mark)}"

@@ -46,7 +46,7 @@ def kinds_for(
     file = spec.requirements and in_copy(spec.requirements)
     kind = kind_of(file) if file else Kind.PIP
     if spec.extras and kind not in (Kind.PROJECT, Kind.LOCK):
-        raise FarmError("Extras are a project's. Set Requirements to a pyproject.toml or uv.lock.")
+        raise FarmError("--extra needs a pyproject.toml or uv.lock as --requirements.")
     kinds: list[EnvironmentKind] = [CondaList()]
     if home.folder and not (spec.is_own_program or spec.image):
         # Only a pip file is installed over the environment that the command enters.
@@ -54,7 +54,7 @@ def kinds_for(
         kinds.append(HomePython(home, spec.command, is_built_upon=bool(file)))
     if file and kind is not Kind.PIP:
         if spec.is_own_program:
-            raise FarmError(f"Requirements = {file.name}: this bundle takes only a pip file.")
+            raise FarmError(f"--requirements {file.name}: this bundle takes only a pip file.")
         if kind is Kind.CONDA:
             return [*kinds, CondaEnvironmentFile(file)]
         return [*kinds, ProjectFile(file, spec.extras)]

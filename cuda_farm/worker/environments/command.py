@@ -26,7 +26,7 @@ def runnable(command: list[str], info: PythonInfo, *, cwd: Path, is_in_image: bo
         shell = [] if first.startswith(b"#!") or b"\0" in first else ["bash"]
         return [*shell, os.path.join(os.curdir, program), *arguments]  # noqa: PTH118
     if "{" not in program and info.python and program not in info.commands:
-        where = "the image" if is_in_image else "CondaPackages or Requirements"
+        where = "the image" if is_in_image else "the job's packages"
         raise FarmError(
             f"Command: {program} is neither a file in CodeDir nor installed. Add its package to "
             f"{where}."

@@ -60,7 +60,7 @@ def _mirror(uri: str, bucket: str, listing: Mapping[str, Mapping[str, Any]]) -> 
         size = sum(listing[name]["Size"] for name in wanted)
         if size > (free := shutil.disk_usage(entry.folder).free):
             raise FarmError(
-                f"DataUri = {uri}: holds {size_text(size)}, and the worker has {size_text(free)} "
+                f"--data {uri}: holds {size_text(size)}, and the worker has {size_text(free)} "
                 "free. Raise the fleet's disk_gib in farm.yaml."
             )
         say(

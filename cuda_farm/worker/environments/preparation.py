@@ -202,7 +202,7 @@ class _Preparer:
         if spec.ranks == spec.nodes == 1:
             return OneProcess()
         if not info.python:
-            raise FarmError(f"Ranks = {spec.ranks} needs Python in the image. Add one.")
+            raise FarmError(f"--ranks {spec.ranks} needs Python in the image. Add one.")
         launcher = choose_launcher(
             spec.launcher,
             spec.ranks,

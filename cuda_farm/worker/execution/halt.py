@@ -18,8 +18,8 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 class Reason(Enum):
     SIGNAL = "the task is being stopped"
-    MAX_HOURS = "MaxHours passed"
-    MAX_COST = "MaxCost was reached"
+    MAX_HOURS = "the time limit passed"
+    MAX_COST = "the cost cap was reached"
     TASK_LIMIT = "the task is near the service's five-day limit"
     WORKER_LIMIT = "the worker is near the service's seven-day limit"
     HOST_FAULT = "this host can't go on"

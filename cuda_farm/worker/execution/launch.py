@@ -95,8 +95,8 @@ def choose_launcher(
     if name == "mpi":
         if not (mpiexec := info.commands.get("mpiexec")):
             raise FarmError(
-                f"Ranks = {ranks} needs mpiexec, and there is none. Add mpich and mpi4py to "
-                "the job's packages, or set Launcher to torchrun."
+                f"--ranks {ranks} needs mpiexec, and there is none. Add mpich and mpi4py to "
+                "the job's packages, or pass -p Launcher=torchrun."
             )
         prefix = [mpiexec, "-n", str(ranks)]
     elif "torch" in installed:

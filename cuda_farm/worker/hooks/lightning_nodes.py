@@ -41,7 +41,7 @@ def _check(strategy: Any, owner: str) -> None:
     if nodes > 1 and num_nodes != nodes:
         raise SystemExit(
             f"The job has {nodes} nodes, and Lightning has num_nodes={num_nodes}. Write "
-            f"{owner}(num_nodes={nodes}), with a strategy such as ddp and as many devices as Ranks."
+            f"{owner}(num_nodes={nodes}), with a strategy such as ddp and as many devices as ranks."
         )
     # With that address, the other nodes are the user's own to start.
     if nodes == 1 < num_nodes and "MASTER_ADDR" not in os.environ:

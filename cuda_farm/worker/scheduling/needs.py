@@ -30,8 +30,8 @@ def fit(
     cards = [replace(c, free_mib=c.total_mib) if is_shared else c for c in gpus.cards]
     if 0 < len(cards) < ranks:
         raise HostTooSmall(
-            f"Ranks = {ranks} needs a GPU for each rank, and this host has {len(cards)}. Lower "
-            f"Ranks, or pass --gpus {ranks}. For a job that needs no GPU, pass --gpus 0."
+            f"--ranks {ranks} needs a GPU for each rank, and this host has {len(cards)}. Lower "
+            f"it, or pass --gpus {ranks}. For a job that needs no GPU, pass --gpus 0."
         )
     ram_bytes = int(spec.ram_per_trial_gib * 2**30)
     if ram_bytes > limits.ram_bytes:
@@ -67,7 +67,7 @@ def fit(
             f"{card.name} with {size_text(free[card.uuid] << 20)} free" for card in cards
         )
         raise HostTooSmall(
-            f"GpuMemoryPerTrialGiB = {spec.gpu_memory_per_trial_gib:g} is too much for this "
+            f"--trial-gpu-memory {spec.gpu_memory_per_trial_gib:g} is too much for this "
             f"host's {counted(len(cards), 'GPU')}: {room}. Lower it, or ask for a bigger card with "
             "--gpu-memory."
         )

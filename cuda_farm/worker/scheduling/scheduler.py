@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from cuda_farm.core.console import counted, duration, say, size_text
+from cuda_farm.core.console import counted, detail, duration, say, size_text
 from cuda_farm.core.errors import Unreachable
 from cuda_farm.core.records import TrialRecord
 from cuda_farm.report.objective import has_diverged
@@ -274,11 +274,8 @@ class Scheduler:
             is_nan = has_diverged(record, self._context.objective)
             status = "diverged" if is_nan and record["status"] == "succeeded" else record["status"]
             how = f"{status.capitalize()} after {duration(record['seconds'])}"
-            say(
-                f"{run.label}{how}: {record['reason']}"
-                if record["reason"]
-                else f"{run.label}{how}."
-            )
+            line = run.label + (f"{how}: {record['reason']}" if record["reason"] else f"{how}.")
+            say(line if run.label else detail(line))
             self._source.record_result(run.trial.key, record)
             self._context.tally.report({run.trial.name: record["status"]})
             if record["status"] in ("succeeded", "pruned") or self._share_done() < 1:

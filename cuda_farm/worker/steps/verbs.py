@@ -6,13 +6,14 @@ import sys
 from pathlib import Path
 
 from cuda_farm.core.console import say
-from cuda_farm.core.errors import FarmError, ServiceError
+from cuda_farm.core.errors import ServiceError
 from cuda_farm.core.layout import RUN_VARIABLE, STEP_MARK
 from cuda_farm.spec.at_home import AtHome
 from cuda_farm.spec.run_spec import RunSpec
 
 
 def close(plan_file: Path, output_dir: Path) -> int:
+    from cuda_farm.report.check import pass_on_outcome
     from cuda_farm.report.steps.closing import close_pipeline
     from cuda_farm.store.pipeline import Pipeline
     from cuda_farm.store.retry import with_retries
@@ -29,9 +30,7 @@ def close(plan_file: Path, output_dir: Path) -> int:
         say(f"openjd_fail: The steps' results can't be read: {error}")
         return os.EX_TEMPFAIL  # from this step, 1 says that the job has failed for good
     say("\n".join([f"{STEP_MARK}by step", *lines]))
-    if summary["status"] in ("failed", "diverged"):
-        raise FarmError(summary["reason"])
-    return 0
+    return pass_on_outcome(summary)
 
 
 def tell_versions() -> int:

@@ -88,12 +88,12 @@ def _check_other_command(spec: RunSpec, emit: Emit) -> None:
 def _refuse_misfits(spec: RunSpec, script: Script, asked: Resources, *, is_local: bool) -> None:
     if spec.ranks > 1:
         raise FarmError(
-            f"Ranks = {spec.ranks}: {script.name} is a batch script, and starts its own tasks. "
+            f"--ranks {spec.ranks}: {script.name} is a batch script, and starts its own tasks. "
             f"Remove it, and write `#SBATCH --ntasks-per-node={spec.ranks}` and `srun` there."
         )
     array, nodes = script.last("array"), script.last("nodes") or script.last("ntasks")
     if array and spec.sweep_file:
-        raise array.error("SweepFile also lists the trials. Keep one, or use --each.")
+        raise array.error("--sweep also lists the trials. Keep one, or use --each.")
     if array and asked.nodes > 1:
         raise array.error("Each element runs on one node. Pass --nodes 1, or drop the array.")
     if is_local and asked.nodes > 1 and nodes and "nodes" not in spec.stated:
