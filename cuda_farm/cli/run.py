@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -126,7 +127,8 @@ def _what_to_run(words: tuple[str, ...], options: dict[str, Any]) -> dict[str, A
     is_resumed_as_before = options["resume"] and first.startswith("-")
     if options["module"] or not words or is_resumed_as_before:
         return {"args": words}
-    if is_all_after_dashes and not _is_script_or_bundle(words[0]):
+    is_installed = "/" not in words[0] and bool(shutil.which(words[0]))
+    if (is_all_after_dashes or is_installed) and not _is_script_or_bundle(words[0]):
         return {"command": words}
     return {"what": words[0], "args": words[1:]}
 

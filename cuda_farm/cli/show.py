@@ -75,7 +75,7 @@ def show(
         vitals = place.job(run.id).vitals() if run.status == "running" else None
         if not as_json:
             _print_run(run, cost, screen, everything=everything)
-            _print_vitals(vitals, screen)
+            _print_vitals(run.id, vitals, screen)
             _print_stacks(run, screen, everything=everything)
         _write_files(run, screen, report=report, table=table)
         screen.print_json(run.as_json() | {"cost_usd": cost, "vitals": vitals})
@@ -181,7 +181,7 @@ def _print_comparison(runs: "Comparison", screen: "Screen") -> None:
                 say(f"  ... and {more:,} more lines, which --report has.")
 
 
-def _print_vitals(vitals: dict[str, Any] | None, screen: "Screen") -> None:
+def _print_vitals(job_id: str, vitals: dict[str, Any] | None, screen: "Screen") -> None:
     from cuda_farm.jobs.vitals import HEADINGS, cells
 
     if not vitals:
@@ -192,6 +192,7 @@ def _print_vitals(vitals: dict[str, Any] | None, screen: "Screen") -> None:
     print_table(("Running", "Worker", *HEADINGS), table)
     for row in (row for row in rows if "suspicion" in row):
         screen.display.say(f"{row['trial']} may be hanging: {row['suspicion']}.", style="yellow")
+    screen.display.say(f"To see where it is: cuda-farm stack {job_id}")
 
 
 def _print_stacks(run: "Overview", screen: "Screen", *, everything: bool) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 FORMAT = 1
 # The last step of a job on the worker runtime.
-OUTCOME_STEP = "Outcome"
+REPORT_STEP, OUTCOME_STEP = "Report", "Outcome"
 SUMMARY = "summary.json"
 REPORT = "report.html"
 CHANGES = "changes.diff"
@@ -63,6 +63,8 @@ TALLY_MARK = "cuda_farm_trials: "
 DETAIL_MARK = "cuda_farm_detail: "
 # The detail before the failure of a job's last step, whose reason `run` gives at its end.
 ONLY_REPEATS = "The trials have ended. This step only gives the job their outcome."
+# The queue's environment that installs CondaPackages.
+QUEUE_PACKAGES = "Conda"
 # Starts the line that opens a step's part of the log.
 STEP_MARK = "=== Step "
 # With a step's name, the environment that installs its conda packages.

@@ -210,6 +210,9 @@ class Job(ABC):
         """
         with as_farm_errors():
             run = self._overview().step(step) if step else self._overview()
+            if run.status == "failed" and not (run.summary or run.is_removed):
+                ending = self._ending_check()()
+                run = replace(run, early_failure=ending.reason if ending else "")
             return run.with_printed(metrics).ranked(minimize=minimize, maximize=maximize)
 
     def curves(self, trial: str | None = None) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ import re
 from collections import deque
 from collections.abc import Iterable
 
-from cuda_farm.core.layout import STEP_MARK, STEP_PACKAGES, TALLY_MARK
+from cuda_farm.core.layout import QUEUE_PACKAGES, STEP_MARK, STEP_PACKAGES, TALLY_MARK
 from cuda_farm.jobs.brief_log import BriefLog, unmarked
 from cuda_farm.jobs.events import Emit, LogLines, TaskStatus
 from cuda_farm.jobs.trial_progress import TrialProgress
@@ -16,6 +16,8 @@ TAIL_LINES = 15
 
 _SECTION = "--------- "
 _STEP_PACKAGES = f"{_SECTION}Entering Environment: {STEP_PACKAGES}"
+_ATTACHMENTS = "Job Attachments"
+_INSTALLING = tuple(f"Entering Environment: {name}" for name in (QUEUE_PACKAGES, STEP_PACKAGES))
 _STARTED = re.compile(r"Command started as pid: (\d+)")
 # The agent's Rust runtime names no pid, so only the next line tells this from a program's own.
 _RUST_EXIT_LINE = re.compile(r"Process exit code: .*")
@@ -51,6 +53,8 @@ class SessionLog:
         self.last_status: str | None = None
         self._emit, self._verbose = emit, verbose
         self._brief = BriefLog() if is_brief and not verbose else None
+        # If installing fails, the job's closing lines have the end of what it printed.
+        self._hidden_sections = (_ATTACHMENTS, *(_INSTALLING if self._brief else ()))
         self._section = self._heading = ""
         self._exit_line = ""  # set while a program's output is being read
         self._maybe_exit_line: str | None = None
@@ -74,7 +78,7 @@ class SessionLog:
                 self._send(shown)
                 shown = []
                 self._emit.read_tally(line)
-            wanted = self._read(line) and not self._section.startswith("Job Attachments")
+            wanted = self._read(line) and not self._section.startswith(self._hidden_sections)
             # A step's part of the log starts with its packages, if it has its own.
             if line.startswith(_STEP_PACKAGES):
                 self._heading = STEP_MARK + line.removeprefix(_STEP_PACKAGES)

@@ -9,6 +9,7 @@ from cuda_farm.core.records import StepSummary, Summary, TrialSummary, load_summ
 from cuda_farm.farm.job_state import final_status
 from cuda_farm.jobs.ending import Ending, Phases
 from cuda_farm.jobs.history.output_folders import Outputs
+from cuda_farm.jobs.missing_library import environment_advice
 from cuda_farm.jobs.status import Status, told_by_summary
 
 PARTLY_DONE = 3
@@ -61,6 +62,8 @@ class Result:
         # The step that fails such a job only repeats its summary.
         if summary and summary["status"] == status and summary["reason"]:
             reason, last_lines = summary["reason"], []
+        if summary and summary.get("command") and not advice:
+            advice = environment_advice(reason, has_image=bool(summary.get("image")))
         has_work_left = _has_work_left(summary) if summary else not ending.succeeded
         return cls(
             id=job_id,

@@ -33,9 +33,14 @@ def metrics_seen(rows: Iterable[TrialSummary]) -> list[str]:
 
 
 def in_order_of_interest(names: Iterable[str], objective: Objective | None) -> list[str]:
-    """The objective, then well-known names, with those of held-out data first."""
+    """The objective, then well-known names, with those of held-out data first and timings last."""
     chosen = objective["metric"] if objective else None
-    return sorted(names, key=lambda name: (name != chosen, not goal_of(name), -split_of(name)))
+
+    def place(name: str) -> tuple[bool, bool, bool, int]:
+        is_timing = name.endswith(("runtime", "samples_per_second", "_steps_per_second"))
+        return name != chosen, not goal_of(name), is_timing, -split_of(name)
+
+    return sorted(names, key=place)
 
 
 def likely_objectives(names: Iterable[str], stated: Collection[str] = ()) -> list[str]:

@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import quote
 
 import jinja2
+from markupsafe import Markup, escape
 
 from cuda_farm.core.console import duration, size_text
 from cuda_farm.core.layout import TRIALS
@@ -42,6 +43,11 @@ def render_page(name: str, **values: Any) -> str:
     return re.sub("[\ud800-\udfff]", "\ufffd", _templates().get_template(name).render(**values))
 
 
+def _with_code(text: str) -> Markup:
+    """Messages have their code between backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+
+
 @cache
 def _templates() -> jinja2.Environment:
     def source(template: str) -> str:
@@ -54,6 +60,7 @@ def _templates() -> jinja2.Environment:
     environment.filters["mib"] = lambda mib: size_text(mib << 20)
     environment.filters["time"] = lambda at: time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(at))
     environment.filters["address"] = lambda path: quote(os.fsencode(path))
+    environment.filters["with_code"] = _with_code
     environment.globals |= {"frame": plots, "words": wording}
     return environment
 

@@ -49,6 +49,7 @@ class Overview:
     files: TrialFiles | None = field(default=None, repr=False)
     is_in_folder: bool = field(default=False, repr=False)  # or else in its store
     is_removed: bool = field(default=False, repr=False)
+    early_failure: str = field(default="", repr=False)  # the reason of one that has no summary
 
     @classmethod
     def of_folder(cls, folder: Path, *, id: str = "", status: Status = "succeeded") -> Self | None:
@@ -67,7 +68,7 @@ class Overview:
 
     @property
     def reason(self) -> str:
-        return self.summary["reason"] if self.summary else ""
+        return self.summary["reason"] if self.summary else self.early_failure
 
     @property
     def trials(self) -> list[TrialSummary]:

@@ -84,7 +84,8 @@ def find_bundle(name_or_folder: str) -> Path:
             "or batch script."
         )
     raise FarmError(
-        f"There is no folder or bundle named {name_or_folder}. {suggestion(name_or_folder, named)}"
+        f"There is no folder or bundle named {name_or_folder}. {suggestion(name_or_folder, named)} "
+        "To run a command, put it after `--`."
     )
 
 

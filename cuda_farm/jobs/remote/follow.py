@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from botocore.exceptions import ClientError
 
-from cuda_farm.core.layout import OUTCOME_STEP
+from cuda_farm.core.layout import OUTCOME_STEP, QUEUE_PACKAGES, REPORT_STEP
 from cuda_farm.farm.account import AWS_ERRORS, is_denied, paged
 from cuda_farm.farm.queue import LIVE, Queue, Record, has_ended, job_status
 from cuda_farm.farm.waiting import why_blocked, why_waiting
@@ -196,6 +196,10 @@ class Follower:
         if status == "SUSPENDED":
             return "Waiting: the job is suspended. `deadline job requeue-tasks` resumes it."
         if status in ("ASSIGNED", "SCHEDULED", "STARTING"):
+            # The steps after the program only write its report, and would look like a restart.
+            left = {s["name"] for s in self._steps.values() if s["taskRunStatus"] != "SUCCEEDED"}
+            if OUTCOME_STEP in left and left <= {REPORT_STEP, OUTCOME_STEP}:
+                return None
             return "A worker has the job, and is fetching its inputs and packages."
         ready = next((s for s in self._steps.values() if s["taskRunStatus"] == "READY"), None)
         if status != "READY" or ready is None:
@@ -290,4 +294,6 @@ class Follower:
             message = "its worker was interrupted, and it had no retries left."
         exit_code = details.get("processExitCode")
         reason = failure_reason(self._name(action), exit_code=exit_code, message=message)
+        if self._name(action) == f"The environment {QUEUE_PACKAGES}":
+            reason += "\nCheck the names and versions in -p CondaPackages."
         return reason, list(session.log.tail)

@@ -31,7 +31,7 @@ class WandbHistory(GrowingFile):
 
     @staticmethod
     def may_hold_metrics(name: str) -> bool:
-        return name.endswith(".wandb")
+        return name.endswith(".wandb") and "/latest-run/" not in name  # a link to another
 
     def _read_on(self, file: IO[bytes], reports: Reports, *, end: int, is_whole: bool) -> None:
         from google.protobuf.message import DecodeError

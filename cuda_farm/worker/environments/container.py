@@ -116,9 +116,9 @@ def _require_gpu(container: Container, base: Environment) -> None:
         container.inspect(base.variables)  # which raises if it doesn't start at all
         said = _on_one_line(result.stderr + result.stdout)
         raise FarmError(
-            f"Image = {container.image}: the container can't see the GPU, so nothing was run. "
-            f"nvidia-smi in it says: {said or 'nothing'}. The driver needs an image with glibc, "
-            "and Alpine has none. To run on the CPU all the same, pass -p Device=cpu."
+            f"--image {container.image}: the container can't see the GPU, so nothing was run. "
+            f"nvidia-smi in it says: {said or 'nothing'}. Check that the image has glibc, which "
+            "the driver needs and Alpine lacks. To run on the CPU, pass -p Device=cpu."
         )
 
 

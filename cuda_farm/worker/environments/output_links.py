@@ -20,6 +20,7 @@ def replace_links(folders: TrialFolders, *, is_on_farm: bool) -> set[Path]:
     for name, target in list(_breaking(folders, is_on_farm=is_on_farm)):
         link = folders.locate(name)
         if sources := _own_files_at(target, link, folders):
+            folders.replaced_links.append(link)
             link.unlink()
             for relative, source in sources.items():
                 place(source, Version.of(source.stat()), link / relative)
@@ -30,7 +31,12 @@ def replace_links(folders: TrialFolders, *, is_on_farm: bool) -> set[Path]:
 def broken_links(folders: TrialFolders) -> dict[str, str]:
     """By name, with what each leads to."""
     loose = folders.changes().loose_links
-    return {name: to for name, to in loose.items() if area_of(name) not in UNDELIVERED}
+    return {
+        name: to
+        for name, to in loose.items()
+        # W&B links each run to a debug log in its cache.
+        if area_of(name) not in UNDELIVERED and "/wandb/" not in name
+    }
 
 
 def _breaking(folders: TrialFolders, *, is_on_farm: bool) -> Iterator[tuple[str, Path]]:

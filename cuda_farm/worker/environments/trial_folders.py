@@ -47,6 +47,7 @@ class TrialFolders:
         self.rewound_log, self.complete_mark = root / REWOUND_LOG, root / "complete"
         self.hooks, self.hook_saves = root / HOOKS, root / HOOKS / SAVES
         self.work: WorkFolder | None = None
+        self.replaced_links: list[Path] = []  # by copies of what they led to
         # Once the trial has left its working folder: that folder, and what it had changed there.
         self._left: tuple[WorkFolder, Changes] | None = None
         self._own_trackers = [

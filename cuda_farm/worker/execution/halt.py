@@ -17,7 +17,7 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Reason(Enum):
-    SIGNAL = "the task is being stopped"
+    SIGNAL = "the job was interrupted or cancelled"
     MAX_HOURS = "the time limit passed"
     MAX_COST = "the cost cap was reached"
     TASK_LIMIT = "the task is near the service's five-day limit"

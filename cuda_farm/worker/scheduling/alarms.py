@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Literal
 
-from cuda_farm.core.console import duration, say
+from cuda_farm.core.console import detail, duration, say
 from cuda_farm.core.errors import ServiceError
 from cuda_farm.core.live_records import ProcessStack, TrialVitals
 from cuda_farm.core.records import Stacks
@@ -30,11 +30,14 @@ class Alarms:
         self._context, self._run, self._name = context, run, name
         self._keep, self._label = keep, label
 
-    def note(self, when: str, processes: Sequence[ProcessStack]) -> None:
+    def note(
+        self, when: str, processes: Sequence[ProcessStack], *, is_detail: bool = False
+    ) -> None:
         if text := stacks_text(processes)[:MAX_CHARACTERS]:
             self._keep(Stacks(when=when, at=round(time.time()), text=text))
             lines = f"Where it was when {when}:\n{text}".replace("\n", "\n  ").splitlines()
-            say("\n".join(self._label + line for line in lines))
+            said = "\n".join(self._label + line for line in lines)
+            say(detail(said) if is_detail else said)
 
     def suspect(self, sign: str, processes: Sequence[ProcessStack]) -> None:
         said = f"It may be hanging, as {_with_places(sign, processes)}. It goes on."

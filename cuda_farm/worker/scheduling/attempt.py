@@ -18,7 +18,7 @@ from cuda_farm.worker.checkpoints.syncer import Syncer
 from cuda_farm.worker.environments.output_links import replace_links
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.arguments import advice_on_values
-from cuda_farm.worker.execution.halt import Reason
+from cuda_farm.worker.execution.halt import LIMITS, Reason
 from cuda_farm.worker.execution.host_faults import host_fault
 from cuda_farm.worker.execution.processes import ProcessTree
 from cuda_farm.worker.execution.program_log import ProgramLog
@@ -128,7 +128,10 @@ class Attempt:
             if reason is Reason.STALLED:
                 stall = alarms.stall(self._stall, self._stacks())
             elif reason not in (None, Reason.PRUNED, Reason.SUPERSEDED, Reason.REQUEUED):
-                alarms.note("it was stopped", self._stacks(context.halt.grace_seconds / 20))
+                # A limit may have ended a hang, but a stack after a spot notice looks like a crash.
+                stacks = self._stacks(context.halt.grace_seconds / 20)
+                is_detail = reason not in LIMITS or keeper.hooks.is_saving
+                alarms.note("it was stopped", stacks, is_detail=is_detail)
             self._stop(tree, keeper, reason)
             reason = self._with_reason_of_script(reason, tree)
         syncer.close()

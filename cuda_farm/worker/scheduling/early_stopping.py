@@ -28,6 +28,7 @@ class Pruner:
         self.plan, self.rungs, self.metric, self.is_noisy = plan, rungs, metric, is_noisy
         self._sign = 1 if goal == "minimize" else -1
         self.most_reports = 0  # of any trial here
+        self.whole_lengths: set[int] = set()  # the reports of those that ran to their end
         self.has_warned = self.has_judged = False
 
     def judge(self, key: str, rung: int, value: float) -> Entry:
@@ -100,6 +101,7 @@ class Referee:
         self.observe(series)
         if not has_succeeded:
             return
+        self.pruner.whole_lengths.add(self._reports)
         self._stopped_at, first = math.inf, self.pruner.plan.rungs[0]
         for rung, value in self.rungs:
             self.pruner.rungs.enter(rung, self._key, Entry(value, goes_on=True))
@@ -117,7 +119,7 @@ class Referee:
                 self._passed[rung] = entry.value
                 continue
             # A trial at its last report is about to save its model, and stopping it saves nothing.
-            if self.pruner.most_reports > rung:
+            if self.pruner.most_reports > rung and self._reports not in self.pruner.whole_lengths:
                 reached = f"{self.pruner.metric} was {entry.value:.5g}"
                 self._stop(rung, f"{reached} after {counted(rung, 'report')}, behind the others")
             return

@@ -68,6 +68,7 @@ class MetricWatch:
         self._before: LoggedBefore | None = None
         self._said: set[str] = set()
         self._last_printed = ""
+        self._results: list[Path] = []  # each metrics.json that it has written, in any folder
         self.latest = curves_record({}, {})
         if earlier:  # now, since the program may wipe its logs as it starts
             with self._whatever_the_files_hold():
@@ -144,6 +145,7 @@ class MetricWatch:
             if scans:
                 files, uploaded = self._files()
                 self._reader.read(files, is_whole=is_whole, uploaded=uploaded)
+                self._results = [path for path, _ in files.values() if path.name == layout.METRICS]
             if self._rewrites:
                 series = self._rewrites.added_to(self._reader.series(), self._stated_file())
             if not only_read:
@@ -197,6 +199,8 @@ class MetricWatch:
             if layout.area_of(name) not in skipped and not version.link
             if not (self._context.spec.nodes > 1 and name.startswith(layout.OF_OTHER_NODES))
             if any(kind.may_hold_metrics(name) for kind in SOURCES)
+            # What took the place of a link such as `latest` would count as a second training.
+            if not any(map(folders.locate(name).is_relative_to, folders.replaced_links))
         }
         work = folders.work
         return files, {name: work.uploaded_bytes(path) for name, (path, _) in files.items() if work}
@@ -209,6 +213,9 @@ class MetricWatch:
 
     def _record(self, series: dict[str, Series]) -> StoredCurves:
         path, earlier = self._stated_file(), self._earlier
+        # One in another folder may be a checkpoint's or a fold's, so it gives way to all else.
+        if not (path or series) and len(self._results) == 1:
+            path = self._results[0]
         record = curves_record(
             series,
             self._reader.finals() | (read_stated(path)[0] if path else {}),

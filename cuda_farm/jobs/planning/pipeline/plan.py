@@ -115,6 +115,8 @@ class PipelinePlan(Plan):
         running = [step for name, step in self.steps.items() if name not in self.reused]
         if not self.record["force"] and any(set(s.needs) - self.reused.keys() for s in running):
             yield "A later step may still be reused, if those before it write what they did before."
+            if all(step.reads_whole_project for step in running):
+                yield "Any edit runs them all again, unless a step lists its files as `deps`."
 
 
 def plan_pipeline(

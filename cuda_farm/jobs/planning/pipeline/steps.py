@@ -36,6 +36,7 @@ class StepPlan:
     before: list[str]  # those, and all that they need
     plan: Plan
     absent_deps: Sequence[str]
+    reads_whole_project: bool  # it lists no deps
 
     @property
     def upload(self) -> Upload:
@@ -155,7 +156,10 @@ def plan_steps(
             own = asked.step(name, output=output, shared=shared, emit=say_once)
             plan = make_plan(own, site, say_once, agrees=agrees, is_dry_run=is_dry_run)
         needs = list(dict.fromkeys(asked.file.steps[name].needs))
-        steps[name] = StepPlan(name, needs, before, plan, own.step.absent_deps if own.step else ())
+        assert own.step
+        steps[name] = StepPlan(
+            name, needs, before, plan, own.step.absent_deps, own.step.deps is None
+        )
         yield steps[name]
 
 

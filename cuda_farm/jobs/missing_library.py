@@ -1,4 +1,4 @@
-"""Finds the install command for a library that a local job couldn't import."""
+"""Says how to get a library that a job couldn't import."""
 
 import json
 import re
@@ -24,8 +24,20 @@ _DISTRIBUTIONS = {
 }
 
 
+_MISSING = re.compile(r"No module named '?(\w+)'?$", re.MULTILINE)
+
+
+def environment_advice(reason: str, *, has_image: bool) -> str:
+    """For a job that builds its own environment."""
+    if not (found := _MISSING.search(reason)):
+        return ""
+    where = "the image" if has_image else "the project's requirements.txt or pyproject.toml"
+    return f"If {found[1]} is a library, add {_DISTRIBUTIONS.get(found[1], found[1])} to {where}."
+
+
 def install_advice(log_lines: Iterable[str], *, is_users_command: bool) -> str | None:
-    modules = re.findall(r"No module named '?(\w+)'?$", "\n".join(log_lines), re.MULTILINE)
+    """For a local job in a Python of the user's."""
+    modules = _MISSING.findall("\n".join(log_lines))
     if not modules:
         return None
     library = _DISTRIBUTIONS.get(modules[-1], modules[-1])
