@@ -1,5 +1,5 @@
 # Your farm. Every key is optional, and the values shown uncommented are the defaults.
-# Edit, then run `cdk deploy`. docs/configuration.md lists every key.
+# Edit, then run `cdk deploy`. docs/reference/farm-yaml.md lists every key.
 
 name: CUDA Deadline Cloud Farm
 # stack_name: CudaFarm            # a second farm needs a name of its own

@@ -165,7 +165,7 @@ class MonitorConfig(Section):
 
 
 class FarmConfig(Section):
-    """All of farm.yaml. docs/configuration.md describes each key."""
+    """All of farm.yaml. docs/reference/farm-yaml.md describes each key."""
 
     name: Label = "CUDA Deadline Cloud Farm"
     description: Label = "A GPU farm deployed by cuda-farm."

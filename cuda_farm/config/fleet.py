@@ -93,7 +93,7 @@ VolumeGib = Annotated[Count, Field(ge=1, le=65_536)]
 
 
 class FleetConfig(Section):
-    """A group of like workers. docs/configuration.md describes each key."""
+    """A group of like workers. docs/reference/farm-yaml.md describes each key."""
 
     name: Label | None = None
     gpus: ChipNames | None = None

@@ -305,7 +305,7 @@ class StepSummary(TypedDict):
 
 
 class Summary(Origin):
-    """`summary.json` in the output folder. docs/results.md describes each key."""
+    """`summary.json` in the output folder. docs/reference/formats.md describes each key."""
 
     format: int
     status: RunStatus

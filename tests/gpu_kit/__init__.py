@@ -1,1 +1,1 @@
-"""Packs the GPU tests for a machine with no network. See docs/gpu-kit.md."""
+"""Packs the GPU tests for a machine with no network. See docs/dev/gpu-kit.md."""

@@ -1,4 +1,4 @@
-"""Writes docs/reference.md from the commands' and the bundles' own definitions."""
+"""Writes docs/reference/options.md from the commands' and the bundles' own definitions."""
 
 from pathlib import Path
 
@@ -7,96 +7,108 @@ import yaml
 
 from cuda_farm.cli import main
 from cuda_farm.jobs.planning.job_file import KEYS
-from cuda_farm.spec import kinds
 from cuda_farm.spec.fields import Trait
-from cuda_farm.spec.run_spec import FIELDS
+from cuda_farm.spec.run_spec import OPTIONS, PARAMETERS
 
 REPOSITORY = Path(__file__).parents[2]
-FILE = REPOSITORY / "docs/reference.md"
+FILE = REPOSITORY / "docs/reference/options.md"
 OPENING = """\
-# Reference of options and parameters
+# Options and parameters
 
-To look one up in a terminal, run `cuda-farm COMMAND --help`. `make generate` writes this page
-from the same definitions. [The command](command.md) explains how they behave, and
-[configuration](configuration.md) has the keys of `farm.yaml`.
+`make generate` writes this page from the same definitions as `--help`.
 """
-SETTINGS = """\
-Each has a name for the command, for [`run` in Python](python.md), for a
-[job file](projects.md#job-files) and for `-p`, where it can be given there. The last column says
-what becomes of the [resumed run's](checkpoints.md#resuming) value. A change to one marked * makes
-finished trials run again.
+ABOUT_RUN = """\
+In Python and in a job file, `--max-hours` is `max_hours`, and the other names are in brackets. A
+parameter is the setting's name for `-p` and `deadline bundle submit`. A resume keeps a setting
+unless it is marked \N{DAGGER}, and a job file can't hold one that is marked \N{DOUBLE DAGGER}.
 """
+# Which any command that has them explains in the same words.
+SHARED = ("as_json", "verbose", "config_path", "stack", "farm", "region", "profile")
 
 
 def reference():
-    commands = dict(_commands(main, "cuda-farm"))
-    common = (
-        _options(commands["cuda-farm down"]).items() & _options(commands["cuda-farm use"]).items()
-    )
-    common = sorted(common & _options(commands["cuda-farm up"]).items())
-    parts = [OPENING, "## Commands\n", "Those that are about a farm take these too:\n"]
-    parts.append(_table(["Option", "Meaning"], common))
-    for name, command in commands.items():
-        usage = " ".join([name, *command.collect_usage_pieces(click.Context(command))[1:]])
-        parts += [f"### {name}\n", f"`{usage}`: {command.get_short_help_str(limit=200)}\n"]
-        if own := [row for row in _options(command).items() if row not in common]:
-            parts.append(_table(["Option", "Meaning"], own))
-    parts += ["## A run's settings\n", SETTINGS]
-    parts.append(_table(["Option", "Keyword", "Job file", "Parameter", "On a resume"], _settings()))
-    parts += ["## Bundles\n", "Set a parameter with `-p NAME=VALUE`.\n"]
+    commands = dict(_commands(main))
+    run = _options(commands.pop("run"))
+    parts = [OPENING, "## run\n", ABOUT_RUN]
+    rows = [_setting(name, row) for name, row in run.items() if name not in SHARED]
+    parts += [_table(["Option", "Parameter", "Meaning"], rows), "These have only a parameter:\n"]
+    parts.append(_parameters("run_script", lambda name: not _has_option(name)))
+    parts += ["## Other commands\n", "Most take these, as `run` does:\n"]
+    parts.append(_table(["Option", "Meaning"], [run[name] for name in SHARED]))
+    parts.append(_table(["Command", "Meaning"], _other_commands(commands)))
     for path in sorted(REPOSITORY.glob("job_bundles/*/template.yaml")):
-        template = yaml.safe_load(path.read_bytes())
-        parts += [f"### {path.parent.name}\n", f"{template['description'].strip()}\n"]
-        if rows := list(_parameters(template)):
-            parts.append(_table(["Parameter", "Default", "Meaning"], rows))
+        if (bundle := path.parent.name) != "run_script" and _definitions(bundle):
+            parts += [f"## {bundle}\n", _parameters(bundle, _is_own(bundle))]
     return "\n".join(parts)
 
 
-def _commands(group, prefix):
-    for name, command in sorted(group.commands.items()):
+def _commands(group, prefix=""):
+    for name, command in group.commands.items():
         if isinstance(command, click.Group):
-            yield from _commands(command, f"{prefix} {name}")
+            yield from _commands(command, f"{name} ")
         else:
-            yield f"{prefix} {name}", command
+            yield prefix + name, command
 
 
 def _options(command):
-    params = command.get_params(click.Context(command))
-    options = (
-        each for each in params if isinstance(each, click.Option) and "--help" not in each.opts
+    context = click.Context(command)
+    return {
+        each.name: (f"`{record[0]}`", record[1])
+        for each in command.get_params(context)
+        if isinstance(each, click.Option) and "help" not in each.name
+        if (record := each.get_help_record(context))
+    }
+
+
+def _setting(keyword, row):
+    names, meaning = row
+    if not (field := OPTIONS.get(keyword)):
+        return f"{names} \N{DAGGER}\N{DOUBLE DAGGER}", "", meaning
+    is_regular = any(flag.startswith(f"--{keyword.replace('_', '-')}") for flag in field.flags)
+    marks = "\N{DAGGER}" * (Trait.NOT_RESUMED in field.traits)
+    marks += "\N{DOUBLE DAGGER}" * (keyword not in KEYS)
+    names = " ".join(filter(None, [names, "" if is_regular else f"(`{keyword}`)", marks]))
+    return names, f"`{field.parameter.name}`" if field.parameter else "", meaning
+
+
+def _other_commands(commands):
+    for name, command in commands.items():
+        usage = " ".join([name, *command.collect_usage_pieces(click.Context(command))[1:]])
+        yield f"**`{usage}`**", command.get_short_help_str(limit=200)
+        yield from (row for name, row in _options(command).items() if name not in SHARED)
+
+
+def _has_option(parameter):
+    return parameter in PARAMETERS and PARAMETERS[parameter].option
+
+
+def _is_own(bundle):
+    """A shared parameter is listed again only where its default or meaning differs."""
+    usual = {name: each.get("default") for name, each in _definitions("run_script").items()}
+    own = _definitions(bundle)
+    return lambda name: (
+        name != "JobName" and (name == "Device" or usual.get(name, ...) != own[name].get("default"))
     )
-    records = (each.get_help_record(click.Context(command)) for each in options)
-    return {f"`{names}`": meaning for names, meaning in filter(None, records)}
 
 
-def _settings():
-    keys = {field: key for key, field in KEYS.items()}
-    for field in FIELDS.values():
-        parameter = field.parameter.name if field.parameter and field.parameter.form else ""
-        if field.option or parameter:
-            keyword = field.keyword if field.option else ""
-            names = ["".join(field.flags[-1:]), keyword, keys.get(field, ""), parameter]
-            mark = " *" * (Trait.CHANGES_RESULT in field.traits)
-            yield [name and f"`{name}`" for name in names] + [_resumed(field) + mark]
+def _definitions(bundle):
+    template = yaml.safe_load((REPOSITORY / "job_bundles" / bundle / "template.yaml").read_bytes())
+    return {
+        each["name"]: each
+        for each in template.get("parameterDefinitions", ())
+        if each.get("userInterface", {}).get("control") != "HIDDEN"
+    }
 
 
-def _resumed(field):
-    if field.name in ("args", "command"):
-        return "Arguments merge by name"
-    if Trait.NOT_RESUMED in field.traits:
-        return "Not kept"
-    if isinstance(field.kind, kinds.Assignments):
-        return "Merged by name"
-    return "Added to" if isinstance(field.kind, kinds.Items) and not field.group else "Kept"
-
-
-def _parameters(template):
-    for each in template.get("parameterDefinitions", ()):
-        if each.get("userInterface", {}).get("control") != "HIDDEN":
-            default = each.get("default", "")
-            choices = ", ".join(f"`{value}`" for value in each.get("allowedValues", ()))
-            meaning = each.get("description", "") + (f" One of {choices}." if choices else "")
-            yield f"`{each['name']}`", "" if default == "" else f"`{default}`", meaning
+def _parameters(bundle, is_wanted):
+    rows = []
+    for name, each in _definitions(bundle).items():
+        default = each.get("default", "")
+        choices = ", ".join(f"`{value}`" for value in each.get("allowedValues", ()))
+        meaning = each.get("description", "") + (f" One of {choices}." if choices else "")
+        if is_wanted(name):
+            rows.append((f"`{name}`", "" if default == "" else f"`{default}`", meaning))
+    return _table(["Parameter", "Default", "Meaning"], rows)
 
 
 def _table(headings, rows):

@@ -1,22 +1,28 @@
-"""A block marked `console local` is run, after the files that its page shows have been written.
-
-A file's block starts with its name as a comment. In the output that a page shows, `...` stands
-for anything, and numbers, IDs and paths may differ.
-"""
+"""The manual's links lead somewhere, and its commands print what it shows."""
 
 import re
 import shlex
+from contextlib import nullcontext
 
 import click
 import pytest
 
 from cuda_farm.cli import main
+from tests.manual.pages import (
+    BLOCK,
+    GUIDES,
+    PAGES,
+    README,
+    RUN,
+    first_missing,
+    needs_a_farm,
+    run_examples,
+)
 from tests.manual.reference import FILE, REPOSITORY, reference
-from tests.projects import OFFLINE, write_files
+from tests.rehearsal.cloud import Cloud
+from tests.rehearsal.workstation import Workstation
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
-BLOCK = re.compile(r"^```(.*)\n((?s:.*?))^```$", re.MULTILINE)
-VARIES = r"(/home/me\S*|(?<=local-)\w+|\d[\d.,]*(?: (?:KiB|bytes?|B))?|\.\.\.| +)"
+LONG = ("deploying.md", "machines.md", "overnight.md", "rl.md", "splats.md")
 
 
 def prose_of(page):
@@ -28,34 +34,21 @@ def anchors_in(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def pattern_of(shown):
-    pieces = re.split(VARIES, shown.strip())
-    return "".join(
-        re.escape(piece) if n % 2 == 0 else r"\s+" if piece.isspace() else ".*"
-        for n, piece in enumerate(pieces)
-    )
-
-
-def words_of(command, page):
-    """Without a shell the command starts as a fork. The quickstart keeps the real executable."""
-    is_plain = re.fullmatch(r"cuda-farm [\w ./=,:-]+", command) and page.name != "quickstart.md"
-    return command.split() if is_plain else ["bash", "-c", command]
-
-
 def test_the_reference_is_current():
     assert FILE.read_text() == reference(), "Run `make generate`."
 
 
 def test_every_link_leads_somewhere_and_the_readme_to_every_page():
     broken = []
-    for page in PAGES:
+    for page in [*PAGES, REPOSITORY / "CHANGELOG.md"]:
         for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose_of(page)):
             name, _, anchor = link.partition("#")
             target = page.parent / name if name else page
             if not target.exists() or (anchor and anchor not in anchors_in(target)):
                 broken.append(f"{page.name}: {link}")
     assert broken == []
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in prose_of(PAGES[0])] == []
+    names = [str(page.relative_to(REPOSITORY)) for page in PAGES[1:]]
+    assert [name for name in names if name not in prose_of(README)] == []
 
 
 def test_every_command_that_is_shown_has_those_options():
@@ -75,20 +68,27 @@ def test_every_command_that_is_shown_has_those_options():
             assert typed <= known, f"{page.name}: {line}"
 
 
+def test_each_guide_opens_with_an_example_that_is_run():
+    openings = {page.name: page.read_text().partition("\n## ")[0] for page in [README, *GUIDES]}
+    kinds = {name: [kind for kind, _ in BLOCK.findall(text)] for name, text in openings.items()}
+    assert [name for name in kinds if not any(k.startswith(RUN) for k in kinds[name])] == []
+
+
+def test_a_line_that_was_not_printed_is_noticed():
+    assert first_missing(["took 3 s", "...", "Succeeded."], "took 12 s\nmore\nSucceeded.") is None
+    assert first_missing(["Succeeded.", "took 3 s"], "took 3 s\nSucceeded.") == "took 3 s"
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```console local" in page.read_text()], ids=lambda p: p.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.long] * (page.name in LONG))
+        for page in [README, *GUIDES]
+    ],
 )
-def test_the_local_commands_print_what_the_page_shows(page, laptop):
-    (folder := laptop.home / "lab").mkdir()
-    for kind, text in BLOCK.findall(page.read_text()):
-        if named := re.match(r"# ([\w/.]+\.\w+)\n", text):
-            write_files(folder, {named[1]: text})
-        for session in re.split(r"(?m)^\$ ", text)[1:] if kind == "console local" else ():
-            command, *shown = session.splitlines()
-            output = laptop.run(*words_of(command, page), cwd=folder, env=OFFLINE)
-            lines = iter(output.splitlines())
-            for line in filter(str.strip, shown):
-                is_there = line == "..." or any(
-                    re.fullmatch(pattern_of(line), x.strip()) for x in lines
-                )
-                assert is_there, f"{command} didn't print {line!r}:\n{output}"
+def test_the_examples_print_what_the_page_shows(page, tmp_path):
+    with Cloud(tmp_path) if needs_a_farm(page) else nullcontext() as cloud:
+        user = Workstation(tmp_path / "user", cloud)
+        for command, shown, output in run_examples(page, user, cloud):
+            line = first_missing(shown, output)
+            assert line is None, f"{command} didn't print {line!r}:\n{output}"

@@ -1,1 +1,1 @@
-"""An AWS account with Deadline Cloud, on loopback. docs/rehearsal.md says what is real."""
+"""An AWS account with Deadline Cloud, on loopback. docs/dev/rehearsal.md says what is real."""

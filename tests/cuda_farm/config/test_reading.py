@@ -30,7 +30,7 @@ def test_every_commented_example_in_the_shipped_file_is_valid():
 
 @pytest.mark.parametrize("section", [FarmConfig, FleetConfig, BudgetConfig, MonitorConfig])
 def test_every_key_is_documented(section):
-    manual = (REPOSITORY / "docs/configuration.md").read_text()
+    manual = (REPOSITORY / "docs/reference/farm-yaml.md").read_text()
     assert [key for key in section.keys() if f"`{key}`" not in manual] == []  # noqa: SIM118
 
 
