@@ -12,8 +12,8 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.projects import medians
-from cuda_farm.core.credential_files import looks_like_credentials
-from cuda_farm.jobs.planning import code_folder
+from cuda_farm.core.secrets.credential_files import looks_like_credentials
+from cuda_farm.jobs.planning.uploads import code_folder
 from tests.plans import plan
 
 FILES = 10_000

@@ -24,7 +24,7 @@ from cuda_farm.worker.execution.halt import Halt
 from cuda_farm.worker.execution.processes import ProcessTree
 from cuda_farm.worker.execution.stopping import kill_tree
 from cuda_farm.worker.execution.usage import Footprint, Sampler, Use
-from cuda_farm.worker.watching.desk import Desk, OnShow
+from cuda_farm.worker.watching.client_requests import Desk, OnShow
 from cuda_farm.worker.watching.idle_profile import IdleProfile
 from cuda_farm.worker.watching.spending import Spending
 from cuda_farm.worker.watching.stacks import StackReader

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 from cuda_farm.farm.prices import FleetPrice
 from cuda_farm.jobs.events import Notice
 from cuda_farm.jobs.history.resume import EarlierRun
-from cuda_farm.jobs.planning.any_job import plan_job
 from cuda_farm.jobs.planning.plan import Plan
+from cuda_farm.jobs.planning.run_or_pipeline import plan_job
 from cuda_farm.spec.run_spec import RunSpec
 
 

@@ -225,7 +225,7 @@ def _print_steps(run: "Overview", screen: "Screen") -> None:
 
 def _print_run(run: "Overview", cost: float | None, screen: "Screen", *, everything: bool) -> None:
     from cuda_farm.report import wording
-    from cuda_farm.report.lineage import lineage_text
+    from cuda_farm.report.mixed_origins import lineage_text
     from cuda_farm.report.objective import in_order_of_interest, metrics_seen
     from cuda_farm.report.restarts import restart_lines
     from cuda_farm.report.rung_counts import early_stopping_text

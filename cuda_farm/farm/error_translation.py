@@ -12,7 +12,9 @@ def as_farm_errors() -> Iterator[None]:
     try:
         yield
     except FarmError as error:
-        from cuda_farm.core.secret_values import masked  # which a command that works needn't load
+        from cuda_farm.core.secrets.secret_values import (
+            masked,
+        )  # which a command that works needn't load
 
         error.args = (masked(str(error)),)
         raise

@@ -10,9 +10,8 @@ from typing import Any
 from openjd.model import StepParameterSpaceIterator
 
 from cuda_farm.core.console import counted, size_text
-from cuda_farm.core.secret_values import HIDDEN, looks_like_secret, masked
+from cuda_farm.core.secrets.secret_values import HIDDEN, looks_like_secret, masked
 from cuda_farm.jobs.events import Emit, Notice
-from cuda_farm.jobs.planning.any_job import as_typed, plan_job
 from cuda_farm.jobs.planning.outputs import check_outputs
 from cuda_farm.jobs.planning.packages import PACKAGES
 from cuda_farm.jobs.planning.pipeline.asked import ResolveName
@@ -20,6 +19,7 @@ from cuda_farm.jobs.planning.pipeline.plan import PipelinePlan
 from cuda_farm.jobs.planning.placement import fleets_of
 from cuda_farm.jobs.planning.plan import Plan
 from cuda_farm.jobs.planning.price import Price
+from cuda_farm.jobs.planning.run_or_pipeline import as_typed, plan_job
 from cuda_farm.jobs.planning.sent_files import SentFile, sent_files
 from cuda_farm.jobs.remote.fleet_choice import where_steps_run
 from cuda_farm.jobs.start import Destination, confirm_sizes, refuse_folder_in_use

@@ -14,13 +14,13 @@ from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.history import receipts
 from cuda_farm.jobs.history.resume import is_running_here
 from cuda_farm.jobs.job import Job
-from cuda_farm.jobs.planning.any_job import as_typed, plan_job
-from cuda_farm.jobs.planning.code_folder import ASK_ABOVE_BYTES, CodeFolder, Upload
-from cuda_farm.jobs.planning.named_routes import Route, unasked_bytes
 from cuda_farm.jobs.planning.outputs import prepare_outputs
 from cuda_farm.jobs.planning.pipeline.asked import ResolveName
 from cuda_farm.jobs.planning.pipeline.plan import PipelinePlan, PipelineSite
 from cuda_farm.jobs.planning.plan import Plan
+from cuda_farm.jobs.planning.run_or_pipeline import as_typed, plan_job
+from cuda_farm.jobs.planning.uploads.code_folder import ASK_ABOVE_BYTES, CodeFolder, Upload
+from cuda_farm.jobs.planning.uploads.named_routes import Route, unasked_bytes
 from cuda_farm.spec.run_spec import RunSpec
 
 # Asks a question, and raises unless the answer is yes.

@@ -11,7 +11,7 @@ from cuda_farm.core.layout import CHANGES, REPORT, SUMMARY
 from cuda_farm.core.records import Summary
 from cuda_farm.report.collection import Collected, collect_from_store, read_task_records
 from cuda_farm.report.details import details_by_trial, promote
-from cuda_farm.report.lineage import lineage_text
+from cuda_farm.report.mixed_origins import lineage_text
 from cuda_farm.report.objective import in_order_of_interest, metrics_seen
 from cuda_farm.report.page import render_report
 from cuda_farm.report.rung_counts import early_stopping_text

@@ -10,8 +10,8 @@ from cuda_farm.core import layout
 from cuda_farm.core.errors import FarmError, ServiceError
 from cuda_farm.core.files import numbered
 from cuda_farm.core.records import TaskRecord, TrialRecord
+from cuda_farm.report.clearing_outputs import make_room
 from cuda_farm.report.curve_records import write_curves
-from cuda_farm.report.making_room import make_room
 from cuda_farm.store.objects import Damaged
 from cuda_farm.store.retry import with_retries
 from cuda_farm.store.run import Run

@@ -13,13 +13,12 @@ from cuda_farm.core.curves import Curve
 from cuda_farm.core.files import Version
 from cuda_farm.core.layout import LOG, delivered_name
 from cuda_farm.core.records import LoggedBefore
-from cuda_farm.report.continuing import Stretch, continued
-from cuda_farm.report.logged_before import Key, stored_stretch, stretches_in
+from cuda_farm.report.earlier_series import Key, stored_stretch, stretches_in
+from cuda_farm.report.joined_series import Stretch, continued
 from cuda_farm.report.metric_names import goal_of, same_metric
 from cuda_farm.report.series_names import Series, named
-from cuda_farm.report.sources.csv_table import CsvTable
+from cuda_farm.report.sources import SOURCES
 from cuda_farm.report.sources.json_history import JsonHistory
-from cuda_farm.report.sources.json_lines import JsonLines
 from cuda_farm.report.sources.printed import PrintedMetrics
 from cuda_farm.report.sources.rows import Table
 from cuda_farm.report.sources.source import (
@@ -31,19 +30,10 @@ from cuda_farm.report.sources.source import (
     digest_of,
     is_named_like_metrics,
 )
-from cuda_farm.report.sources.tensorboard_events import TensorBoardEvents
 from cuda_farm.report.sources.wandb_history import WandbHistory
 
 MAX_METRICS, MAX_SERIES, MAX_FILES = 200, 2000, 200
 MAX_NOTES = 10
-# Where two of them have a metric, the earlier keeps its plain name.
-SOURCES: tuple[type[GrowingFile], ...] = (
-    JsonHistory,
-    CsvTable,
-    JsonLines,
-    TensorBoardEvents,
-    WandbHistory,
-)
 # Keras and others log one name in a folder for each of these.
 _SPLITS = ("train", "training", "val", "valid", "validation", "eval", "test")
 # The starts that a reader tells apart: all before the last one, that one, and the present one.

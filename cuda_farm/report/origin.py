@@ -6,7 +6,7 @@ from pathlib import Path
 from cuda_farm.core.contents import DATA, combined
 from cuda_farm.core.own_program import parameters_in
 from cuda_farm.core.records import Origin, Work
-from cuda_farm.core.secret_values import looks_like_secret
+from cuda_farm.core.secrets.secret_values import looks_like_secret
 from cuda_farm.spec.fields import Trait
 from cuda_farm.spec.run_spec import RunSpec, fields_with
 from cuda_farm.spec.sweep import EACH_FILE

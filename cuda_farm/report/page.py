@@ -19,12 +19,12 @@ from cuda_farm.core.console import duration, size_text
 from cuda_farm.core.layout import TRIALS
 from cuda_farm.core.own_program import Details
 from cuda_farm.core.records import Summary
-from cuda_farm.core.secret_values import masked
+from cuda_farm.core.secrets.secret_values import masked
 from cuda_farm.report import plots, wording
 from cuda_farm.report.collection import Collected
 from cuda_farm.report.failures import failures_of
 from cuda_farm.report.file_list import file_list
-from cuda_farm.report.lineage import lineage_text
+from cuda_farm.report.mixed_origins import lineage_text
 from cuda_farm.report.objective import in_order_of_interest, metrics_seen
 from cuda_farm.report.restarts import outcome_text, restarts_text
 from cuda_farm.report.run_charts import learning_curves, parameter_charts

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from cuda_farm.core.curves import Curve
-from cuda_farm.report.continuing import Stretch
+from cuda_farm.report.joined_series import Stretch
 from cuda_farm.report.metric_names import NO_SPLIT, SPLITS, is_a_statistic, is_of_all, split_of
 
 # Words of a path that are the same in another trial, as a time or an ID isn't.

@@ -20,7 +20,7 @@ from cuda_farm.core.records import (
 from cuda_farm.report.closing import write_report, write_summary
 from cuda_farm.report.collection import Collected
 from cuda_farm.report.curve_records import facts_of, write_curves
-from cuda_farm.report.stated import read_metrics
+from cuda_farm.report.metrics_json import read_metrics
 from cuda_farm.report.summary import build_summary
 from cuda_farm.store.draws import Draws
 from cuda_farm.store.objects import Damaged, Objects

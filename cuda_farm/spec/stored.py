@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict
 
-from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.own_program import parameters_in
-from cuda_farm.core.secret_values import looks_like_secret
+from cuda_farm.core.secrets.credential_files import looks_like_credentials
+from cuda_farm.core.secrets.secret_values import looks_like_secret
 from cuda_farm.spec.fields import Trait
 from cuda_farm.spec.run_spec import PARAMETERS, RunSpec, fields_with
 

@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> int:
                 with under_real_names(Path(output_dir)):
                     return report(Path(output_dir))
             case "check", [output_dir]:
-                from cuda_farm.report.check import check
+                from cuda_farm.report.outcome import check
 
                 return check(Path(output_dir))
             case "tool", [_, script, *words]:

@@ -22,7 +22,7 @@ from cuda_farm.core.errors import FarmError, ServiceError, Unreachable
 from cuda_farm.core.hidden_names import under_real_names
 from cuda_farm.core.limits import Limits
 from cuda_farm.core.records import TaskRecord
-from cuda_farm.core.secret_values import masked
+from cuda_farm.core.secrets.secret_values import masked
 from cuda_farm.report.origin import origin_of
 from cuda_farm.spec.at_home import AtHome
 from cuda_farm.spec.notebooks import check_notebook_job
@@ -67,7 +67,7 @@ from cuda_farm.worker.scheduling.scheduler import Scheduler
 from cuda_farm.worker.scheduling.strategy import pruner_for, source_for
 from cuda_farm.worker.scheduling.trial_run import TrialRun
 from cuda_farm.worker.scheduling.trial_source import ListedTrials
-from cuda_farm.worker.watching.desk import Desk
+from cuda_farm.worker.watching.client_requests import Desk
 from cuda_farm.worker.watching.idle_profile import IdleProfile
 from cuda_farm.worker.watching.spending import Spending
 from cuda_farm.worker.watching.stacks import StackReader

@@ -12,7 +12,7 @@ import pytest
 
 import cuda_farm
 from cuda_farm.jobs.events import LogLines, Notice
-from cuda_farm.jobs.planning import code_folder
+from cuda_farm.jobs.planning.uploads import code_folder
 from tests.farms import step, write_bundle
 from tests.rehearsal.processes import wait_for
 

@@ -37,6 +37,15 @@ def needs_a_farm(page):
     return "```console farm" in page.read_text()
 
 
+def files_in(markdown):
+    return {n: text for _, block in BLOCK.findall(markdown) for n, text in _file_in(block).items()}
+
+
+def _file_in(block):
+    named = re.match(r"# ([\w/.]+\.\w+)\n", block)
+    return {named[1]: block} if named else {}
+
+
 def first_missing(shown, output):
     lines = iter(output.splitlines())
     for line in filter(str.strip, shown):
@@ -51,8 +60,7 @@ def run_examples(page, user, cloud=None):
     is_new = "```console farm new" in page.read_text()
     farm = deploy(cloud, FARM) if cloud and not is_new else None
     for kind, text in BLOCK.findall(page.read_text()):
-        if named := re.match(r"# ([\w/.]+\.\w+)\n", text):
-            write_files(folder, {named[1]: text})
+        write_files(folder, _file_in(text))
         if kind.endswith(" video"):
             from tests.job_bundles.gsplat_pipeline.captures import write_capture  # slow to import
 

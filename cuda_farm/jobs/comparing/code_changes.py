@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cuda_farm.core.contents import differences
 from cuda_farm.core.records import Origin
-from cuda_farm.jobs.planning.git import git, repository_of
-from cuda_farm.jobs.planning.made_from import DIFF_OPTIONS, fit_to_keep
+from cuda_farm.jobs.planning.provenance import DIFF_OPTIONS, fit_to_keep
+from cuda_farm.jobs.planning.uploads.git import git, repository_of
 
 
 @dataclass(frozen=True)

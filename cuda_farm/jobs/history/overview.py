@@ -17,7 +17,7 @@ from cuda_farm.core.records import (
     TrialSummary,
     load_summary,
 )
-from cuda_farm.core.secret_values import masked
+from cuda_farm.core.secrets.secret_values import masked
 from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.history.delivery import OpenStore, bare_plan, from_store
 from cuda_farm.jobs.history.exports import write_csv, write_text

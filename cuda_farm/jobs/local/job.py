@@ -17,9 +17,9 @@ from cuda_farm.jobs.history.references import is_stored_in, results_folder
 from cuda_farm.jobs.job import Job, Pause
 from cuda_farm.jobs.local.event_file import SOURCE, EventReader
 from cuda_farm.jobs.local.folder import RunFolder
-from cuda_farm.jobs.log_filter import SessionLog
 from cuda_farm.jobs.missing_library import install_advice
 from cuda_farm.jobs.result import Result
+from cuda_farm.jobs.session_log import SessionLog
 from cuda_farm.jobs.status import Status, how_it_ended
 from cuda_farm.jobs.trial_progress import TrialProgress
 from cuda_farm.report.stored import StoredTrials

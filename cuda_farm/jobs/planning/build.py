@@ -14,7 +14,7 @@ from cuda_farm.core.shell import shell_line, user_path
 from cuda_farm.farm.queue import Queue
 from cuda_farm.farm.target import Target
 from cuda_farm.jobs.planning.bundle import QUEUE_SETTING, find_bundle, load_bundle
-from cuda_farm.jobs.planning.code_folder import Upload, select_parts
+from cuda_farm.jobs.planning.uploads.code_folder import Upload, select_parts
 from cuda_farm.project.locations import folders_named
 from cuda_farm.project.provenance import shipped_unless_changed
 from cuda_farm.project.recipe import RECIPE_FILE, Recipe

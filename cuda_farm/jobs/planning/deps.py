@@ -13,10 +13,10 @@ from pathlib import Path
 
 from cuda_farm.core.errors import BadSetting
 from cuda_farm.core.shell import user_path
-from cuda_farm.jobs.planning.code_folder import CodeFolder, Upload
-from cuda_farm.jobs.planning.named_routes import Route
-from cuda_farm.jobs.planning.remembering import remembered
+from cuda_farm.jobs.planning.shared_lookups import remembered
 from cuda_farm.jobs.planning.shell_variables import MAX_SOURCE_BYTES
+from cuda_farm.jobs.planning.uploads.code_folder import CodeFolder, Upload
+from cuda_farm.jobs.planning.uploads.named_routes import Route
 from cuda_farm.spec.run_spec import RunSpec
 from cuda_farm.spec.sweep import Sweep
 

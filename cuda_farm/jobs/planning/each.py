@@ -13,7 +13,7 @@ from pathlib import Path
 from cuda_farm.config.user_folder import writable_folder
 from cuda_farm.core.errors import BadSetting
 from cuda_farm.core.files import write_atomically
-from cuda_farm.core.secrets_in_files import secret_in
+from cuda_farm.core.secrets.in_files import secret_in
 from cuda_farm.core.shell import user_path
 from cuda_farm.spec.kinds import NAME
 from cuda_farm.spec.run_spec import RunSpec

@@ -17,10 +17,10 @@ from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.history import receipts
 from cuda_farm.jobs.history.resume import EarlierRun
-from cuda_farm.jobs.planning.git import git, repository_of
 from cuda_farm.jobs.planning.merging import Lost
 from cuda_farm.jobs.planning.older_specs import Places, lost_variable, settings_of_older_run
 from cuda_farm.jobs.planning.program import BUNDLE
+from cuda_farm.jobs.planning.uploads.git import git, repository_of
 from cuda_farm.spec.fields import Trait
 from cuda_farm.spec.kinds import Variables, assignments
 from cuda_farm.spec.run_spec import FIELDS, PARAMETERS, RunSpec, fields_with

@@ -10,11 +10,8 @@ from cuda_farm.jobs.events import Emit, Event
 from cuda_farm.jobs.history.delivery import from_store
 from cuda_farm.jobs.planning.asked import Asked
 from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER
-from cuda_farm.jobs.planning.code_folder import Upload
 from cuda_farm.jobs.planning.deps import may_be_read, must_travel, within_deps
-from cuda_farm.jobs.planning.made_from import made_from
 from cuda_farm.jobs.planning.named_data import HasJobFiles, find_named_data
-from cuda_farm.jobs.planning.named_routes import Hosts, Route, link_or_copy
 from cuda_farm.jobs.planning.packages import (
     PACKAGES,
     Packages,
@@ -22,10 +19,13 @@ from cuda_farm.jobs.planning.packages import (
     fitted_conda_packages,
 )
 from cuda_farm.jobs.planning.parameters import IN_A_FILE, MAX_VALUE_CHARACTERS, MAY_BE_LONG
-from cuda_farm.jobs.planning.path_words import path_words
-from cuda_farm.jobs.planning.project_files import choose_upload
+from cuda_farm.jobs.planning.provenance import made_from
 from cuda_farm.jobs.planning.run_contents import contents_of
 from cuda_farm.jobs.planning.shell_variables import with_shell_variables
+from cuda_farm.jobs.planning.uploads.code_folder import Upload
+from cuda_farm.jobs.planning.uploads.named_routes import Hosts, Route, link_or_copy
+from cuda_farm.jobs.planning.uploads.path_words import path_words
+from cuda_farm.jobs.planning.uploads.project_files import choose_upload
 from cuda_farm.project.locations import ARCHIVE
 from cuda_farm.project.worker_archive import build_archive
 from cuda_farm.spec.run_spec import (

@@ -23,7 +23,7 @@ from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning.pip_file import PipFile
 from cuda_farm.jobs.planning.program import Program
 from cuda_farm.jobs.planning.project_checks import check_project, has_dependencies
-from cuda_farm.jobs.planning.project_files import projects_around, resolved
+from cuda_farm.jobs.planning.uploads.project_files import projects_around, resolved
 from cuda_farm.spec.run_spec import RunSpec
 
 # In the order of preference.

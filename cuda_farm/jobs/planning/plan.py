@@ -23,7 +23,6 @@ from cuda_farm.jobs.history.resume import EarlierRun
 from cuda_farm.jobs.planning import parameters, preflight
 from cuda_farm.jobs.planning.asked import Asked, HasRuns
 from cuda_farm.jobs.planning.bundle import RUNTIME_PARAMETER, Bundle
-from cuda_farm.jobs.planning.code_folder import Upload
 from cuda_farm.jobs.planning.each import with_each
 from cuda_farm.jobs.planning.entered_environments import at_home
 from cuda_farm.jobs.planning.inputs import (
@@ -33,7 +32,6 @@ from cuda_farm.jobs.planning.inputs import (
     without_long,
 )
 from cuda_farm.jobs.planning.named_data import HasJobFiles
-from cuda_farm.jobs.planning.named_routes import Hosts
 from cuda_farm.jobs.planning.outputs import as_folder_name, direct_outputs, main_output
 from cuda_farm.jobs.planning.packages import with_own_environment
 from cuda_farm.jobs.planning.placeholders import with_placeholders_checked
@@ -42,6 +40,8 @@ from cuda_farm.jobs.planning.price import RATE, HasPrices, Price, find_price, ta
 from cuda_farm.jobs.planning.shell_lines import refuse_lost_arguments
 from cuda_farm.jobs.planning.slurm.directives import with_directives
 from cuda_farm.jobs.planning.sweeps import checked_sweep
+from cuda_farm.jobs.planning.uploads.code_folder import Upload
+from cuda_farm.jobs.planning.uploads.named_routes import Hosts
 from cuda_farm.spec.kinds import assignments
 from cuda_farm.spec.notebooks import check_notebook_job
 from cuda_farm.spec.run_spec import MAX_WORKERS, MORE_PARAMETERS, STORED_SPEC, RunSpec

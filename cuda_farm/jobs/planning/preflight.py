@@ -12,7 +12,7 @@ from cuda_farm.core.data_listing import list_data
 from cuda_farm.core.errors import FarmError, Unreachable
 from cuda_farm.core.image_names import PASSWORD, USERNAME
 from cuda_farm.core.own_program import REFUSED
-from cuda_farm.core.secrets import not_allowed, region_of
+from cuda_farm.core.secrets.manager import not_allowed, region_of
 from cuda_farm.farm.account import is_denied
 from cuda_farm.farm.fleets import Fleet
 from cuda_farm.farm.queue import Queue

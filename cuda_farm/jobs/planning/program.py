@@ -13,7 +13,7 @@ from cuda_farm.core.shell import user_path
 from cuda_farm.jobs.planning.arguments import merge_arguments, named_arguments
 from cuda_farm.jobs.planning.batch_files import interpreter_of, is_batch_script
 from cuda_farm.jobs.planning.merging import Lost
-from cuda_farm.jobs.planning.project_files import is_in_project_of
+from cuda_farm.jobs.planning.uploads.project_files import is_in_project_of
 from cuda_farm.spec.notebooks import is_notebook
 from cuda_farm.spec.run_spec import RunSpec
 

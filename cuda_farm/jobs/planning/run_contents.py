@@ -14,8 +14,8 @@ from cuda_farm.core.contents import (
     differences,
 )
 from cuda_farm.jobs.events import Emit, Notice
-from cuda_farm.jobs.planning.code_folder import Upload
-from cuda_farm.jobs.planning.named_routes import Route
+from cuda_farm.jobs.planning.uploads.code_folder import Upload
+from cuda_farm.jobs.planning.uploads.named_routes import Route
 from cuda_farm.spec.named_data import label_of
 from cuda_farm.spec.notebooks import is_notebook
 from cuda_farm.spec.run_spec import RunSpec

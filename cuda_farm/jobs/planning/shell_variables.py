@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cuda_farm.core.secret_values import looks_like_secret
+from cuda_farm.core.secrets.secret_values import looks_like_secret
 from cuda_farm.core.shell import place_of_shell_line
 from cuda_farm.jobs.events import Emit, Notice
-from cuda_farm.jobs.planning.code_folder import CodeFolder
-from cuda_farm.jobs.planning.named_routes import Hosts
+from cuda_farm.jobs.planning.uploads.code_folder import CodeFolder
+from cuda_farm.jobs.planning.uploads.named_routes import Hosts
 from cuda_farm.spec.run_spec import RunSpec
 
 MAX_SOURCE_BYTES = 2**21

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.secret_values import secret_spans
-from cuda_farm.core.secrets_in_files import secret_in_file
-from cuda_farm.core.token_shapes import tokens_in
+from cuda_farm.core.secrets.in_files import secret_in_file
+from cuda_farm.core.secrets.secret_values import secret_spans
+from cuda_farm.core.secrets.token_shapes import tokens_in
 from cuda_farm.jobs.events import Emit, Notice
 from cuda_farm.jobs.planning.merging import Lost
 from cuda_farm.spec.run_spec import RunSpec

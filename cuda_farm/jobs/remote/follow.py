@@ -20,8 +20,8 @@ from cuda_farm.jobs.events import (
     Progress,
     StepProgress,
 )
-from cuda_farm.jobs.log_filter import SessionLog
 from cuda_farm.jobs.remote.session import RemoteSession
+from cuda_farm.jobs.session_log import SessionLog
 from cuda_farm.jobs.trial_progress import TrialProgress
 
 STATE_SECONDS = 2

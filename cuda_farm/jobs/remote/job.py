@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cuda_farm.core.records import load_summary
-from cuda_farm.core.secret_values import masked
+from cuda_farm.core.secrets.secret_values import masked
 from cuda_farm.farm.account import AWS_ERRORS
 from cuda_farm.farm.cost import job_cost
 from cuda_farm.farm.error_translation import as_farm_errors

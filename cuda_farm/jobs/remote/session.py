@@ -4,8 +4,8 @@ from datetime import datetime
 
 from cuda_farm.farm.account import paged
 from cuda_farm.farm.queue import Queue, Record
-from cuda_farm.jobs.log_filter import SessionLog
 from cuda_farm.jobs.remote.log_stream import LogStream
+from cuda_farm.jobs.session_log import SessionLog
 
 # A worker sends its last lines after the session has ended, and a lost worker never does. After
 # this many seconds with no new line, the log counts as complete.

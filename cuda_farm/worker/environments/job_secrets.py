@@ -19,7 +19,10 @@ def environment_with_secrets(spec: RunSpec, variables: Mapping[str, str]) -> Env
     variables = {name: text for name, text in variables.items() if name != TYPED_SECRETS_VARIABLE}
     if not ((typed := _typed()) or spec.secrets):
         return Environment(variables=variables, secrets=[])
-    from cuda_farm.core.secrets import fetch_secrets, texts_to_hide  # boto3 is slow to import
+    from cuda_farm.core.secrets.manager import (
+        fetch_secrets,
+        texts_to_hide,
+    )  # boto3 is slow to import
 
     fetched = with_retries(lambda: fetch_secrets(dict(spec.secrets)), what="fetching the secrets")
     filled = {name: with_secrets(text, typed | fetched) for name, text in spec.variables.items()}

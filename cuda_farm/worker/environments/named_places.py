@@ -9,9 +9,9 @@ from pathlib import Path
 
 from cuda_farm.core.cache import cache_root
 from cuda_farm.core.contents import files_under, hash_of_listing, listing_of
-from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.named_paths import NamedPath
+from cuda_farm.core.secrets.credential_files import looks_like_credentials
 from cuda_farm.worker.environments.work_folders import WorkFolder
 
 # Looking through more would delay the end of each trial by minutes.

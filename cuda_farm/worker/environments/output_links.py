@@ -5,9 +5,9 @@ import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 
-from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.files import Version, place, scan
 from cuda_farm.core.layout import UNDELIVERED, area_of, delivered_name
+from cuda_farm.core.secrets.credential_files import looks_like_credentials
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 
 

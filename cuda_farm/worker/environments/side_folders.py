@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from cuda_farm.core.code_files import is_environment
-from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.file_kinds import RANDOM_NAME, is_named_as_save, is_watched
 from cuda_farm.core.files import Version, empty, scan
 from cuda_farm.core.layout import HOME, TEMPORARY
+from cuda_farm.core.secrets.credential_files import looks_like_credentials
 from cuda_farm.worker.environments.changes import Changes, ChangeTracker
 
 # Every trial shares these with the worker's own home, as it does whatever is already there.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from cuda_farm.core.secret_values import hidden, masked
+from cuda_farm.core.secrets.secret_values import hidden, masked
 
 BUSY_CORES = 0.1
 BUSY_BYTES_A_SECOND = 2**16

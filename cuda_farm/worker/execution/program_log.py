@@ -12,8 +12,8 @@ from typing import IO
 
 from cuda_farm.core.console import counted, say
 from cuda_farm.core.layout import LOG
-from cuda_farm.core.secret_values import hidden
-from cuda_farm.worker.execution.last_words import KEPT_LINES, LastWords, Reason
+from cuda_farm.core.secrets.secret_values import hidden
+from cuda_farm.worker.execution.failure_reason import KEPT_LINES, LastWords, Reason
 
 TAIL_LINES = 20
 MAX_LINE = 16_000

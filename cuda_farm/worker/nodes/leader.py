@@ -14,8 +14,8 @@ from cuda_farm.spec.sweep import Trial
 from cuda_farm.store.run import Run
 from cuda_farm.worker.checkpoints.keeper import SnapshotKeeper
 from cuda_farm.worker.execution.across_nodes import PROXY_LINE, NodePlace, proxy_command
+from cuda_farm.worker.execution.failure_reason import is_consequence
 from cuda_farm.worker.execution.halt import Reason
-from cuda_farm.worker.execution.last_words import is_consequence
 from cuda_farm.worker.execution.launch import RanksOnOneWorker
 from cuda_farm.worker.execution.processes import ProcessTree
 from cuda_farm.worker.nodes.interfaces import free_port, interfaces
@@ -26,7 +26,7 @@ from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.ending import Ending
 from cuda_farm.worker.scheduling.packer import Lease
 from cuda_farm.worker.scheduling.trial_run import TrialRun
-from cuda_farm.worker.watching.signs import Signs
+from cuda_farm.worker.watching.signs_of_life import Signs
 
 # A node that is going down may lose its program a moment before its connection.
 LOSS_SHOWS_SECONDS = 1

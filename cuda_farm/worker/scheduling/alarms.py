@@ -13,7 +13,7 @@ from cuda_farm.report.stack_text import own_places, stacks_text
 from cuda_farm.store.run import Run
 from cuda_farm.worker.notify import send_word
 from cuda_farm.worker.scheduling.context import TaskContext
-from cuda_farm.worker.watching.desk import OnShow
+from cuda_farm.worker.watching.client_requests import OnShow
 
 MAX_CHARACTERS = 2**14
 # Of each kind, since all of a sweep's trials may hang alike.

@@ -30,11 +30,11 @@ from cuda_farm.worker.scheduling.batch_watch import BatchWatch
 from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.ending import SIGKILL_CODES, SIGTERM_CODES, Ending
 from cuda_farm.worker.scheduling.invocation import Invocation
+from cuda_farm.worker.scheduling.leftover_children import LeftoversEnding, see_to_leftovers
 from cuda_farm.worker.scheduling.packer import Lease
 from cuda_farm.worker.scheduling.restarts import History
-from cuda_farm.worker.scheduling.waiting import LeftoversEnding, see_to_leftovers
-from cuda_farm.worker.watching.desk import OnShow
-from cuda_farm.worker.watching.signs import Signs
+from cuda_farm.worker.watching.client_requests import OnShow
+from cuda_farm.worker.watching.signs_of_life import Signs
 from cuda_farm.worker.watching.trial_watch import TrialWatch
 
 # For what a program leaves running when it ends.

@@ -18,7 +18,7 @@ from cuda_farm.worker.execution.halt import Halt
 from cuda_farm.worker.execution.processes import Spawn, spawn
 from cuda_farm.worker.execution.usage import Sampler
 from cuda_farm.worker.scheduling.early_stopping import Pruner
-from cuda_farm.worker.watching.desk import Desk
+from cuda_farm.worker.watching.client_requests import Desk
 from cuda_farm.worker.watching.idle_profile import IdleProfile
 from cuda_farm.worker.watching.trial_watch import WatchSettings
 

@@ -5,9 +5,9 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cuda_farm.worker.execution.failure_reason import is_out_of_ram
 from cuda_farm.worker.execution.halt import LIMITS, Reason
 from cuda_farm.worker.execution.host_faults import HostFault
-from cuda_farm.worker.execution.last_words import is_out_of_ram
 
 # A shell reports its child's signal as 128 more.
 SIGTERM_CODES, SIGKILL_CODES = (

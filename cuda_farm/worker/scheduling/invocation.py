@@ -36,7 +36,7 @@ from cuda_farm.worker.scheduling.batch_start import BatchStart
 from cuda_farm.worker.scheduling.context import TaskContext
 from cuda_farm.worker.scheduling.packer import Lease
 from cuda_farm.worker.scheduling.restarts import History
-from cuda_farm.worker.watching.desk import OnShow
+from cuda_farm.worker.watching.client_requests import OnShow
 
 
 class Invocation:

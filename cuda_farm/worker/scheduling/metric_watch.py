@@ -14,12 +14,13 @@ from cuda_farm.core.files import Version
 from cuda_farm.core.records import LoggedBefore, StoredCurves
 from cuda_farm.report.curve_records import curves_record
 from cuda_farm.report.metric_names import PRINTED_LOSS, is_a_loss
-from cuda_farm.report.metrics import SOURCES, MetricReader
+from cuda_farm.report.metrics import MetricReader
+from cuda_farm.report.metrics_json import read_stated
 from cuda_farm.report.objective import likely_objectives
-from cuda_farm.report.rewrites import Rewrites
+from cuda_farm.report.rewritten_metrics import Rewrites
 from cuda_farm.report.series_names import Series
+from cuda_farm.report.sources import SOURCES
 from cuda_farm.report.sources.printed import last_loss_is_nan
-from cuda_farm.report.stated import read_stated
 from cuda_farm.report.wording import AFTERWARDS, choice_text
 from cuda_farm.store.run import Run
 from cuda_farm.worker.environments.trial_folders import TrialFolders

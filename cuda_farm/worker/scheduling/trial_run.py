@@ -22,9 +22,9 @@ from cuda_farm.core.layout import (
     delivered_name,
 )
 from cuda_farm.core.records import StoredCurves, TrialOutcome, TrialRecord, TrialStatus
+from cuda_farm.report.clearing_outputs import make_room
 from cuda_farm.report.curve_records import curves_record, facts_of, write_curves
-from cuda_farm.report.making_room import make_room
-from cuda_farm.report.stated import read_metrics
+from cuda_farm.report.metrics_json import read_metrics
 from cuda_farm.spec.sweep import SINGLE_RUN, Trial
 from cuda_farm.store.objects import Damaged
 from cuda_farm.store.retry import with_retries
@@ -50,7 +50,7 @@ from cuda_farm.worker.scheduling.missing_files import (
 )
 from cuda_farm.worker.scheduling.packer import Lease
 from cuda_farm.worker.scheduling.restarts import Restarts
-from cuda_farm.worker.scheduling.second_start import SecondStart
+from cuda_farm.worker.scheduling.restore_fallback import SecondStart
 from cuda_farm.worker.scheduling.spot_warning import warning_on_spot
 
 

@@ -13,7 +13,7 @@ from cuda_farm.spec.run_spec import RunSpec
 
 
 def close(plan_file: Path, output_dir: Path) -> int:
-    from cuda_farm.report.check import pass_on_outcome
+    from cuda_farm.report.outcome import pass_on_outcome
     from cuda_farm.report.steps.closing import close_pipeline
     from cuda_farm.store.pipeline import Pipeline
     from cuda_farm.store.retry import with_retries

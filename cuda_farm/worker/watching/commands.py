@@ -11,7 +11,7 @@ from typing import IO
 
 from cuda_farm.core.console import duration, size_text
 from cuda_farm.core.live_records import TIMED_OUT, Reply
-from cuda_farm.core.secret_values import hidden, looks_like_secret, masked
+from cuda_farm.core.secrets.secret_values import hidden, looks_like_secret, masked
 from cuda_farm.report.origin import may_be_private
 from cuda_farm.worker.environments.job_secrets import MIN_HIDDEN_CHARACTERS
 from cuda_farm.worker.execution.processes import ProcessTree, Root

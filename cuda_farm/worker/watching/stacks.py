@@ -18,7 +18,7 @@ from typing import NamedTuple
 import psutil
 
 from cuda_farm.core.live_records import Frame, Process, ProcessStack, ThreadStack
-from cuda_farm.core.secret_values import hidden, masked
+from cuda_farm.core.secrets.secret_values import hidden, masked
 from cuda_farm.worker.execution.activity import short_command
 from cuda_farm.worker.hooks import stack_dumps
 

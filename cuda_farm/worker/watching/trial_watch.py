@@ -12,7 +12,7 @@ from cuda_farm.core.live_records import ProcessStack, TrialVitals
 from cuda_farm.worker.environments.trial_folders import TrialFolders
 from cuda_farm.worker.execution.processes import ProcessTree
 from cuda_farm.worker.execution.usage import Footprint
-from cuda_farm.worker.watching.signs import SignReader, Signs
+from cuda_farm.worker.watching.signs_of_life import SignReader, Signs
 from cuda_farm.worker.watching.spinning import SpinCheck
 from cuda_farm.worker.watching.stacks import SECONDS, StackReader
 from cuda_farm.worker.watching.watchdog import Alarm, Watchdog

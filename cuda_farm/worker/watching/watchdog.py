@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cuda_farm.core.console import duration
-from cuda_farm.worker.watching.signs import Signs
+from cuda_farm.worker.watching.signs_of_life import Signs
 
 
 class Alarm(NamedTuple):

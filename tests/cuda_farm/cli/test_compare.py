@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import cuda_farm
-from cuda_farm.jobs.planning.made_from import fit_to_keep
+from cuda_farm.jobs.planning.provenance import fit_to_keep
 from cuda_farm.jobs.tensorboard_data import Curves
 from tests.job_bundles.gsplat_pipeline.browser import opened
 from tests.projects import write_files

@@ -1,7 +1,7 @@
 import shutil
 
 from cuda_farm.config.request_key import keys_folder, own_public_key, private_key
-from cuda_farm.jobs.planning.code_folder import Selection
+from cuda_farm.jobs.planning.uploads.code_folder import Selection
 
 
 def test_it_is_made_once_and_never_travels_with_a_project(tmp_path, monkeypatch):

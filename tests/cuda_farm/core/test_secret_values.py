@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from cuda_farm.core.secret_values import looks_like_secret, secret_spans
+from cuda_farm.core.secrets.secret_values import looks_like_secret, secret_spans
 from tests.made_up_secrets import AWS_SECRET, PASSWORD, TOKENS, WANDB, private_key
 
 COMMIT = hashlib.sha1(b"one").hexdigest()

@@ -3,8 +3,8 @@ import subprocess
 import pytest
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.jobs.planning import code_folder
-from cuda_farm.jobs.planning.code_folder import Selection
+from cuda_farm.jobs.planning.uploads import code_folder
+from cuda_farm.jobs.planning.uploads.code_folder import Selection
 
 
 def write(root, *names):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from cuda_farm.jobs.display import Display, printable
 from cuda_farm.jobs.ending import Phases
-from cuda_farm.jobs.log_filter import SessionLog
 from cuda_farm.jobs.remote.log_stream import PAGE_LINES, LogStream
+from cuda_farm.jobs.session_log import SessionLog
 
 RULE = "=" * 46
 LOOKALIKES = [RULE, "Output:", "Phase: Setup", "--------- Session Cleanup", " ", "plain"]

@@ -4,7 +4,7 @@ import pytest
 
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, OUTSIDE
-from cuda_farm.jobs.planning import code_folder, named_routes
+from cuda_farm.jobs.planning.uploads import code_folder, named_routes
 from cuda_farm.jobs.start import confirm_size, confirmation
 from tests.made_up_secrets import HUGGING_FACE
 from tests.plans import plan

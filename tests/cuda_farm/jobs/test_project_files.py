@@ -3,7 +3,7 @@
 import pytest
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.jobs.planning import code_folder
+from cuda_farm.jobs.planning.uploads import code_folder
 from tests.plans import plan
 from tests.projects import commit, write_files
 

@@ -9,9 +9,9 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.errors import FarmError
-from cuda_farm.jobs.planning.code_folder import select_parts
+from cuda_farm.core.secrets.credential_files import looks_like_credentials
+from cuda_farm.jobs.planning.uploads.code_folder import select_parts
 from tests.cuda_farm.jobs.test_git_history import on_a_worker
 from tests.made_up_secrets import (
     AWS_SECRET,

@@ -113,6 +113,15 @@ def test_no_trial_is_stopped_at_what_may_be_its_last_report(tmp_path):
     assert behind.report(2)
 
 
+def test_a_trial_that_is_seen_only_at_its_whole_length_is_left_to_finish(tmp_path):
+    pruner = worker(Store(tmp_path))
+    best = Reporting(pruner, "k0")
+    best.report(*[1] * 6)
+    best.referee.observe_end({"loss": Series(best.curve)}, has_succeeded=True)
+    assert not Reporting(pruner, "k1").report(*[2] * 6)
+    assert Reporting(pruner, "k2").report(*[2] * 5)
+
+
 def test_it_stops_a_diverged_trial_and_forgives_one_bad_value(tmp_path):
     trial = Reporting(worker(Store(tmp_path)), "k0")
     assert not trial.report(math.nan, math.nan)  # within the grace

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from cuda_farm.report.failures import whole_error
-from cuda_farm.worker.execution.last_words import (
+from cuda_farm.worker.execution.failure_reason import (
     KEPT_LINES,
     MAX_REASON,
     LastWords,

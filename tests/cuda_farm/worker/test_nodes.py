@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from cuda_farm.worker.execution.last_words import LastWords, is_consequence
+from cuda_farm.worker.execution.failure_reason import LastWords, is_consequence
 from tests.cuda_farm.worker.jobs import Job
 from tests.cuda_farm.worker.test_checkpoints import generations
 from tests.hooks.trainings import SCRIPTS, model_of

@@ -155,3 +155,12 @@ def test_results_show_values_as_the_program_got_them(tmp_path):
     assert "trial-001  4  version=3.10 commit=1234e56 lr=1e-3" in job.log
     expected = {"version": "3.10", "commit": "1234e56", "lr": 0.001}
     assert job.trials["trial-001"]["parameters"] == expected
+
+
+@pytest.mark.parametrize(("logged", "loss"), [("", 3), ("step,loss\n1,2\n", 2)])
+def test_a_metrics_json_in_another_folder_counts_if_nothing_else_does(tmp_path, logged, loss):
+    script = f"""
+    Path("results/0").mkdir(parents=True); Path("history.csv").write_text({logged!r})
+    Path("results/0/metrics.json").write_text('{{"loss": 3}}')
+    """
+    assert Job(tmp_path, script).run().summary["metrics"] == {"loss": loss}

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from cuda_farm.core.layout import MACHINE_VARIABLE
+from cuda_farm.worker.execution.failure_reason import LastWords
 from cuda_farm.worker.execution.halt import Reason
-from cuda_farm.worker.execution.last_words import LastWords
 from cuda_farm.worker.execution.time_limits import stop_before_service_limits
 from cuda_farm.worker.scheduling.ending import Ending
 from cuda_farm.worker.scheduling.scheduler import NO_CHECKPOINT, Scheduler

@@ -17,7 +17,7 @@ from cuda_farm.worker.execution.processes import ProcessTree
 from cuda_farm.worker.execution.program_log import ProgramLog
 from cuda_farm.worker.execution.stopping import kill_tree
 from cuda_farm.worker.execution.usage import Footprint, Use
-from cuda_farm.worker.watching.signs import Signs
+from cuda_farm.worker.watching.signs_of_life import Signs
 from cuda_farm.worker.watching.stacks import StackReader
 from cuda_farm.worker.watching.trial_watch import TrialWatch, WatchSettings
 from cuda_farm.worker.watching.watchdog import Watchdog

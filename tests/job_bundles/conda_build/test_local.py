@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from cuda_farm.cli import main
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.recipe_rules import architectures_in
-from cuda_farm.jobs.planning.code_folder import select_parts
+from cuda_farm.jobs.planning.uploads.code_folder import select_parts
 from cuda_farm.project.recipe import Recipe
 from tests.job_bundles.conda_build.recipes import write_recipe
 from tests.rehearsal.worker.host import package_sources

@@ -64,7 +64,7 @@ def test_the_namespace_has_nothing_but_loopback():
     assert subprocess.check_output(command, cwd=REPOSITORY, text=True) == "lo\n"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_demo_runs_and_says_what_is_not_real(tmp_path):
     command = [sys.executable, "-m", "tests.rehearsal.demo"]
     output = subprocess.check_output(
@@ -72,7 +72,8 @@ def test_the_demo_runs_and_says_what_is_not_real(tmp_path):
     )
     [report] = tmp_path.glob("runs/*/report.html")
     assert output.endswith(f"Its report: {report}\n")
-    assert report.with_name("model.zip").exists()
+    assert (report.parent / "trials/main/model.zip").exists()
+    assert "It continued from its save." in output
     assert "The cloud is EMULATED" in output
     assert ("The GPU is SIMULATED" in output) == ("(simulated)" in output)
     assert "GPU 0: " in output

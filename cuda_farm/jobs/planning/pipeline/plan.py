@@ -33,7 +33,7 @@ from cuda_farm.jobs.planning.pipeline.template import (
 from cuda_farm.jobs.planning.placement import fleets_of
 from cuda_farm.jobs.planning.plan import RUNTIME_RETRIES, Plan, Site, landmarks_of
 from cuda_farm.jobs.planning.price import CAP, RATE, Price, find_price
-from cuda_farm.jobs.planning.remembering import remembering
+from cuda_farm.jobs.planning.shared_lookups import remembering
 from cuda_farm.spec import step_parameters
 from cuda_farm.spec.run_spec import MADE_FROM
 from cuda_farm.spec.stored import PIPELINE, stored_spec

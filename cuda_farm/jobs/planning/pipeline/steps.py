@@ -12,13 +12,13 @@ from pathlib import Path
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.records import PlannedStep
 from cuda_farm.jobs.events import Emit, Event, Notice
-from cuda_farm.jobs.planning.code_folder import Upload
 from cuda_farm.jobs.planning.each import globs_in
 from cuda_farm.jobs.planning.parameters import as_text
 from cuda_farm.jobs.planning.pipeline.asked import AskedPipeline
 from cuda_farm.jobs.planning.placeholders import named_in
 from cuda_farm.jobs.planning.placement import Placement
 from cuda_farm.jobs.planning.plan import Plan, Site, make_plan
+from cuda_farm.jobs.planning.uploads.code_folder import Upload
 from cuda_farm.spec import step_parameters
 from cuda_farm.spec.run_spec import MORE_PARAMETERS
 from cuda_farm.spec.sweep import Sweep

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from cuda_farm.core.console import counted, duration, listed, size_text
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.secret_values import looks_like_secret
+from cuda_farm.core.secrets.secret_values import looks_like_secret
 from cuda_farm.core.shell import user_path
 from cuda_farm.farm.fleets import RAM, VCPUS
 from cuda_farm.jobs.events import Emit, Notice

@@ -10,10 +10,15 @@ from cuda_farm.core.contents import files_under, hash_of_listing, listing_of
 from cuda_farm.core.files import Version, place
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, STATE
 from cuda_farm.core.named_paths import InPlace, NamedPath
-from cuda_farm.jobs.planning import code_folder
-from cuda_farm.jobs.planning.code_folder import NAMES_SHOWN, CodeFolder, Selection, listed_paths
-from cuda_farm.jobs.planning.named_paths import Named
-from cuda_farm.jobs.planning.travel_rules import Patterns
+from cuda_farm.jobs.planning.uploads import code_folder
+from cuda_farm.jobs.planning.uploads.code_folder import (
+    NAMES_SHOWN,
+    CodeFolder,
+    Selection,
+    listed_paths,
+)
+from cuda_farm.jobs.planning.uploads.include_exclude import Patterns
+from cuda_farm.jobs.planning.uploads.named_paths import Named
 
 # A local run links to a larger input of the project, and doesn't copy it.
 LOCAL_COPY_BYTES, LOCAL_COPY_FILES = 2**26, 10_000

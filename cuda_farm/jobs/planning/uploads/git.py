@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.jobs.planning.remembering import remembered
+from cuda_farm.jobs.planning.shared_lookups import remembered
 
 
 @remembered

@@ -6,12 +6,12 @@ from pathlib import Path
 from cuda_farm.core.errors import BadSetting
 from cuda_farm.jobs.events import Emit
 from cuda_farm.jobs.planning.asked import merge_sources
-from cuda_farm.jobs.planning.code_folder import Upload
 from cuda_farm.jobs.planning.job_file import is_job_file, read_job_file
 from cuda_farm.jobs.planning.pipeline.asked import AskedPipeline, ResolveName, find_pipeline
 from cuda_farm.jobs.planning.pipeline.plan import PipelineSite, plan_pipeline
 from cuda_farm.jobs.planning.plan import Plan, make_plan
 from cuda_farm.jobs.planning.sweeps import running_a_sweep_file
+from cuda_farm.jobs.planning.uploads.code_folder import Upload
 from cuda_farm.spec.run_spec import OPTIONS, RunSpec
 
 

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.secrets_in_files import secret_in
-from cuda_farm.jobs.planning.git import git, git_names, git_words
+from cuda_farm.core.secrets.credential_files import looks_like_credentials
+from cuda_farm.core.secrets.in_files import secret_in
+from cuda_farm.jobs.planning.uploads.git import git, git_names, git_words
 
 MAX_COMMITS = 100_000
 # The tags that `git describe` starts from: by default, with --tags, and for setuptools-scm.

@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from cuda_farm.core.secret_values import looks_like_secret, suspicion_of
-from cuda_farm.core.secrets_in_files import Finding, secret_in_file
+from cuda_farm.core.secrets.in_files import Finding, secret_in_file
+from cuda_farm.core.secrets.secret_values import looks_like_secret, suspicion_of
 
 _CREDENTIALS = re.compile(
     r"\.env(rc)?|\.env\..+|.+\.env|id_(rsa|dsa|ecdsa|ed25519)[^.]*|.+\.(p12|pfx|ppk|tfstate)"

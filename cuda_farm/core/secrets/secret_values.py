@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
-from cuda_farm.core.token_shapes import (
+from cuda_farm.core.secrets.token_shapes import (
     PASSWORD_IN_ADDRESS,
     PRIVATE_KEY,
     is_stand_in,

@@ -11,13 +11,13 @@ from itertools import islice
 from pathlib import Path
 
 from cuda_farm.core.code_files import is_environment
-from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import OUTSIDE
 from cuda_farm.core.named_paths import Role
+from cuda_farm.core.secrets.credential_files import looks_like_credentials
 from cuda_farm.core.shell import user_path
-from cuda_farm.jobs.planning.code_folder import MAX_FILES
-from cuda_farm.jobs.planning.path_words import PathWord
+from cuda_farm.jobs.planning.uploads.code_folder import MAX_FILES
+from cuda_farm.jobs.planning.uploads.path_words import PathWord
 
 MAX_MATCHES = 1000
 _OF_THE_SYSTEM = re.compile(

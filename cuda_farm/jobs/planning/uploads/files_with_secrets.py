@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cuda_farm.core.errors import FarmError
-from cuda_farm.core.secrets_in_files import Finding, secret_in_file
+from cuda_farm.core.secrets.in_files import Finding, secret_in_file
 from cuda_farm.jobs.planning.job_file import is_job_file, read_job_file
 
 _SOURCE = re.compile(

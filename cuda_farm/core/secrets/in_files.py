@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cuda_farm.core.secret_values import Suspicion, suspicion_of
-from cuda_farm.core.token_shapes import PRIVATE_KEY, is_stand_in, looks_random, tokens_in
+from cuda_farm.core.secrets.secret_values import Suspicion, suspicion_of
+from cuda_farm.core.secrets.token_shapes import PRIVATE_KEY, is_stand_in, looks_random, tokens_in
 
 FIRST_BYTES = 2**14
 # A longer file is data, or was generated. A notebook's pictures lie between its cells.

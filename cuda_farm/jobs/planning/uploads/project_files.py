@@ -5,26 +5,26 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cuda_farm.core.code_files import is_clutter
-from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.environment_files import PROJECT_FILE
 from cuda_farm.core.errors import FarmError
+from cuda_farm.core.secrets.credential_files import looks_like_credentials
 from cuda_farm.jobs.events import Emit, Notice
-from cuda_farm.jobs.planning import code_folder
-from cuda_farm.jobs.planning.code_folder import (
+from cuda_farm.jobs.planning.uploads import code_folder
+from cuda_farm.jobs.planning.uploads.code_folder import (
     CodeFolder,
     Selection,
     TooLarge,
     Upload,
     listed_paths,
 )
-from cuda_farm.jobs.planning.empty_folders import folders_left_out
-from cuda_farm.jobs.planning.files_with_secrets import refuse_secrets_in
-from cuda_farm.jobs.planning.git import repository_of
-from cuda_farm.jobs.planning.git_history import History
-from cuda_farm.jobs.planning.named_paths import find_named
-from cuda_farm.jobs.planning.named_routes import Hosts, Route, describe_routes, routes_for
-from cuda_farm.jobs.planning.path_words import PathWord
-from cuda_farm.jobs.planning.travel_rules import Patterns, names_itself
+from cuda_farm.jobs.planning.uploads.empty_folders import folders_left_out
+from cuda_farm.jobs.planning.uploads.files_with_secrets import refuse_secrets_in
+from cuda_farm.jobs.planning.uploads.git import repository_of
+from cuda_farm.jobs.planning.uploads.git_history import History
+from cuda_farm.jobs.planning.uploads.include_exclude import Patterns, names_itself
+from cuda_farm.jobs.planning.uploads.named_paths import find_named
+from cuda_farm.jobs.planning.uploads.named_routes import Hosts, Route, describe_routes, routes_for
+from cuda_farm.jobs.planning.uploads.path_words import PathWord
 from cuda_farm.spec.run_spec import RunSpec
 
 PROJECT_MARKS = (

@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from cuda_farm.core.code_files import is_clutter, is_environment
-from cuda_farm.core.credential_files import may_name_credentials
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import holds_run
+from cuda_farm.core.secrets.credential_files import may_name_credentials
 from cuda_farm.core.shell import user_path
 
 

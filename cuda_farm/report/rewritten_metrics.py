@@ -9,9 +9,9 @@ from cuda_farm.core.files import Version
 from cuda_farm.core.records import StoredCurves
 from cuda_farm.report.curve_records import points_of
 from cuda_farm.report.metric_names import same_metric
+from cuda_farm.report.metrics_json import read_stated
 from cuda_farm.report.series_names import Series
 from cuda_farm.report.sources.source import COUNTED
-from cuda_farm.report.stated import read_stated
 
 
 class Rewrites:

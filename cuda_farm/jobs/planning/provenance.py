@@ -7,14 +7,14 @@ from pathlib import Path
 
 from cuda_farm.core.console import listed
 from cuda_farm.core.contents import can_change_a_result
-from cuda_farm.core.credential_files import looks_like_credentials
 from cuda_farm.core.layout import holds_run
 from cuda_farm.core.records import Origin, load_summary
-from cuda_farm.core.secret_values import HIDDEN, looks_like_secret, secret_spans
-from cuda_farm.core.secrets_in_files import secret_in
+from cuda_farm.core.secrets.credential_files import looks_like_credentials
+from cuda_farm.core.secrets.in_files import secret_in
+from cuda_farm.core.secrets.secret_values import HIDDEN, looks_like_secret, secret_spans
 from cuda_farm.jobs.history.references import job_in
-from cuda_farm.jobs.planning.code_folder import CodeFolder
-from cuda_farm.jobs.planning.git import git, git_names
+from cuda_farm.jobs.planning.uploads.code_folder import CodeFolder
+from cuda_farm.jobs.planning.uploads.git import git, git_names
 from cuda_farm.spec.run_spec import RunSpec
 
 MAX_DIFF_BYTES, MAX_FILE_DIFF_BYTES = 2**18, 2**16

@@ -5,7 +5,7 @@ from dataclasses import astuple
 
 from cuda_farm.core.curves import COLUMNS, Curve, Lap
 from cuda_farm.core.records import LoggedBefore, StoredStretch
-from cuda_farm.report.continuing import Stretch
+from cuda_farm.report.joined_series import Stretch
 from cuda_farm.report.sources.source import Place
 
 # A kind of source, by its title, and a file or a metric.

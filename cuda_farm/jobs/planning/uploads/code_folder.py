@@ -12,16 +12,16 @@ from pathlib import Path
 from cuda_farm.config.user_folder import user_folder, writable_folder
 from cuda_farm.core.code_files import is_clutter, is_environment
 from cuda_farm.core.console import counted, listed, size_text
-from cuda_farm.core.credential_files import is_named_as_credentials
 from cuda_farm.core.errors import FarmError
 from cuda_farm.core.layout import EMPTY_FOLDER_MARK, holds_run
-from cuda_farm.core.secrets_in_files import Finding, secret_in_file
+from cuda_farm.core.secrets.credential_files import is_named_as_credentials
+from cuda_farm.core.secrets.in_files import Finding, secret_in_file
 from cuda_farm.jobs.history.output_folders import RUNS, holds_only_outputs
-from cuda_farm.jobs.planning.files_with_secrets import may_stay_behind, refuse_found_secrets
-from cuda_farm.jobs.planning.git import ignored_by_git
-from cuda_farm.jobs.planning.git_history import History
-from cuda_farm.jobs.planning.remembering import remembered
-from cuda_farm.jobs.planning.travel_rules import Patterns
+from cuda_farm.jobs.planning.shared_lookups import remembered
+from cuda_farm.jobs.planning.uploads.files_with_secrets import may_stay_behind, refuse_found_secrets
+from cuda_farm.jobs.planning.uploads.git import ignored_by_git
+from cuda_farm.jobs.planning.uploads.git_history import History
+from cuda_farm.jobs.planning.uploads.include_exclude import Patterns
 
 MAX_FILES = 100_000
 ASK_ABOVE_BYTES = 2**30

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cuda_farm.core.code_files import is_clutter, is_environment
 from cuda_farm.core.layout import holds_run
-from cuda_farm.jobs.planning.code_folder import CodeFolder
+from cuda_farm.jobs.planning.uploads.code_folder import CodeFolder
 
 MAX_INNER_FOLDERS = 1000
 # Empty, these would pass for an installed package, a cache that is filled or a save.
