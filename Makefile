@@ -15,7 +15,7 @@ CONDA_TOOLS := .venv/rehearsal/conda-forge/.downloaded
 FRAMEWORKS := .venv/frameworks
 OFFLINE := $(BIN)/python -m tests.rehearsal.offline
 
-.PHONY: setup archives demo lint test pytest test-slow test-gpu gpu-kit test-aws generate benchmark
+.PHONY: setup archives demo lint test pytest test-long test-slow test-gpu gpu-kit test-aws generate benchmark
 
 setup: .venv/.installed $(BIN)/cdk $(SERVERS) $(WHEELS) $(CONDA_TOOLS) $(FRAMEWORKS)/newest/.installed archives
 
@@ -42,7 +42,10 @@ test: setup
 pytest: setup
 	$(OFFLINE) $(BIN)/python -m pytest -n $(TEST_PROCESSES) --dist loadfile
 
-test-slow: setup $(patsubst tests/hooks/requirements/%.txt,$(FRAMEWORKS)/%/.installed,$(wildcard tests/hooks/requirements/*.txt))
+test-long: setup
+	$(OFFLINE) $(BIN)/python -m pytest -n $(TEST_PROCESSES) --dist loadfile -m 'long and not slow and not gpu'
+
+test-slow: test-long $(patsubst tests/hooks/requirements/%.txt,$(FRAMEWORKS)/%/.installed,$(wildcard tests/hooks/requirements/*.txt))
 	$(BIN)/python -m pytest -m slow
 
 test-gpu: setup

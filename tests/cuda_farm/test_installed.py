@@ -67,7 +67,7 @@ def use_installed(laptop, environment):
     assert "AWS::Deadline::Fleet" in laptop.run("cdk", "synth", "--no-notices", cwd=project)
     where = step("Where", "python3 -c 'import cuda_farm; print(cuda_farm.__file__)'")
     write_bundle(project / "job_bundles/mine", where)
-    assert f"\n{environment}/" in laptop.cuda_farm("run", "mine", "--local", cwd=project)
+    assert f"{environment}/lib/" in laptop.cuda_farm("run", "mine", "--local", cwd=project)
 
 
 def test_the_wheel_has_one_import_name_and_no_pytorch(sources):

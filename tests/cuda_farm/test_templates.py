@@ -67,7 +67,7 @@ def test_each_bundle_keeps_its_released_parameters_and_steps(tmp_path):
 def test_a_new_bundle_is_one_source_and_one_script(laptop):
     write(laptop.project, SOURCE)
     generate(laptop.project)
-    assert "\nMetrics: length 3\n" in laptop.cuda_farm("run", "mine", "--local", "-p", "Word=abc")
+    assert "Metrics: length 3\n" in laptop.cuda_farm("run", "mine", "--local", "-p", "Word=abc")
 
 
 @pytest.mark.parametrize(

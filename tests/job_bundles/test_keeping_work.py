@@ -68,7 +68,7 @@ def test_a_job_out_of_retries_delivers_its_outputs_with_no_checkpoint(cloud, far
         job.host.give_spot_notice()
         output, _ = process.communicate(timeout=200)
     assert (process.returncode, retries_of(cloud, job)) == (1, 0)
-    assert output.endswith("its worker was interrupted, and it had no retries left.\n")
+    assert "its worker was interrupted, and it had no retries left.\nTo see its log: " in output
     assert (user.project / "out/trials/main/sample.png").read_text() == "so far"
     assert (user.project / "out/trials/main/output.log").read_text() == "working\n"
     assert json.loads((user.project / "out/summary.json").read_text())["status"] == "stopped"

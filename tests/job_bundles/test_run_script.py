@@ -154,7 +154,7 @@ def test_a_failed_sweep_from_the_plain_client_delivers_its_report(farm, user, tm
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["-p", "GpuMemoryPerTrialGiB=23"], "GpuMemoryPerTrialGiB = 23 must fit"),
+        (["-p", "GpuMemoryPerTrialGiB=23"], "--trial-gpu-memory 23 must fit"),
         (["-p", "Ranks=4"], "gpus_per_worker: 4"),
         (["-p", "Ranks=2", "--gpus", "1"], "pass --gpus 0"),
         (["-p", "DataUri=s3://datasets/private"], "Add it to `data:` in farm.yaml"),

@@ -22,7 +22,7 @@ from tests.manual.reference import FILE, REPOSITORY, reference
 from tests.rehearsal.cloud import Cloud
 from tests.rehearsal.workstation import Workstation
 
-LONG = ("deploying.md", "machines.md", "overnight.md", "rl.md", "splats.md")
+LONG = ("deploying.md", "machines.md", "overnight.md", "pipelines.md", "rl.md", "splats.md")
 
 
 def prose_of(page):

@@ -65,7 +65,7 @@ def test_it_goes_on_detached_through_a_spot_notice_and_is_then_reused(cloud, far
 
     assert f"stays for now, for the sake of {second}" in lab.cuda_farm("rm", first, "--yes")
     lab.edit("compare.py", '" ".join', '1 / 0 and " ".join')
-    assert lab.run(expect=1).endswith("ZeroDivisionError: division by zero\n")
+    assert "ZeroDivisionError: division by zero\nTo see its log: " in lab.run(expect=1)
     assert lab.outcomes == ALL_REUSED | {"compare": "failed"}
     job = farm.latest_job()
     assert (list(job.steps), job.status) == (

@@ -47,7 +47,7 @@ def planned(project, text, **options):
         ("steps:\n a:\n  gpus: 0", 2, "say what to run"),
         ("steps:\n a:\n  run: a.py\n  max_cost: 5", 4, "belongs at the top"),
         ("steps:\n a:\n  run: a.py\n  depends_on: b", 4, "Did you mean needs?"),
-        ("steps:\n - run: a.py", 1, "must hold `name: value` lines"),
+        ("steps:\n - run: a.py", 1, "steps have names, and aren't a list"),
         ("steps:\n ../a: {run: a.py}", 2, "can't be a step's name"),
         ("steps:\n outcome: {run: a.py}", 2, "is taken by the job's own last step"),
         ("steps:\n a: {run: a.py}\n A: {run: a.py}", 3, "is taken by the step a"),

@@ -190,8 +190,8 @@ def test_a_job_that_no_fleet_fits_is_told_though_its_status_never_changes(farm):
 @pytest.mark.parametrize(
     ("service", "status", "reason", "told"),
     [
-        ("SUCCEEDED", "stopped", "MaxHours passed with the run unfinished.", "stopped"),
-        ("SUCCEEDED", "stopped", "MaxCost was reached at $5.", "stopped at its cost cap"),
+        ("SUCCEEDED", "stopped", "The time limit passed with the run unfinished.", "stopped"),
+        ("SUCCEEDED", "stopped", "The cost cap was reached at $5.", "stopped at its cost cap"),
         ("FAILED", "diverged", 'It diverged: "é\\loss" stopped being finite.', "diverged"),
         ("FAILED", "succeeded", "", "failed"),
     ],

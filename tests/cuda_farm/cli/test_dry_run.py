@@ -66,7 +66,7 @@ def test_it_describes_a_job_for_the_farm_and_leaves_nothing(cloud, farm, user, p
         "Environment: the conda packages python=3.12",
         f"and the packages of {project}/requirements.txt\n",
         "Work: 3 trials on 2 workers.",
-        "run on CUDA Linux Fleet (1 x a10g or l4).",
+        "Fleet: CUDA Linux Fleet (1 x a10g or l4).",
         "Price: $1.25 a worker hour, from `usd_per_hour` in farm.yaml.",
         "Cap: $10.00 buys about 4 h 0 min with 2 workers at once.",
         "Nothing was uploaded or started.",

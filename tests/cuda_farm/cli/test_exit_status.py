@@ -28,28 +28,28 @@ def command(*words):
 
 
 @pytest.mark.parametrize(
-    ("metric", "values", "status", "code", "last_line"),
+    ("metric", "values", "status", "code", "outcome"),
     [
         ("loss", ["nan"], "diverged", 1, "It diverged: loss stopped being finite."),
         ("mean_reward", ["nan"], "succeeded", 0, "Succeeded."),
         ("best_loss_scale", ["inf"], "succeeded", 0, "Succeeded."),
-        ("loss", ["hang"], "stopped", 3, "MaxHours passed"),
+        ("loss", ["hang"], "stopped", 3, "The time limit passed"),
         ("loss", ["1", "nan"], "succeeded", 0, "Succeeded."),
         ("loss", ["inf", "nan"], "diverged", 1, "Every trial diverged"),
         ("loss", ["1", "crash"], "partial", 3, "1 of 2 trials failed. trial-002: it exited"),
     ],
 )
-def test_everything_says_the_same(tmp_path, metric, values, status, code, last_line):
+def test_everything_says_the_same(tmp_path, metric, values, status, code, outcome):
     (tmp_path / "s.yaml").write_text(json.dumps({"grid": {"x": values}}))
-    options = ["-p", "SweepFile=s.yaml"] if values[1:] else ["--", "--x", *values]
+    options = ["--sweep", "s.yaml"] if values[1:] else ["--", "--x", *values]
     options[:0] = ["--max-hours", "0.0002"] * (status == "stopped")
     ran = command(
         "run", "t.py", "--local", "--output", "out", "--metric", rf"{metric}=is (\S+)", *options
     )
     for result in (ran, command("follow", "out")):
-        last = result.output.splitlines()[-1]
-        assert (result.exit_code, last[: len(last_line)]) == (code, last_line)
-        assert last.endswith(f"--resume {tmp_path / 'out'}") == (code == 3)
+        last = [line for line in result.output.splitlines() if not line.startswith("To ")][-1]
+        assert (result.exit_code, last[: len(outcome)]) == (code, outcome)
+        assert result.output.endswith(f"--resume {tmp_path / 'out'}\n") == (code == 3)
     assert ("Trials: 1 succeeded, 1 diverged." in ran.output) == (values == ["1", "nan"])
 
     job = cuda_farm.Local().job("out")

@@ -92,8 +92,7 @@ def test_a_spot_interruption_shows_both_workers_in_order(farm, user, tmp_path):
     script = f"mkdir {tmp_path}/once 2>&- || {{ echo resumed; exit; }}; {SAVES_ON_SIGTERM}"
     job = farm.submit(step("Train", script, action=GRACEFUL), maxRetriesPerTask=1)
     with user.start("cuda-farm", "follow") as process:
-        output = read_until(process, "[Train] 0%, running")
-        job.wait_for_line("started")
+        output = read_until(process, "started")
         job.host.give_spot_notice()
         output += process.stdout.read()
     assert process.returncode == 0
@@ -163,10 +162,10 @@ def test_a_job_that_takes_the_last_worker_isnt_told_that_the_fleet_is_full(cloud
 def test_a_job_that_fits_no_fleet_ends_with_the_requirement(farm, user):
     needs = {"amounts": [{"name": "amount.worker.vcpu", "min": 64}]}
     farm.submit(step("Wide", "true", hostRequirements=needs))
-    assert user.cuda_farm("follow", expect=1).endswith(
-        "No fleet fits the step Wide.\n"
-        "  CUDA Linux Fleet (1 x a10g or l4): it guarantees 4 vCPUs, and the step needs 64.\n"
-    )
+    assert user.cuda_farm("follow", expect=1).splitlines()[-3:-1] == [
+        "No fleet fits the step Wide.",
+        "  CUDA Linux Fleet (1 x a10g or l4): it guarantees 4 vCPUs, and the step needs 64.",
+    ]
 
 
 def test_reattaching_downloads_without_overwriting_or_duplicating(cloud, farm, user, tmp_path):

@@ -189,7 +189,7 @@ def first_job(lab, keys):
 
 
 def test_a_job_waits_for_a_machine_of_its_fleet(first_job):
-    assert "GpuTest runs on" in first_job
+    assert "Fleet: small (1 x 12 GiB, your own)" in first_job
     assert "RTX 3060" in first_job
 
 

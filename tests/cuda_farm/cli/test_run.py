@@ -48,7 +48,6 @@ def test_inputs_go_up_and_outputs_come_back(farm, user):
     assert {path.name: path.read_text() for path in (folder / "deep").iterdir()} == dict.fromkeys(
         "123", "input"
     )
-    assert "Uploading: 100%" in output
     assert output.splitlines().count(text) == 3
     assert "[Copy] 100%, succeeded, 3 of 3 tasks" in output
     assert f"Outputs: {folder} (3 files)" in output
@@ -80,22 +79,22 @@ def test_a_failed_job_delivers_its_outputs_reason_and_last_lines(farm, user):
     output = user.cuda_farm("run", bundle, "--output", "my results", expect=1)
     assert (user.project / "my results/report").read_text() == "partial\n"
     assert output.splitlines().count("100") == output.count("A task of Second failed.\n") == 2
-    assert output.endswith(
-        "  100\n  openjd_fail: the loss is NaN\n"
-        "A task of Second failed with exit code 7: the loss is NaN\n"
-    )
+    assert (
+        "  100\n  the loss is NaN\n"
+        "A task of Second failed with exit code 7: the loss is NaN\nTo see its log: "
+    ) in output
 
 
 def test_a_tasks_last_status_is_not_taken_for_its_reason(farm, user):
     bundle = write_bundle(user.home / "b", step("Train", "echo openjd_status: epoch 3; exit 1"))
     output = user.cuda_farm("run", bundle, expect=1)
     assert "\nepoch 3\n" in output
-    assert output.endswith("A task of Train failed with exit code 1.\n")
+    assert output.splitlines()[-2] == "A task of Train failed with exit code 1."
 
 
 def test_a_failed_environment_is_named(farm, user):
     output = user.cuda_farm("run", "gpu_test", "-p", "CondaPackages=absent", expect=1)
-    assert re.search(r"\nThe environment Conda failed with exit code 1: .*absent.*\n$", output)
+    assert re.search(r"\nThe environment Conda failed with exit code 1: .*absent.*\nCheck ", output)
 
 
 @pytest.mark.parametrize(
@@ -211,7 +210,7 @@ def test_a_customer_managed_fleets_gpu_memory_counts(cloud, user):
     deadline.create_queue_fleet_association(**farm.ids(), fleetId=fleet["fleetId"])
     command = ("run", "gpu_test", "--stack", "Own", "--detach", "--gpu-memory")
     assert "Lab (2 x 48 GiB): it guarantees 48 GiB" in user.cuda_farm(*command, "60", expect=1)
-    assert "GpuTest runs on Lab (2 x 48 GiB, your own).\n" in user.cuda_farm(*command, "40")
+    assert "Fleet: Lab (2 x 48 GiB, your own).\n" in user.cuda_farm(*command, "40")
     [submitted] = cloud.state.jobs[farm.latest_job().ids["jobId"]].steps
     assert {"name": "amount.worker.gpu.memory", "min": 40960} in submitted.requirements["amounts"]
     assert farm.latest_job().status == "READY"

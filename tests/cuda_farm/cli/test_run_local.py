@@ -101,7 +101,7 @@ def test_a_failure_stops_the_job_and_still_leaves_its_environments(laptop, field
         jobEnvironments=[environment("outer", "true")],
     )
     lines = laptop.cuda_farm("run", bundle, "--local", expect=1).splitlines()
-    assert lines[-1].endswith(reason)
+    assert lines[-2].endswith(reason)
     assert "left outer" in lines
     assert "ran" not in lines
 

@@ -25,7 +25,9 @@ def test_ctrl_c_and_resume_with_the_same_settings(laptop):
         read_until(process, "waiting")
         process.send_signal(signal.SIGINT)
         output, _ = process.communicate(timeout=60)
-    assert output.endswith(f"--resume '{laptop.project / 'été'}'\nCancelled.\n")
+    assert output.endswith(
+        f"Cancelled.\nTo continue: cuda-farm run --local --resume '{laptop.project / 'été'}'\n"
+    )
     assert "with --resume" in laptop.cuda_farm("run", "train.py", *options, expect=1)
     output = laptop.cuda_farm("run", "train.py", "--local", "--resume", "été")
     assert "\nresumed ['--lr', '3e-4'] a b\n" in output
@@ -52,7 +54,7 @@ def test_a_missing_library_and_another_working_folder_are_named(laptop):
         (["train.py", "--lr", "1"], "go after `--`, as in: -- --lr"),
         (["gpu_test", "--", "x"], "only a .py or .sh script takes arguments"),
         (["gpu_test", "--workers", "2"], "--workers: gpu_test has no parameter Workers"),
-        (["train.py", "--workers", "2"], "there is no SweepFile"),
+        (["train.py", "--workers", "2"], "there is no --sweep"),
         (["train.py", "--max-hours", "1", "-p", "MaxHours=2"], "set the same thing"),
         (["train.py", "--env", "A B=1"], "--env A B: write NAME=VALUE"),
         (["train.py", "--env", "OUTPUT_DIR=x"], "a folder of its own"),

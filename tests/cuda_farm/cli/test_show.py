@@ -70,7 +70,7 @@ def test_a_sweep_on_the_farm_is_seen_while_it_runs_and_afterwards(cloud, user, t
             board.send_signal(signal.SIGTERM)
             assert board.wait(30) == 0
         assert served(url, "First%20try/trial-003") is None
-    assert "[Run] 100%, ended, 3 of 3 trials, 1 failed" in output
+    assert "Trials: 2 succeeded, 1 failed." in output
     assert "cuda_farm_trials" not in output
 
     (user.project / "out").rename(user.project / "moved")
@@ -95,7 +95,7 @@ def test_local_runs_are_compared_and_listed_and_a_crash_is_no_success(laptop):
     run("a", "--epochs", "2", "--lr", "3e-1")
     run("=b", "--epochs", "2", "--lr=0.5", "--note", "@<b>x")
     output = run("crash", "--lr", "-1", expect=1)
-    assert "[Run] 0%, failed" in output
+    assert "The run failed: " in output
     assert not re.search("100%|succeeded", output)
 
     output = laptop.cuda_farm("compare", "a", "=b", "--csv", "c.csv", "--report", "c.html")

@@ -27,7 +27,7 @@ def test_from_an_empty_folder_to_results_and_back(cloud, user):
             cloud.autoscaler.paused = False
         output += process.stdout.read()
         assert process.wait() == 0, output
-    assert "GpuTest runs on CUDA Linux Fleet (1 x a10g or l4)." in output
+    assert "Fleet: CUDA Linux Fleet (1 x a10g or l4)." in output
     assert "GPU 0: NVIDIA A10G (simulated)" in output
     assert re.search(
         r"Time: waiting [\d.]+ s, environment [\d.]+ s, work [\d.]+ s\nSucceeded", output

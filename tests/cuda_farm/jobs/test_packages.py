@@ -107,7 +107,7 @@ def test_a_file_that_cant_work_is_refused(here, name, text, message):
         (
             "t.py",
             {"extra": ["plots"], "parameters": {"Requirements": ""}},
-            "Add -p Requirements=pyproject.toml",
+            "Add --requirements pyproject.toml",
         ),
         ("rl_training", {"parameters": {"Requirements": "pyproject.toml"}}, "only a pip file"),
         ("t.py", {"image": "Team/Trainer"}, "NAME in lower case"),

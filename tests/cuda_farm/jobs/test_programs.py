@@ -187,7 +187,7 @@ def test_a_job_files_paths_start_beside_it_and_the_command_line_wins(here):
         ("run: trian.py", "no such file"),
         ("run: job.yaml", "can't run another"),
         ("run: t.py\nargs: --name 'a", "line 2: args"),
-        ("dependencies: [python]", "Pass it as -p Requirements=job.yaml"),
+        ("dependencies: [python]", "Pass it as --requirements job.yaml"),
     ],
 )
 def test_a_bad_job_file_is_refused_by_its_line(here, text, message):

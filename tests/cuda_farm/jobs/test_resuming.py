@@ -207,7 +207,7 @@ def test_a_released_jobs_long_values_are_recovered_or_asked_for(project):
 def test_a_released_run_with_no_receipt_keeps_what_its_plan_has(project):
     settings = {"SweepFile": "s.yaml", "env A": "1", "Ranks": "2"}
     known = {"plan": {"command": "python t.py --lr 1", "origin": {"settings": settings}}}
-    with pytest.raises(FarmError, match=r"its SweepFile, s\.yaml, isn't here"):
+    with pytest.raises(FarmError, match=r"its --sweep, s\.yaml, isn't here"):
         plan("src/t.py", after=known)
     second = plan("src/t.py", after=known, parameters={"SweepFile": "s.yaml"})
     assert (second["Command"], second["Variables"]) == ("python t.py --lr 1", "A=1")
@@ -225,7 +225,7 @@ def test_a_later_releases_spec_is_refused(project):
 def test_a_folder_that_was_once_an_output_travels_with_the_users_own_files(project):
     plan("src/t.py", output="extra").plan.remember("job-1", ignore)
     write_files(project, {"extra/trials/main/checkpoint/a.pt": ""})
-    assert "Left out: extra" in plan("src/t.py").said
+    assert plan("src/t.py").plan.upload.code.left_out == [Path("extra")]
     shutil.rmtree(project / "extra")
     write_files(project, {"extra/labels.csv": ""})
     assert "extra/labels.csv" in plan("src/t.py").files

@@ -15,11 +15,11 @@ from tests.projects import write_files
 from tests.rehearsal.workstation import REPOSITORY
 
 NEW_FIELD = """\
-    stall_minutes: Annotated[
+    warm_minutes: Annotated[
         float,
         kinds.Amount("minutes, such as 30"),
-        Option("N", "Restart it after so long with no progress."),
-        Parameter("StallMinutes", "Restarts a stalled program.", "Checkpoints: Stall"),
+        Option("N", "Warm up for so long."),
+        Parameter("WarmMinutes", "Warms up.", "Program: Warm up"),
         Trait.CHANGES_RESULT,
         Trait.SHOWN,
     ] = 0
@@ -40,15 +40,15 @@ first = plan("job.yaml")
 (step, *_) = first.plan.bundle.document["steps"]
 on_worker = RunSpec.from_parameters(first.plan.values)
 print(json.dumps({
-    "keyword": "stall_minutes" in inspect.signature(cuda_farm.Local().run).parameters,
-    "reference": re.findall(".*(?:--stall|StallMinutes).*", reference()),
-    "passed": "StallMinutes={{Param.StallMinutes}}" in step["script"]["actions"]["onRun"]["args"],
-    "on worker": on_worker.stall_minutes,
-    "resumed": plan(after=first)["StallMinutes"],
-    "replaced": plan(after=first, stall_minutes=7)["StallMinutes"],
+    "keyword": "warm_minutes" in inspect.signature(cuda_farm.Local().run).parameters,
+    "reference": re.findall(".*--warm.*", reference()),
+    "passed": "WarmMinutes={{Param.WarmMinutes}}" in step["script"]["actions"]["onRun"]["args"],
+    "on worker": on_worker.warm_minutes,
+    "resumed": plan(after=first)["WarmMinutes"],
+    "replaced": plan(after=first, warm_minutes=7)["WarmMinutes"],
     "shown": origin_of(on_worker, {}, None)["settings"],
     "values": {name: first[name] for name in ("Command", "CondaPackages")},
-    "keys": [on_worker.work_key(), on_worker.without("stall_minutes").work_key()],
+    "keys": [on_worker.work_key(), on_worker.without("warm_minutes").work_key()],
 }))
 """
 
@@ -62,7 +62,7 @@ def test_a_new_option_is_one_field(tmp_path):
         shutil.copy(REPOSITORY / name, copy / name)
     model = copy / "cuda_farm/spec/run_spec.py"
     model.write_text(model.read_text().replace("    def __init__", f"{NEW_FIELD}    def __init__"))
-    project = write_files(tmp_path / "p", {"t.py": "", "job.yaml": "run: t.py\nstall-minutes: 5"})
+    project = write_files(tmp_path / "p", {"t.py": "", "job.yaml": "run: t.py\nwarm-minutes: 5"})
 
     command, env = [sys.executable, "-c", USES_IT], os.environ | {"PYTHONPATH": str(copy)}
     found = json.loads(subprocess.check_output(command, cwd=project, env=env))
@@ -71,15 +71,13 @@ def test_a_new_option_is_one_field(tmp_path):
     assert found == {
         "keyword": True,
         "reference": [
-            "| `--stall-minutes N` | Restart it after so long with no progress. [x>0] |",
-            "| `--stall-minutes` | `stall_minutes` | `stall_minutes` | `StallMinutes` | Kept * |",
-            "| `StallMinutes` | `0` | Restarts a stalled program. |",
+            "| `--warm-minutes N` | `WarmMinutes` | Warm up for so long. |",
         ],
         "passed": True,
         "on worker": 5,
         "resumed": 5,
         "replaced": 7,
-        "shown": {"StallMinutes": "5.0"},
+        "shown": {"WarmMinutes": "5.0"},
     }
 
 

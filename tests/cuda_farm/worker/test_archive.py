@@ -67,7 +67,8 @@ def test_the_bootstrap_starts_on_python_3_9(tmp_path):
         capture_output=True,
         text=True,
     )
-    assert result.stdout.endswith("once for this worker.\nopenjd_fail: It got this far.\n")
+    assert "once for this worker.\n" in result.stdout
+    assert result.stdout.endswith("\nopenjd_fail: It got this far.\n")
 
 
 def test_the_python_that_packed_it_compiles_nothing(monkeypatch):

@@ -127,4 +127,4 @@ def test_the_option_for_gpus_asks_for_one_here_too(laptop, gpus):
     options = {"cwd": code, "env": gpus("23034 ok L4")}
     words = ("t.py", "--local", "--env", f"PYTHONPATH={libraries}", "--gpus", "1")
     output = laptop.cuda_farm("run", *words, expect=1, **options)
-    assert output.rstrip().endswith("To run on the CPU all the same, pass -p Device=cpu.")
+    assert output.splitlines()[-2].endswith("To run on the CPU all the same, pass -p Device=cpu.")

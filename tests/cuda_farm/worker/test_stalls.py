@@ -137,7 +137,7 @@ def test_a_cap_stops_a_run_and_keeps_its_work(tmp_path):
     script = HANGS.format("not start")
     job = Job(tmp_path, script, MaxCost=0.005, UsdPerHour=3.6).run()
     assert job.summary["status"] == "stopped"
-    assert job.summary["reason"] == "MaxCost was reached with the run unfinished."
+    assert job.summary["reason"] == "The cost cap was reached with the run unfinished."
     assert job.resumed().run().summary["status"] == "succeeded"
     assert job.file("output.log").read_text() == "from 0\nfrom 3\n"
 
@@ -154,7 +154,11 @@ def test_a_trial_that_is_being_stopped_for_a_stall_at_the_cap_keeps_its_record(t
     next(line for line in process.stdout if "Saving and stopping" in line)
     (job.shared / "enough").touch()
     job.wait(process)
-    assert job.report().summary["reason"].startswith("MaxCost was reached with the run unfinished")
+    assert (
+        job.report()
+        .summary["reason"]
+        .startswith("The cost cap was reached with the run unfinished")
+    )
     assert job.trials["main"]["stacks"]
 
 
@@ -163,7 +167,7 @@ def test_it_counts_what_other_workers_and_earlier_attempts_have_spent(tmp_path, 
     key = "Root/Checkpoints/job-1/spent/earlier"
     bucket.s3.put_object(Bucket=bucket.name, Key=key, Body=json.dumps(spent))
     job = Job(tmp_path, WAITS, env=bucket.job(), MaxCost=2, UsdPerHour=2).run()
-    assert job.trials["main"]["reason"] == "MaxCost was reached before it started"
+    assert job.trials["main"]["reason"] == "the cost cap was reached before it started"
     assert not list(job.shared.iterdir())
     assert len(bucket.keys("spent")) == 2
 
@@ -175,7 +179,7 @@ def test_it_breaks_into_an_install_that_hangs(tmp_path):
     (job.code / "slow/backend.py").write_text("import time; time.sleep(200)")
     build = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
     (job.code / "slow/pyproject.toml").write_text(build)
-    assert job.run().summary["reason"] == "MaxCost was reached with the run unfinished."
+    assert job.run().summary["reason"] == "The cost cap was reached with the run unfinished."
     assert not job.processes()
 
 
@@ -190,7 +194,7 @@ def test_and_into_a_download_that_a_thread_has_under_way(tmp_path, bucket):
             with concurrent.futures.ThreadPoolExecutor() as p: p.submit(time.sleep, 999).result()
         data.fetch_data = fetch"""
     in_a_runtime_that(job, f"import sys\n{endless}")
-    assert job.run().summary["reason"] == "MaxCost was reached with the run unfinished."
+    assert job.run().summary["reason"] == "The cost cap was reached with the run unfinished."
 
 
 def test_a_cap_with_no_price_is_refused(tmp_path):

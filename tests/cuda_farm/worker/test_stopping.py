@@ -55,7 +55,7 @@ def test_max_hours_stops_a_sweep_ready_to_resume(tmp_path):
     sweep = "grid: {steps: [0, 2, 3]}\nmaximize: steps"
     job = Job(tmp_path, COUNTS, sweep=sweep, CoresPerTrial=999, MaxHours=3 / 3600).run()
     assert [row["status"] for row in job.summary["trials"]] == ["succeeded", "stopped", "stopped"]
-    assert job.summary["reason"] == "MaxHours passed with 2 trials unfinished."
+    assert job.summary["reason"] == "The time limit passed with 2 trials unfinished."
     (job.shared / "free").touch()
     job.output, earlier = tmp_path / "second", job.output
     job.resumed(Resume=earlier, MaxHours=0).run()

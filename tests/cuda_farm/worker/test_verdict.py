@@ -31,7 +31,7 @@ def findings(*, percent, peak_mib=20000, total_mib=23034, trials=1, **changes):
         ({"percent": 95}, {"gpu_busy": "95%"}),
         ({"percent": 10, "mean_cores": 7.8}, {"cpu_bound": "min_vcpus to 16"}),
         ({"percent": 10}, {"cpu_bound": "num_workers"}),
-        ({"percent": 10, "busiest_process_cores": 0.2}, {"waiting": "DataUri"}),
+        ({"percent": 10, "busiest_process_cores": 0.2}, {"waiting": "--data"}),
         ({"percent": 10, "seconds": 2}, {"too_short": "2.0 s"}),
         ({"percent": 95, "peak_ram_bytes": 31 * GIB}, {"gpu_busy": "", "ram_full": "min_ram_gib"}),
         (
@@ -44,7 +44,7 @@ def findings(*, percent, peak_mib=20000, total_mib=23034, trials=1, **changes):
         ),
         (
             {"percent": 99, "peak_mib": 3840},
-            {"gpu_busy": "", "more_trials_fit": "GpuMemoryPerTrialGiB to 4.5. The GPU is already"},
+            {"gpu_busy": "", "more_trials_fit": "--trial-gpu-memory 4.5. The GPU is already"},
         ),
         ({"percent": 99, "peak_mib": 3840, "trials": 9, "most_at_once": 4}, {"gpu_busy": ""}),
     ],

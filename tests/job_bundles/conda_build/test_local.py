@@ -103,7 +103,7 @@ def test_when_a_later_output_fails_the_earlier_one_is_not_published(laptop, tmp_
         '- {package: {name: good}, build: {script: "true"}}\n'
         "- {package: {name: bad}, build: {script: exit 3}, requirements: {host: [good]}}"
     )
-    reason = build(laptop, tmp_path / "recipe.yaml", expect=1).splitlines()[-1]
+    reason = build(laptop, tmp_path / "recipe.yaml", expect=1).splitlines()[-2]
     assert "Nothing was published. Script failed" in reason
     assert records(laptop) == []
 

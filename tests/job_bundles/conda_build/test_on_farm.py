@@ -71,7 +71,7 @@ def test_an_interrupted_build_is_retried_and_a_failed_one_is_not(farm, user, tmp
         farm.latest_job("Build").host.give_spot_notice()
         output = process.communicate(timeout=180)[0]
     assert (process.returncode, starts.read_text()) == (1, "\n\n")
-    assert "Nothing was published" in output.splitlines()[-1]
+    assert "Nothing was published" in output.splitlines()[-2]
     assert "it broke" in output.partition("Last lines")[2]
     build = farm.latest_job("Build")
     assert (build.attempts, files(farm)) == (["INTERRUPTED", *["FAILED"] * 3], before)
