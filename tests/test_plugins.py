@@ -98,6 +98,7 @@ def is_running(pid):
         return False
 
 
+@pytest.mark.long
 def test_a_test_that_hangs_is_named_and_its_processes_are_ended(tmp_path):
     output = run_pytest(tmp_path, "time_limits", {"tests/test_it.py": HANGS}, "tests")
     assert "FAILED tests/test_it.py::test_hangs - Failed: Timeout" in output

@@ -4,7 +4,7 @@ from pathlib import Path
 
 FORMAT = 1
 # The last step of a job on the worker runtime.
-REPORT_STEP, OUTCOME_STEP = "Report", "Outcome"
+TRIALS_STEP, REPORT_STEP, OUTCOME_STEP = "Run", "Report", "Outcome"
 SUMMARY = "summary.json"
 REPORT = "report.html"
 CHANGES = "changes.diff"

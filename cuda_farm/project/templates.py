@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from cuda_farm.core.errors import FarmError, suggestion
-from cuda_farm.core.layout import OUTCOME_STEP, REPORT_STEP
+from cuda_farm.core.layout import OUTCOME_STEP, REPORT_STEP, TRIALS_STEP
 from cuda_farm.project.locations import ARCHIVE
 from cuda_farm.spec import named_data
 from cuda_farm.spec.run_spec import MORE_PARAMETERS, PARAMETERS
@@ -103,7 +103,7 @@ def _steps(step: Node, for_runtime: list[str]) -> list[Node]:
     for key in trials.keys() - set(TRIALS_KEYS):
         raise FarmError(f"trials.{key}: no such key. {suggestion(key, TRIALS_KEYS)}")
     arguments = ["run", "Session={{Session.WorkingDirectory}}", *for_runtime]
-    run: Node = {"name": "Run", "hostRequirements": _GPU}
+    run: Node = {"name": TRIALS_STEP, "hostRequirements": _GPU}
     names = ((run | own)["name"], trials.get("reportStep", REPORT_STEP), OUTCOME_STEP)
     arguments.append(f"Steps={','.join(names)}")
     if _assignments(["Workers"])[0] in for_runtime:

@@ -57,6 +57,7 @@ def under_cuda_farm(user, case, top, *options, expect):
     return written.pop("output.log").decode(), written, record["exit_code"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", CASES)
 def test_a_local_run_does_what_the_command_does(laptop, tmp_path, name):
     output, written, code = at_home(laptop, CASES[name], tmp_path / "bare")
@@ -73,6 +74,7 @@ def farm(cloud):
     return deploy(cloud)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ON_THE_FARM)
 def test_so_does_a_job_of_the_farm(farm, user, tmp_path, name):
     expected = at_home(user, CASES[name], tmp_path / "bare")

@@ -10,6 +10,7 @@ FILES = {".gitignore": "*.bin\nraw/\nlocal.py", "data/train.bin": "x", "raw/a/b.
 FILES |= {"data/prepare.py": "", "local.py": "", "../shared/words.txt": "x"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("code", "path"),
     [

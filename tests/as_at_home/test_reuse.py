@@ -35,6 +35,7 @@ def run(laptop, tmp_path):
     return run
 
 
+@pytest.mark.long
 def test_a_sweep_runs_again_after_a_change_that_can_matter_and_after_no_other(run, tmp_path):
     first = commit(project := tmp_path / "p", PROJECT)
     run("job.yaml", "--output", "../out")
@@ -60,6 +61,7 @@ def test_a_sweep_runs_again_after_a_change_that_can_matter_and_after_no_other(ru
     assert {each["commit"] for each in trials.values()} == {f"{second}-dirty"}
 
 
+@pytest.mark.long
 def test_so_it_does_after_a_package_has_changed_but_not_after_one_was_added(run, tmp_path):
     def install(name, version):
         about = f"Name: {name}\nVersion: {version}"
@@ -80,6 +82,7 @@ def test_so_it_does_after_a_package_has_changed_but_not_after_one_was_added(run,
     assert "\ntrained\n" in run.log
 
 
+@pytest.mark.long
 def test_a_result_with_no_checkpoint_is_not_passed_off_as_the_new_codes(run, tmp_path):
     script = "import os; os.path.exists('answer.csv') or open('answer.csv', 'w').write('%s')"
     write_files(tmp_path / "p", {"t.py": script % "wrong"})
@@ -89,6 +92,7 @@ def test_a_result_with_no_checkpoint_is_not_passed_off_as_the_new_codes(run, tmp
     assert (tmp_path / "out/trials/main/answer.csv").read_text() == "right"
 
 
+@pytest.mark.long
 def test_a_ranking_says_which_trials_began_under_other_code(run, tmp_path):
     script = """
         import os, sys

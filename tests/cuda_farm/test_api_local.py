@@ -47,6 +47,7 @@ def test_importing_it_loads_no_heavy_library():
     assert not {"aws_cdk", "boto3", "botocore", "deadline", "jsii", "openjd"} & set(loaded)
 
 
+@pytest.mark.long
 def test_a_run_gives_a_result_and_prints_nothing(tmp_path, capfd, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: pytest.fail("It installed a handler."))
     local = cuda_farm.Local()
@@ -68,6 +69,7 @@ def test_a_run_gives_a_result_and_prints_nothing(tmp_path, capfd, monkeypatch):
     assert (copy / "report (1).html").read_text() == result.report.read_text()
 
 
+@pytest.mark.long
 def test_a_job_that_fails_is_a_result_and_events_come_on_request(capfd):
     events = []
     result = cuda_farm.Local().run("code/train.py", ["--lr", 0], on_event=events.append).wait()
@@ -79,6 +81,7 @@ def test_a_job_that_fails_is_a_result_and_events_come_on_request(capfd):
     assert "\nlr is 1.0 None\n" in capfd.readouterr().out
 
 
+@pytest.mark.long
 def test_it_returns_at_once_and_the_job_is_found_cancelled_and_resumed():
     job, local = waiting_job(output="out"), cuda_farm.Local()
     with pytest.raises(TimeoutError, match="It goes on"):
@@ -93,6 +96,7 @@ def test_it_returns_at_once_and_the_job_is_found_cancelled_and_resumed():
     assert local.run("code/train.py", resume=result).wait().metrics == {"loss": 0.25}
 
 
+@pytest.mark.long
 def test_it_works_from_several_threads_inside_an_event_loop():
     local = cuda_farm.Local()
 
@@ -107,6 +111,7 @@ def test_it_works_from_several_threads_inside_an_event_loop():
     assert [job.logs().count("lr is") for job in jobs] == [1, 1, 1]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("detach", "status"), [(True, "succeeded"), (False, "cancelled")])
 def test_a_job_outlives_its_python_unless_told_otherwise(laptop, tmp_path, detach, status):
     write_bundle(tmp_path / "b", step("Wait", f"until test -e {tmp_path}/go; do sleep 0.1; done"))
@@ -158,6 +163,7 @@ def test_a_mistake_raises_and_starts_nothing(tmp_path, options, message):
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.long
 def test_it_never_asks_but_says_what_it_would_have(monkeypatch):
     monkeypatch.setattr(code_folder.CodeFolder, "size", 2**31)
     with pytest.raises(cuda_farm.FarmError, match=r"Most of it is code .* pass yes=True"):

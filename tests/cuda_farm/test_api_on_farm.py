@@ -63,10 +63,12 @@ def write_word_bundle(user):
     )
 
 
+@pytest.mark.long
 def test_the_main_job_in_five_lines_prints_nothing_else(farm, user):
     assert user.run(sys.executable, "-c", FIVE_LINES) == "succeeded True\n"
 
 
+@pytest.mark.long
 def test_threads_run_jobs_on_two_farms_at_once(cloud, farm, user):
     deploy(cloud, "stack_name: Second\nfleets: {cuda: {gpus: [t4]}}")
     (user.home / ".aws").mkdir()
@@ -77,6 +79,7 @@ def test_threads_run_jobs_on_two_farms_at_once(cloud, farm, user):
     assert output == "succeeded a1 a10g\nsucceeded a0 cpu\nsucceeded b1 t4\n"
 
 
+@pytest.mark.long
 def test_a_running_job_is_found_and_cancelled_and_mistakes_raise(farm, user):
     long = step("Long", SAVES_ON_SIGTERM, action=GRACEFUL)
     write_bundle(user.project / "long", long, parameters=[OUTPUT])
@@ -85,6 +88,7 @@ def test_a_running_job_is_found_and_cancelled_and_mistakes_raise(farm, user):
     assert mistake.startswith("The config profile (absent) could not be found.")
 
 
+@pytest.mark.long
 def test_run_and_follow_print_one_json_document(farm, user):
     def document(*arguments):
         with user.start("cuda-farm", *arguments, "--json", stderr=subprocess.PIPE) as process:

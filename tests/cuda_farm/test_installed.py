@@ -70,6 +70,7 @@ def use_installed(laptop, environment):
     assert f"{environment}/lib/" in laptop.cuda_farm("run", "mine", "--local", cwd=project)
 
 
+@pytest.mark.long
 def test_the_wheel_has_one_import_name_and_no_pytorch(sources):
     names = zipfile.ZipFile(sources["wheel"]).namelist()
     assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"cuda_farm"}
@@ -85,6 +86,7 @@ def test_installing_from_a_clone_leaves_its_bundles_ready_for_the_deadline_clien
     assert {path.read_bytes() for path in archives} == {build_archive()}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_it_works_outside_the_checkout(sources, source, laptop, tmp_path):
     """The libraries are borrowed, so that this needs no network. The checkout itself is not."""

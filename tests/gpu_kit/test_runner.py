@@ -54,6 +54,7 @@ def statuses(kit):
     return [result["status"] for result in results.values()]
 
 
+@pytest.mark.long
 def test_a_hang_or_a_crash_costs_only_its_own_row(tmp_path):
     kit = pack(tmp_path, "hangs", "exits", "aborts_afterwards", "fails", "passes")
     assert run(kit).returncode == 1
@@ -66,6 +67,7 @@ def test_a_hang_or_a_crash_costs_only_its_own_row(tmp_path):
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.long
 def test_a_skip_is_no_pass_and_a_rerun_takes_only_what_is_left(tmp_path):
     kit = pack(tmp_path, "passes", "skips")
     assert run(kit, "--seconds", "0").returncode == 3

@@ -46,6 +46,7 @@ def assert_same_as_plain(job, last):
         assert job.file(path.name).read_text() == path.read_text()
 
 
+@pytest.mark.long
 def test_a_notice_costs_no_step_and_changes_no_result(tmp_path):
     job = keras_job(tmp_path)
     first = interrupt(job, "SIGTERM", after_steps=28)

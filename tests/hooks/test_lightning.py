@@ -24,6 +24,7 @@ def assert_same_outputs(job):
         assert job.file(table.relative_to(plain)).read_text() == table.read_text()
 
 
+@pytest.mark.long
 def test_a_script_that_never_saves_continues_after_a_notice_and_a_kill(tmp_path):
     job = job_of(tmp_path, "--augment", max_epochs=9)
     assert_exact(job, 10, KILL)

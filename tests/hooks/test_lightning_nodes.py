@@ -7,6 +7,7 @@ from tests.hooks.plain_runs import quoted
 from tests.hooks.trainings import training_job
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("env", "trainer", "advice"),
     [
@@ -20,6 +21,7 @@ def test_another_number_fails_before_the_first_step(tmp_path, env, trainer, advi
     assert "step 1" not in job.log
 
 
+@pytest.mark.long
 def test_fabric_is_checked_too_and_the_right_number_passes(tmp_path):
     job = training_job(tmp_path, "toy.py", env={NODES_VARIABLE: "2"}, AutoResume="false")
     (job.code / "toy.py").write_text(

@@ -48,6 +48,7 @@ def toy_job(folder, script=ONE, **parameters):
     return job
 
 
+@pytest.mark.long
 def test_a_script_that_never_saves_continues_after_a_notice_and_a_kill(tmp_path):
     job = toy_job(tmp_path / "a")
     first = interrupt(job, "SIGTERM", after_steps=10)
@@ -71,6 +72,7 @@ def programs_of(job):
     return [p for p in job.processes() if p.info["cmdline"][1:2] == ["train.py"]]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("script", "command"),
     [
@@ -104,6 +106,7 @@ def splits_of(job):
     return (job.shared / "splits").read_text().splitlines()
 
 
+@pytest.mark.long
 def test_a_script_with_no_seed_draws_its_split_again_and_each_run_its_own(tmp_path):
     script = UNSEEDED.replace("numpy, toy", "numpy, toy, torch").replace(
         "rand(),", "rand(), torch.rand(1).item(),"
@@ -116,6 +119,7 @@ def test_a_script_with_no_seed_draws_its_split_again_and_each_run_its_own(tmp_pa
     assert len({first, second, third}) == 3
 
 
+@pytest.mark.long
 def test_so_do_trials_that_are_forked(tmp_path):
     job = toy_job(tmp_path, UNSEEDED, sweep="grid: {n: [1, 2, 3, 4]}", CoresPerTrial=0.1)
     (job.code / "train.py").write_text("import numpy\n" + (job.code / "train.py").read_text())
@@ -127,6 +131,7 @@ def test_so_do_trials_that_are_forked(tmp_path):
     assert len({line.split()[2] for line in splits_of(job)}) == 4
 
 
+@pytest.mark.long
 def test_more_steps_continue_and_another_rate_starts_clean(tmp_path):
     job = toy_job(tmp_path)
     first = interrupt(job, "SIGTERM", after_steps=5)
@@ -147,6 +152,7 @@ def test_the_name_of_a_model_or_a_dataset_is_compared_and_that_of_a_run_is_not()
     assert list(comparable(settings)) == ["model_name", "dataset_name", "env_id"]
 
 
+@pytest.mark.long
 def test_a_save_that_no_training_asks_for_is_kept_and_not_called_resumed(tmp_path):
     job = toy_job(tmp_path)
     interrupt(job, "SIGTERM", after_steps=5)
@@ -156,6 +162,7 @@ def test_a_save_that_no_training_asks_for_is_kept_and_not_called_resumed(tmp_pat
     assert [restart["continued"] for restart in job.trials["main"]["restarts"]] == [False]
 
 
+@pytest.mark.long
 def test_a_save_that_fails_to_load_is_set_aside_and_the_script_runs_again(tmp_path):
     job = toy_job(tmp_path, Command="python train.py --steps 60")
     interrupt(job, "SIGTERM", after_steps=5)
@@ -167,6 +174,7 @@ def test_a_save_that_fails_to_load_is_set_aside_and_the_script_runs_again(tmp_pa
     assert [restart["continued"] for restart in job.trials["main"]["restarts"]] == [False, False]
 
 
+@pytest.mark.long
 def test_a_failure_that_is_not_the_saves_fault_leaves_it_to_resume(tmp_path):
     job = toy_job(tmp_path, Command="python train.py --steps 60")
     first = interrupt(job, "SIGTERM", after_steps=5)
@@ -178,6 +186,7 @@ def test_a_failure_that_is_not_the_saves_fault_leaves_it_to_resume(tmp_path):
     assert first.steps() + finish(job.resumed()).steps() == [*range(1, 61)]
 
 
+@pytest.mark.long
 def test_a_script_that_refuses_its_own_folder_continues_and_gets_its_files_back(tmp_path):
     script = """
     import toy
@@ -193,6 +202,7 @@ def test_a_script_that_refuses_its_own_folder_continues_and_gets_its_files_back(
     assert not job.file(FAILED_CHECKPOINT).exists()
 
 
+@pytest.mark.long
 def test_the_files_that_were_there_at_a_save_are_there_when_it_continues(tmp_path):
     script = """
     import threading, toy
@@ -216,6 +226,7 @@ def test_the_files_that_were_there_at_a_save_are_there_when_it_continues(tmp_pat
     assert job.resumed().run().facts() == {"found": ["best-1.pt", "best-2.pt"]}
 
 
+@pytest.mark.long
 def test_the_scripts_own_handler_runs_after_the_save(tmp_path):
     script = """
     import toy
@@ -228,6 +239,7 @@ def test_the_scripts_own_handler_runs_after_the_save(tmp_path):
     assert first.steps() + finish(job).steps() == [*range(1, 81)]
 
 
+@pytest.mark.long
 def test_anyones_sigterm_makes_it_save_and_the_run_has_not_finished(tmp_path):
     job = toy_job(tmp_path, Command="python train.py --steps 80")
     with Start(job) as first:
@@ -251,6 +263,7 @@ def test_a_pool_that_is_started_while_it_trains_can_still_be_ended(tmp_path):
     assert Job(tmp_path, script).run().facts() == {"code": -signal.SIGTERM}
 
 
+@pytest.mark.long
 def test_a_save_that_fails_ends_the_saving_and_not_the_training(tmp_path):
     job = toy_job(tmp_path)
     toy = job.code / "toy.py"
@@ -259,6 +272,7 @@ def test_a_save_that_fails_ends_the_saving_and_not_the_training(tmp_path):
     assert log.count("Auto-resume stops saving Toy, as a save failed with FileNotFoundError") == 1
 
 
+@pytest.mark.long
 def test_each_trial_of_a_sweep_continues_from_its_own_save(tmp_path):
     script = """
     import random, toy

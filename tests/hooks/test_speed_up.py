@@ -91,6 +91,7 @@ def scripted_run(kind, folder):
     return witness.seen, [sorted(name for name in row if row[name]) for row in rows], files
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", RECIPES)
 def test_callbacks_logs_and_files_stay_as_they_are(speed_up, tmp_path, kind):
     plain = scripted_run(kind, tmp_path / "plain")
@@ -172,6 +173,7 @@ def test_a_small_network_leaves_its_gpu_only_while_it_learns(speed_up, kind):
     assert said[1].endswith("large enough for its GPU")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("vector", "words"),
     [(DummyVecEnv, "steps 2 Atari games in 2 processes"), (SubprocVecEnv, "redraws less of 2")],
@@ -191,6 +193,7 @@ def test_an_atari_script_sees_the_same_frames(speed_up, vector, words):
     assert "convolutions" in said[1]
 
 
+@pytest.mark.long
 def test_a_notice_changes_no_result_of_a_script_that_is_sped_up(tmp_path):
     job, whole = (sb3_job(tmp_path / name, "PPO", SpeedUp="true") for name in ("cut", "whole"))
     first = interrupt(job, "SIGTERM", after_steps=15)
@@ -201,6 +204,7 @@ def test_a_notice_changes_no_result_of_a_script_that_is_sped_up(tmp_path):
     assert weights(last.log) == weights(finish(whole).log)
 
 
+@pytest.mark.long
 def test_a_program_that_it_has_nothing_for_is_told_so(tmp_path):
     log = finish(training_job(tmp_path, "toy.py", SpeedUp="true", Command="python -c pass")).log
     assert "--speed-up changed nothing" in log

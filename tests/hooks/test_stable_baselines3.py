@@ -41,6 +41,7 @@ def assert_starts_as_it_ended(first, second):
     assert re.findall(r"starts with (\w+)", second.log) == ended != []
 
 
+@pytest.mark.long
 def test_a_notice_costs_no_rollout_and_changes_no_result(tmp_path):
     job = sb3_job(tmp_path, "PPO")
     first = interrupt(job, "SIGTERM", after_steps=15)

@@ -19,6 +19,7 @@ def job_of(folder, flags="", *, versions="newest", parameters=None, **arguments)
     )
 
 
+@pytest.mark.long
 def test_a_script_that_never_saves_continues_after_a_notice_and_a_kill(tmp_path):
     job = job_of(tmp_path, "--augment", num_train_epochs=9)
     assert_exact(job, 10, KILL)

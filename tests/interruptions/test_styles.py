@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.interruptions.chain import BLOWS, interrupt
 from tests.interruptions.saver import STYLES
 
@@ -13,6 +15,7 @@ IN_OWN_FOLDER = (
 )
 
 
+@pytest.mark.long
 def test_no_style_of_saving_is_torn_or_loses_work(tmp_path):
     def run(style, folder):
         return interrupt(tmp_path / folder / style, style, BLOWS, seed=1, own_folder=folder)
@@ -25,6 +28,7 @@ def test_no_style_of_saving_is_torn_or_loses_work(tmp_path):
     assert all(outcome.found >= 2 for outcome in outcomes if outcome.blow == "SIGTERM")
 
 
+@pytest.mark.long
 def test_no_first_save_is_torn(tmp_path):
     def run(seed, style):
         blow, folder = BLOWS[seed % len(BLOWS)], "out" * (seed % 2)

@@ -52,6 +52,7 @@ def attached_files(cloud, farm):
     return names
 
 
+@pytest.mark.long
 def test_a_job_that_fails_unattended_downloads_its_code_and_data_once(cloud, farm, user):
     code, data = user.home / "code", user.home / "my données"
     write_files(code, {f"package/{n}.txt": n for n in range(MIN_FILES)})
@@ -70,6 +71,7 @@ def test_a_job_that_fails_unattended_downloads_its_code_and_data_once(cloud, far
     assert facts == {"data": expected, "code": MIN_FILES}
 
 
+@pytest.mark.long
 def test_what_another_step_could_read_stays_attached(cloud, farm, user, monkeypatch):
     monkeypatch.setattr(cloud.autoscaler, "paused", True)
     folder, large = user.home / "bundle", 2**20

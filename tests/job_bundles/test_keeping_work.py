@@ -30,6 +30,7 @@ def retries_of(cloud, job):
     return cloud.client("deadline").get_job(**job.ids)["maxRetriesPerTask"]
 
 
+@pytest.mark.long
 def test_a_sweep_is_read_while_it_runs_and_delivered_when_cancelled(cloud, farm, user, tmp_path):
     (user.project / "sweep.yaml").write_text("grid: {n: [1, 2, 3]}")
     script = """
@@ -60,6 +61,7 @@ def test_a_sweep_is_read_while_it_runs_and_delivered_when_cancelled(cloud, farm,
     ]
 
 
+@pytest.mark.long
 def test_a_job_out_of_retries_delivers_its_outputs_with_no_checkpoint(cloud, farm, user, tmp_path):
     script = "(OUT / 'sample.png').write_text('so far'); print('working'); time.sleep(600)"
     with user.start(*command(user, tmp_path, script), "--retries", "0") as process:
@@ -142,6 +144,7 @@ print("as if uninterrupted:", torch.equal(again[0].weight, model.weight))
 """
 
 
+@pytest.mark.long
 def test_an_unchanged_pytorch_program_continues_and_its_run_outlives_its_job(cloud, farm, user):
     (user.home / "code").mkdir()
     (user.home / "code/train.py").write_text(PYTORCH)
@@ -182,6 +185,7 @@ def test_an_unchanged_pytorch_program_continues_and_its_run_outlives_its_job(clo
     )
 
 
+@pytest.mark.long
 def test_a_transformers_script_that_never_saves_survives_a_spot_notice(cloud, farm, user):
     (code := user.home / "code").mkdir()
     shutil.copy(SCRIPTS / "with_transformers.py", code)

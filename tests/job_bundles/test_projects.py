@@ -63,6 +63,7 @@ def check_training(root, head, output):
     assert head[:12] in (output / "report.html").read_text()
 
 
+@pytest.mark.long
 def test_a_locked_project_trains_on_the_farm_and_its_output_is_evaluated_there(cloud, user):
     def run(*words, **options):
         return user.cuda_farm(
@@ -114,6 +115,7 @@ def test_a_cancelled_jobs_checkpoint_is_data_too(cloud, user):
     assert facts_in(user.project / "out") == {"last.pt": "weights"}
 
 
+@pytest.mark.long
 def test_a_local_run_builds_the_same_environment_when_it_is_named(laptop):
     def run(*words):
         words = ("run", "--local", "--env", "SHARED=/", *words)

@@ -36,6 +36,7 @@ def local(tmp_path, monkeypatch):
     return cuda_farm.Local()
 
 
+@pytest.mark.long
 def test_a_renamed_folder_keeps_its_settings(local, tmp_path):
     (tmp_path / "out").rename(tmp_path / "good")
     job = local.run(args=["--epochs=2"], resume="good")
@@ -43,6 +44,7 @@ def test_a_renamed_folder_keeps_its_settings(local, tmp_path):
     assert "start 2 --lr=3 --epochs=2 note of 2" in job.logs()
 
 
+@pytest.mark.long
 def test_of_two_resumes_at_once_one_runs(local):
     def resume(_):
         try:
@@ -60,6 +62,7 @@ def test_of_two_resumes_at_once_one_runs(local):
     assert any("under way" in str(each) for each in outcomes)
 
 
+@pytest.mark.long
 def test_a_run_goes_to_the_farm_to_another_computer_and_back(cloud, farm, user, tmp_path):
     write_files(user.home, {"code/t.py": TRAIN, "one.yaml": "grid: {n: [7]}"})
     options = ("-p", "CondaPackages=", "-p", f"SweepFile={user.home / 'one.yaml'}", "--retries=3")
@@ -78,6 +81,7 @@ def test_a_run_goes_to_the_farm_to_another_computer_and_back(cloud, farm, user, 
     assert "start 3 --at=other --n 7 note of 2000" in other.cuda_farm(*resume, cwd=clone)
 
 
+@pytest.mark.long
 def test_a_released_job_resumes_and_holds_its_folder_meanwhile(cloud, farm, user, tmp_path):
     stored = unpack(tmp_path / "stored", "76af267")
     earlier = json.loads((stored / "farm-sweep/summary.json").read_text())["job_id"]
@@ -93,6 +97,7 @@ def test_a_released_job_resumes_and_holds_its_folder_meanwhile(cloud, farm, user
     assert "[trial-001] " not in output
 
 
+@pytest.mark.long
 def test_a_job_of_the_plain_client_stores_a_spec_too(cloud, farm, user):
     write_files(user.project, {"code/t.py": TRAIN, "one.yaml": "grid: {n: [7]}"})
     values = ("CodeDir=code", "Command=python t.py --lr=3", "Variables=NOTE=ab", "CondaPackages=")

@@ -58,6 +58,7 @@ def summary(user, folder="out"):
     return json.loads((user.project / folder / "summary.json").read_text())
 
 
+@pytest.mark.long
 def test_an_unmodified_script_with_its_data_and_secret(cloud, farm, user, script):
     arguments = ["--lr", "3e-4", "it's $(date) {{Param.Command}}", "two\nlines", ""]
     command = script("""
@@ -92,6 +93,7 @@ def test_an_unmodified_script_with_its_data_and_secret(cloud, farm, user, script
     assert f"Report: {user.project / 'out/report.html'}" in output
 
 
+@pytest.mark.long
 def test_sigterm_and_then_sigkill_lose_nothing(cloud, farm, user, script):
     with user.start(*script(COUNTS), "-p", "CheckpointSeconds=0.2") as process:
         read_until(process, "waiting at 1")

@@ -4,6 +4,8 @@ import json
 import textwrap
 from collections import Counter
 
+import pytest
+
 from tests.cuda_farm.worker.jobs import PRELUDE
 from tests.farms import deploy
 from tests.rehearsal.processes import wait_for
@@ -41,6 +43,7 @@ for step in range(6):
 """
 
 
+@pytest.mark.long
 def test_every_trial_is_accounted_for_once(cloud, user, tmp_path):
     farm = deploy(cloud, FARM)
     cloud.autoscaler.next_chips = ["l40s", "t4", "l40s"]

@@ -133,6 +133,7 @@ DIAMOND = [
 ]
 
 
+@pytest.mark.long
 @settings(max_examples=3, **few)
 @example((DIAMOND, "comment", 0))
 @example((DIAMOND, "value", 2))

@@ -24,6 +24,7 @@ def lab_of(laptop, job, **files):
     return Lab(laptop, "--local", files={"job.yaml": job, **files})
 
 
+@pytest.mark.long
 def test_steps_pass_files_and_only_what_an_edit_reaches_runs_again(lab):
     lab.run()
     assert (lab.outcomes, lab.file("compare", "table.txt")) == (ALL_RAN, "6 12 18")
@@ -58,6 +59,7 @@ def test_steps_pass_files_and_only_what_an_edit_reaches_runs_again(lab):
     assert lab.outcomes == ALL_RAN
 
 
+@pytest.mark.long
 def test_show_logs_get_and_data_know_the_steps(lab, laptop):
     lab.run()
     shown = lab.cuda_farm("show", "job")
@@ -82,6 +84,7 @@ def test_show_logs_get_and_data_know_the_steps(lab, laptop):
     assert "[trial-002] seed 2 starts at 0" in lab.cuda_farm("logs", lab.out, "--step", "train")
 
 
+@pytest.mark.long
 def test_after_a_failure_a_resume_runs_what_is_left(lab):
     lab.edit("train.py", 'open("model.pt"', 'seed == 2 and 1 / 0; open("model.pt"')
     output = lab.run(expect=3)
@@ -100,6 +103,7 @@ def test_after_a_failure_a_resume_runs_what_is_left(lab):
     assert lab.file("train", "output.log", "trial-002") == "seed 2 starts at 0\n"
 
 
+@pytest.mark.long
 def test_a_running_step_is_shown_looked_into_cancelled_and_continued(lab, laptop):
     (pause := laptop.home / "pause").touch()
     options = ("--local", "--env", f"PAUSE={pause}", "--each", "seed=1,", "--exclude", pause)
@@ -122,6 +126,7 @@ def test_a_running_step_is_shown_looked_into_cancelled_and_continued(lab, laptop
     assert lab.file("compare", "table.txt") == "6"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "read",
     [
@@ -139,6 +144,7 @@ def test_a_step_that_reads_outside_its_deps_fails_and_says_which_file(lab, read)
     assert lab.outcomes == {"prepare": "failed", "train": "skipped", "compare": "skipped"}
 
 
+@pytest.mark.long
 def test_two_steps_that_wrote_one_path_differently_are_named(laptop):
     job = """
     steps:
@@ -154,6 +160,7 @@ def test_two_steps_that_wrote_one_path_differently_are_named(laptop):
     assert not lab.out.exists()  # it was known before anything started
 
 
+@pytest.mark.long
 def test_deletions_links_and_files_around_the_project_are_passed_on_too(laptop, tmp_path):
     (scratch := laptop.home / "scratch/made").mkdir(parents=True)
     (scratch / "x.txt").write_text("stale")
@@ -183,6 +190,7 @@ def test_deletions_links_and_files_around_the_project_are_passed_on_too(laptop, 
     assert (scratch / "x.txt").read_text() == "stale"
 
 
+@pytest.mark.long
 def test_an_output_that_was_edited_or_deleted_is_not_reused_and_rm_spares_the_rest(laptop):
     lab = lab_of(laptop, "steps: {make: {command: head -c 2000000 /dev/zero > big.bin}}")
     lab.run()
@@ -203,6 +211,7 @@ def test_an_output_that_was_edited_or_deleted_is_not_reused_and_rm_spares_the_re
     assert lab.outcomes == {"make": "succeeded"}
 
 
+@pytest.mark.long
 def test_a_document_counts_for_a_step_that_lists_or_names_it(laptop):
     job = """
     steps:
@@ -220,6 +229,7 @@ def test_a_document_counts_for_a_step_that_lists_or_names_it(laptop):
     assert lab.outcomes == {"lists": "reused", "names": "succeeded"}
 
 
+@pytest.mark.long
 def test_what_was_settled_at_home_is_refused_once_an_earlier_step_outdates_it(laptop):
     job = """
     steps:
@@ -236,6 +246,7 @@ def test_what_was_settled_at_home_is_refused_once_an_earlier_step_outdates_it(la
     assert "prats matches nothing" in reasons[3]
 
 
+@pytest.mark.long
 def test_a_step_gets_the_best_trial_and_its_values(laptop):
     job = """
     steps:
@@ -249,6 +260,7 @@ def test_a_step_gets_the_best_trial_and_its_values(laptop):
     assert "=== Step" not in lab.run()  # no task was needed to find that
 
 
+@pytest.mark.long
 def test_a_resumed_force_takes_nothing_from_before_it(laptop, tmp_path):
     lab = lab_of(
         laptop, "steps: {fetch: {run: fetch.sh}}", **{"fetch.sh": f"cat {tmp_path}/remote"}
@@ -262,6 +274,7 @@ def test_a_resumed_force_takes_nothing_from_before_it(laptop, tmp_path):
     assert lab.file("fetch", "output.log").strip().endswith("new")
 
 
+@pytest.mark.long
 def test_saves_outlast_rm_for_a_resume_that_has_not_reached_them_but_not_other_data(laptop):
     job = """
     steps:
@@ -286,6 +299,7 @@ def test_saves_outlast_rm_for_a_resume_that_has_not_reached_them_but_not_other_d
     assert "\nsaved\n" not in output
 
 
+@pytest.mark.long
 def test_a_step_may_be_a_batch_script_with_an_array(laptop):
     job = "steps: {array: {run: a.sbatch}, total: {needs: array, command: cat part-*}}"
     script = "#!/bin/bash\n#SBATCH --array=1-2\nn=$SLURM_ARRAY_TASK_ID; srun echo $n > part-$n"
@@ -296,6 +310,7 @@ def test_a_step_may_be_a_batch_script_with_an_array(laptop):
     assert lab.outcomes == {"array": "reused", "total": "reused"}
 
 
+@pytest.mark.long
 def test_the_limit_on_hours_is_the_whole_jobs(laptop):
     job = "steps: {a: {command: sleep 2}, b: {needs: a, command: sleep 600}}"
     lab = lab_of(laptop, job)

@@ -26,6 +26,7 @@ def fleets_by_step(cloud, job):
     }
 
 
+@pytest.mark.long
 def test_it_goes_on_detached_through_a_spot_notice_and_is_then_reused(cloud, farm, user, tmp_path):
     (pause := tmp_path / "pause").touch()
     lab = Lab(user, "--env", f"PAUSE={pause}", "--exclude", pause, "-p", "CheckpointSeconds=0.3")
@@ -80,6 +81,7 @@ def test_it_goes_on_detached_through_a_spot_notice_and_is_then_reused(cloud, far
     assert lab.file("train", "model.pt", "trial-003") == "18"
 
 
+@pytest.mark.long
 def test_a_step_whose_packages_fail_is_named(farm, user):
     job = """
     retries: 0
@@ -94,6 +96,7 @@ def test_a_step_whose_packages_fail_is_named(farm, user):
     assert lab.outcomes == {"good": "succeeded", "bad": "stopped"}
 
 
+@pytest.mark.long
 def test_named_inputs_reach_a_worker_from_this_machine_and_from_a_job(farm, user):
     lab = Lab(
         user, "-p", "CondaPackages=", "--gpus", "0", files={"raw/a.txt": "a\n", "b.txt": "b\n"}

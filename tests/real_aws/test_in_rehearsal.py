@@ -31,6 +31,7 @@ def results(output):
     return dict(re.findall(r"(?m)^(\w[\w ]+?) +(passed|FAILED|not run)\b", output))
 
 
+@pytest.mark.long
 def test_it_asks_before_it_spends(user):
     assert "Go on? [y/N]: \nError: Nothing was deployed." in user.run(*COMMAND, input="", expect=1)
     assert not (user.project / "runs").exists()

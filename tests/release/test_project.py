@@ -57,6 +57,7 @@ def test_its_record_lists_all_of_its_files(project):
     assert Record.read(project).files == {name: fingerprint_in(project, name) for name in names}
 
 
+@pytest.mark.long
 def test_it_deploys_and_runs_as_it_is_and_says_that_it_is_outdated(cloud, user, tmp_path):
     project = project_of("d348f9a", tmp_path)
     template = synthesize()  # and, as that release deployed it, with no instance type excluded
@@ -150,6 +151,7 @@ def test_what_the_user_changed_or_deleted_stays_so_and_is_named(laptop, project)
     assert (done.written, done.removed, len(done.kept_folders)) == ([], [], 2)
 
 
+@pytest.mark.long
 def test_a_bundle_of_the_users_own_is_refused_until_its_imports_are_mended(laptop, tmp_path):
     project = project_of("76af267", tmp_path)
     mine = shutil.copytree(project / "job_bundles/rl_training", project / "job_bundles/mine")
@@ -172,6 +174,7 @@ def test_a_bundle_of_the_users_own_is_refused_until_its_imports_are_mended(lapto
     laptop.cuda_farm(*run, "Timesteps=64", "-p", "EvaluationEpisodes=1", cwd=project)
 
 
+@pytest.mark.long
 def test_a_changed_stack_reaches_the_template_after_an_upgrade(laptop, tmp_path):
     project = project_of("76af267", tmp_path)
     edit(project / "stacks/farm_stack.py", "a GPU farm on", "my own farm on")

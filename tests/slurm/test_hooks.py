@@ -3,10 +3,13 @@
 import re
 import shutil
 
+import pytest
+
 from tests.hooks.trainings import SCRIPTS, Start, finish, model_of
 from tests.slurm.scripts import batch_job
 
 
+@pytest.mark.long
 def test_tasks_that_each_train_a_model_find_their_own_saves(tmp_path):
     python = """
         import random, toy

@@ -59,6 +59,7 @@ def requeue_and_finish(job):
     return start
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("tasks", [1, 2])
 def test_it_requeues_on_its_signal_and_repeats_no_step(tmp_path, tasks):
     start = requeue_and_finish(lightning_job(tmp_path, tasks))

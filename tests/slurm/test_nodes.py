@@ -15,6 +15,7 @@ def on_two_nodes(folder, machines, bucket, script, python=""):
     return nodes.start()
 
 
+@pytest.mark.long
 def test_the_script_runs_once_and_srun_reaches_both_nodes(tmp_path, machines, bucket):
     script = """
         #SBATCH --nodes=2 --ntasks-per-node=2

@@ -61,6 +61,7 @@ def test_chdir_and_a_python_script(tmp_path):
     assert lines_of(batch_job(tmp_path, script, file="go.py").run(), "in ") == ["in sub"]
 
 
+@pytest.mark.long
 def test_a_failure_that_the_script_ignores_fails_the_job(tmp_path):
     script = """
         #SBATCH --array=0-6 -n 2
@@ -116,6 +117,7 @@ def test_an_mpi_program_has_one_world(tmp_path):
     assert lines_of(job, "mpirun") == ["mpirun 0/2 0", "mpirun 1/2 0"]
 
 
+@pytest.mark.long
 def test_a_script_requeues_itself_on_its_signal_and_keeps_its_id(tmp_path):
     script = """
         #SBATCH --time=10 --signal=B:USR1@597 -o run.out
@@ -139,6 +141,7 @@ def test_a_script_that_only_ever_requeues_itself_fails(tmp_path):
     assert job.trials["main"]["reason"] == "it requeued itself 100 times without finishing"
 
 
+@pytest.mark.long
 def test_at_its_time_limit_it_stops_and_a_resume_continues_only_what_is_left(tmp_path):
     script = """
         #SBATCH --array=0-1
@@ -156,6 +159,7 @@ def test_at_its_time_limit_it_stops_and_a_resume_continues_only_what_is_left(tmp
     assert re.findall(r"ran \d of \d+", job.log) == [f"ran 1 of {array}"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("option", ["--signal=USR2", ""], ids=["its signal", "SIGTERM"])
 def test_an_interruption_signals_each_task_once_and_is_no_success(tmp_path, option):
     python = """
@@ -178,6 +182,7 @@ def test_an_interruption_signals_each_task_once_and_is_no_success(tmp_path, opti
     assert lines_of(job.resumed().run(), "had") == [f"had {got} 1"] * 2
 
 
+@pytest.mark.long
 def test_the_limit_of_an_array_holds_over_all_workers(tmp_path, bucket):
     script = """
         #SBATCH --array=1-5%2

@@ -1,5 +1,6 @@
 """The app under the real cdk command, with no credentials."""
 
+import pytest
 import yaml
 
 from tests.templates import EVERYTHING
@@ -7,6 +8,7 @@ from tests.templates import EVERYTHING
 TEMPLATE_BODY_LIMIT = 51_200
 
 
+@pytest.mark.long
 def test_a_five_fleet_farm_is_valid_and_needs_no_bootstrap(laptop):
     (laptop.project / "big.yaml").write_text(EVERYTHING)
     with (laptop.home / "errors").open("w") as errors:
@@ -22,6 +24,7 @@ def test_a_five_fleet_farm_is_valid_and_needs_no_bootstrap(laptop):
     assert "CloudFormation-Validate" not in printed
 
 
+@pytest.mark.long
 def test_three_fleets_with_mail_need_no_bootstrap_either(laptop):
     addresses = ", ".join(f"someone.{number}@example.com" for number in range(10))
     fleets = "{cuda: {}, big: {gpus: [l40s]}, cpu: {gpus: []}}"
@@ -32,6 +35,7 @@ def test_three_fleets_with_mail_need_no_bootstrap_either(laptop):
     assert len(body.encode()) < TEMPLATE_BODY_LIMIT
 
 
+@pytest.mark.long
 def test_a_bad_file_fails_synthesis_with_no_traceback(laptop):
     laptop.configure("fleets:\n  cuda:\n    gpus: [h100]\n")
     output = laptop.run("cdk", "synth", expect=1)
@@ -39,6 +43,7 @@ def test_a_bad_file_fails_synthesis_with_no_traceback(laptop):
     assert "Traceback" not in output
 
 
+@pytest.mark.long
 def test_the_profiles_region_is_checked_unless_the_file_names_one(laptop):
     elsewhere = {"AWS_REGION": "sa-east-1"}
     output = laptop.run("cdk", "synth", env=elsewhere, expect=1)

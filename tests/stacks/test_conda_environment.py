@@ -24,6 +24,7 @@ def log_of(farm, script, status="SUCCEEDED", **parameters):
     return job.log()
 
 
+@pytest.mark.long
 def test_an_environment_is_reused_until_it_is_due_for_a_refresh(farm):
     builder = farm.as_queue("Build", "s3")
     publish(builder, farm.bucket, "hello", "1")
@@ -34,6 +35,7 @@ def test_an_environment_is_reused_until_it_is_due_for_a_refresh(farm):
     assert "hello 2" in log_of(farm, "hello", CondaPackages="hello", CondaRefreshMinutes=0)
 
 
+@pytest.mark.long
 def test_a_worker_that_refuses_to_keep_environments_still_runs_the_job(cloud, monkeypatch):
     monkeypatch.setenv("REHEARSAL_CONDA_REFUSES", "persistence")
     farm = deploy(cloud, "stack_name: Forgetful")

@@ -43,6 +43,7 @@ def farm_exists(cloud, farm):
     return farm.outputs["FarmId"] in cloud.state.records["farm"]
 
 
+@pytest.mark.long
 def test_cdk_deploys_updates_and_destroys_without_touching_the_channel(cloud, user):
     user.configure("stack_name: Life")
     user.deploy()
@@ -80,6 +81,7 @@ def test_a_cpu_fleet_can_become_a_gpu_fleet(cloud):
     assert len(cloud.state.find("fleet", farmId=after.outputs["FarmId"])) == 1
 
 
+@pytest.mark.long
 def test_a_budget_stops_both_queues_when_spent_and_when_expired(cloud):
     def reasons():
         queues = [cloud.client("deadline").get_queue(**farm.ids(q)) for q in ("Cuda", "Build")]
@@ -100,6 +102,7 @@ def test_a_budget_stops_both_queues_when_spent_and_when_expired(cloud):
     assert reasons() == [None, None]
 
 
+@pytest.mark.long
 def test_adding_a_budget_spares_running_tasks(cloud, monkeypatch):
     job = deploy(cloud, "stack_name: Late").submit(step("Long", "echo started; sleep 8"))
     job.wait_for_line("started")

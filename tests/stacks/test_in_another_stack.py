@@ -46,6 +46,7 @@ def lab(cloud, template):
     }
 
 
+@pytest.mark.long
 def test_the_template_is_valid(template):
     findings = lint(json.dumps(template), config=ManualArgs(regions=["us-west-2"]))
     assert [finding for finding in findings if finding.rule.severity == "error"] == []
@@ -58,6 +59,7 @@ def test_a_grant_reaches_only_that_farms_jobs(cloud, lab):
         lab["Small"].as_queue("Cuda", "s3").get_object(Bucket="lab-scans", Key="a")
 
 
+@pytest.mark.long
 def test_the_command_runs_jobs_on_the_farm_that_is_chosen(lab, user):
     here = {"cwd": user.home}
     refusal = user.cuda_farm("run", "gpu_test", "--stack", "Lab", expect=1, **here)
@@ -76,6 +78,7 @@ def test_up_and_down_refuse_it(lab, user, command):
     assert "cuda-farm didn't deploy it, and would delete the rest of it" in output
 
 
+@pytest.mark.long
 def test_they_also_refuse_our_stack_with_something_added(cloud, user, tmp_path):
     stack = FarmStack(new_app(tmp_path), config=FarmConfig(stack_name="Added"))
     s3.Bucket(stack, "Results")

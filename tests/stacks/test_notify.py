@@ -133,6 +133,7 @@ def store_summary(farm, job, **summary):
     Run.of_task(home, {"run": job.ids["jobId"]}).write_summary({"format": 2} | summary)
 
 
+@pytest.mark.long
 def test_a_real_runs_mail_has_its_own_status_and_a_command_that_works(farm, owner):
     (owner.home / "fit").mkdir()
     (owner.home / "fit/train.py").write_text("import sys\nsys.exit(int(sys.argv[-1]))")
@@ -147,6 +148,7 @@ def test_a_real_runs_mail_has_its_own_status_and_a_command_that_works(farm, owne
     assert "partial" in owner.run(*shlex.split(mail.body.splitlines()[-1]), cwd=owner.home)
 
 
+@pytest.mark.long
 def test_a_job_sends_word_with_the_queues_role_and_its_end_follows(farm):
     code = "from cuda_farm.worker.notify import *; send_word('stalled', 'No progress.'); "
     code += "send_word('held', 'Kept for 30 min.')"
@@ -311,6 +313,7 @@ def test_a_budget_is_told_when_nearly_and_wholly_spent(cloud, farm):
     ]
 
 
+@pytest.mark.long
 def test_up_changes_the_addresses_and_names_the_unconfirmed(cloud, farm, owner, waiting):
     def mailed():
         end(job := waiting(), "CANCELED")

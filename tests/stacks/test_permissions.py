@@ -61,6 +61,7 @@ def test_each_queue_reads_writes_and_deletes_only_its_own(cloud, farm, queue, ex
         assert "".join(rights) == expected.get(place, ""), place
 
 
+@pytest.mark.long
 def test_a_job_on_the_cuda_queue_is_denied_a_write_to_the_channel(cloud, farm):
     program = (
         "import boto3, os, sys; boto3.client('s3').put_object("

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from botocore.exceptions import ClientError
 
-from cuda_farm.core.layout import OUTCOME_STEP, QUEUE_PACKAGES, REPORT_STEP
+from cuda_farm.core.layout import OUTCOME_STEP, QUEUE_PACKAGES, REPORT_STEP, TRIALS_STEP
 from cuda_farm.farm.account import AWS_ERRORS, is_denied, paged
 from cuda_farm.farm.queue import LIVE, Queue, Record, has_ended, job_status
 from cuda_farm.farm.waiting import why_blocked, why_waiting
@@ -238,8 +238,10 @@ class Follower:
             outcome = {"FAILED": "failed", "INTERRUPTED": "was interrupted"}.get(action["status"])
             if outcome and action["sessionActionId"] not in self._announced:
                 self._announced.add(action["sessionActionId"])
-                # That step fails only to give the job its trials' outcome.
-                if (name := self._name(action)) != f"A task of {OUTCOME_STEP}":
+                name = self._name(action)
+                name = "The program" if name == f"A task of {TRIALS_STEP}" else name
+                # The last step fails only to give the job its trials' outcome.
+                if name != f"A task of {OUTCOME_STEP}":
                     self._emit(Notice(f"{name} {outcome}.", is_warning=True))
 
     def _name(self, action: Record) -> str:

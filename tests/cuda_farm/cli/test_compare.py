@@ -42,6 +42,7 @@ def run(name, *arguments, **options):
     return job.wait().output
 
 
+@pytest.mark.long
 def test_the_winner_the_failures_and_the_changed_code_come_first(project, tmp_path):
     git("init", "--quiet")
     git("add", ".")
@@ -77,6 +78,7 @@ def test_the_winner_the_failures_and_the_changed_code_come_first(project, tmp_pa
     ]
 
 
+@pytest.mark.long
 def test_runs_outside_git_differ_by_their_files_their_data_and_their_text(project):
     first = run("first", "0.5")
     write_files(project, {"config.json": '{"scale": 2}'})
@@ -116,6 +118,7 @@ def test_a_diff_holds_no_secret_even_one_that_was_removed(name, line):
     assert (name in kept, kept.endswith(harmless)) == (True, True)
 
 
+@pytest.mark.long
 def test_only_what_really_differs_is_shown(project):
     write_files(project, {"sweep.yaml": "grid: {lr: [0.2, 0.6]}"})
     one = run("one", "0.5", env={"MAX_TOKENS": "128", "DB": "pg://me@a.test", "MY_KEY": "abc"})
@@ -129,6 +132,7 @@ def test_only_what_really_differs_is_shown(project):
     assert not comparison.code
 
 
+@pytest.mark.long
 def test_another_spelling_competes_and_a_stopped_run_doesnt(project):
     first = run("first", "0.5")
     write_files(project, {"train.py": TRAIN.replace("val_loss", "val/loss")})
@@ -146,6 +150,7 @@ def test_another_spelling_competes_and_a_stopped_run_doesnt(project):
     )
 
 
+@pytest.mark.long
 def test_a_printed_metric_is_read_afterwards_and_ranks(project, tmp_path):
     write_files(tmp_path, {"sweep.yaml": "grid: {lr: [0.2, 0.6]}"})
     output, local = run("a", parameters={"SweepFile": tmp_path / "sweep.yaml"}), cuda_farm.Local()
@@ -162,6 +167,7 @@ def test_a_printed_metric_is_read_afterwards_and_ranks(project, tmp_path):
         )
 
 
+@pytest.mark.long
 def test_tensorboard_has_fractional_epochs_and_real_times_and_follows_a_resume(project):
     def served():
         address = f"{board.url}data/plugin/scalars/scalars?tag=val_loss&run=a"

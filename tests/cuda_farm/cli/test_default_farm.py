@@ -36,6 +36,7 @@ def stack_in_use(user, *options, **settings):
     return json.loads(user.cuda_farm("status", "--json", *options, **settings))["stack"]
 
 
+@pytest.mark.long
 def test_it_is_found_from_any_folder_whatever_its_name_region_and_profile(user):
     write_aws_file(
         user, "credentials", "[work]\naws_access_key_id=test\naws_secret_access_key=test"
@@ -48,6 +49,7 @@ def test_it_is_found_from_any_folder_whatever_its_name_region_and_profile(user):
     assert "No AWS credentials" in user.cuda_farm("status", expect=1)
 
 
+@pytest.mark.long
 def test_a_stack_of_the_default_name_wins_and_down_asks_for_its_name(cloud, usual, user):
     assert "Warning: CudaFarm in us-west-2 has the default name" in user.cuda_farm(
         "use", "--stack", "Mine"
@@ -61,6 +63,7 @@ def test_a_stack_of_the_default_name_wins_and_down_asks_for_its_name(cloud, usua
     assert stack_in_use(user) == "Mine"
 
 
+@pytest.mark.long
 def test_up_and_down_never_take_it_and_down_forgets_it(cloud, user):
     deploy(cloud, "stack_name: Brief")
     user.cuda_farm("use", "--stack", "Brief")

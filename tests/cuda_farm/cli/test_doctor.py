@@ -82,6 +82,7 @@ def test_a_check_that_is_not_permitted_is_unknown(cloud, user, allow, reason):
     assert "Ready to deploy" not in output
 
 
+@pytest.mark.long
 def test_the_bucket_must_exist_in_the_region(cloud, user):
     for name, region in (("near", "us-west-2"), ("far", "eu-west-1")):
         cloud.client("s3", region_name=region).create_bucket(

@@ -166,6 +166,7 @@ def test_it_refuses_what_a_real_run_does(project, prepare, message):
             Local().run("train.py", dry_run=dry_run, **options)
 
 
+@pytest.mark.long
 def test_a_dry_resume_moves_and_copies_nothing(laptop, project):
     def run(*words):
         return laptop.cuda_farm("run", "--local", *words, cwd=project, env=OFFLINE)

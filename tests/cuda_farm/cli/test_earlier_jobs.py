@@ -1,5 +1,7 @@
 """A local job that another has continued in its folder is still itself."""
 
+import pytest
+
 SCRIPT = """
 import sys
 open("metrics.csv", "w").write(f"epoch,val_loss\\n1,{1 / int(sys.argv[2])}\\n")
@@ -7,6 +9,7 @@ open("model.txt", "w").write(sys.argv[2])
 """
 
 
+@pytest.mark.long
 def test_each_id_shows_its_own_command_results_and_files(laptop):
     (laptop.project / "train.py").write_text(SCRIPT)
     laptop.cuda_farm("run", "train.py", "--local", "--output", "out", "--", "--epochs", "2")

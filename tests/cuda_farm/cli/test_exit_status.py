@@ -27,6 +27,7 @@ def command(*words):
     return CliRunner().invoke(main, words)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("metric", "values", "status", "code", "outcome"),
     [

@@ -1,14 +1,17 @@
+import pytest
 import yaml
 
 from tests.rehearsal.workstation import REPOSITORY
 
 
+@pytest.mark.long
 def test_the_committed_template_is_current(laptop):
     laptop.run("cuda-farm", "export", "-o", "new folder/template.yaml")
     fresh = (laptop.project / "new folder/template.yaml").read_text()
     assert fresh == (REPOSITORY / "console/cuda-farm.yaml").read_text(), "run `make generate`"
 
 
+@pytest.mark.long
 def test_the_configuration_gives_the_defaults_and_warnings(laptop):
     (laptop.home / "été.yaml").write_text(
         "name: Été\nfleets: {cpu: {gpus: []}, x: {min_workers: 1}}"

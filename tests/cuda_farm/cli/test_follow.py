@@ -43,6 +43,7 @@ def numbered(output, word):
     return [int(number) for number in re.findall(rf"(?m)^{word} (\d+)$", output)]
 
 
+@pytest.mark.long
 def test_no_line_is_lost_or_repeated_through_throttling_and_dropped_connections(cloud, farm, user):
     script = (
         'for i in $(seq 0 7); do seq -f "task$1 %.0f" $((i*1000+1)) $((i*1000+1000)); sleep 1; done'
@@ -60,6 +61,7 @@ def test_no_line_is_lost_or_repeated_through_throttling_and_dropped_connections(
     assert len({session["workerId"] for session in job.sessions}) == 2
 
 
+@pytest.mark.long
 def test_it_ends_even_if_the_logs_last_token_never_repeats(cloud, farm, user):
     def renew_tokens(http):
         request = json.loads(http.body)
@@ -74,6 +76,7 @@ def test_it_ends_even_if_the_logs_last_token_never_repeats(cloud, farm, user):
     assert numbered(output, "line") == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.long
 def test_a_download_that_is_cut_off_again_and_again_is_finished(cloud, farm, user):
     bundle = write_bundle(
         user.home / "b",
@@ -88,6 +91,7 @@ def test_a_download_that_is_cut_off_again_and_again_is_finished(cloud, farm, use
     assert [path.stat().st_size for path in (user.project / "o").iterdir()] == [3_000_000]
 
 
+@pytest.mark.long
 def test_a_spot_interruption_shows_both_workers_in_order(farm, user, tmp_path):
     script = f"mkdir {tmp_path}/once 2>&- || {{ echo resumed; exit; }}; {SAVES_ON_SIGTERM}"
     job = farm.submit(step("Train", script, action=GRACEFUL), maxRetriesPerTask=1)
@@ -101,6 +105,7 @@ def test_a_spot_interruption_shows_both_workers_in_order(farm, user, tmp_path):
     assert [line for line in user.cuda_farm("follow").splitlines() if line in story] == story
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("answer", "code"), [("", 130), ("d\n", 130), ("huh\nCancel\n", 1)])
 def test_ctrl_c_asks_whether_to_detach_or_cancel(cloud, farm, user, answer, code):
     job = farm.submit(step("Long", SAVES_ON_SIGTERM, action=GRACEFUL))
@@ -122,6 +127,7 @@ def test_ctrl_c_asks_whether_to_detach_or_cancel(cloud, farm, user, answer, code
     assert job.wait() == "CANCELED"
 
 
+@pytest.mark.long
 def test_it_says_why_a_job_waits(cloud, user):
     farm = deploy(cloud, "stack_name: Tight\nbudget: {usd: 100, running_tasks: finish}")
     farm.submit(step("Hog", "echo started; sleep 600")).wait_for_line("started")
@@ -135,6 +141,7 @@ def test_it_says_why_a_job_waits(cloud, user):
             process.kill()
 
 
+@pytest.mark.long
 def test_a_job_that_takes_the_last_worker_isnt_told_that_the_fleet_is_full(cloud):
     farm = deploy(cloud, "stack_name: Single")
     (hog := farm.submit(step("Hog", "echo started; sleep 600"))).wait_for_line("started")
@@ -168,6 +175,7 @@ def test_a_job_that_fits_no_fleet_ends_with_the_requirement(farm, user):
     ]
 
 
+@pytest.mark.long
 def test_reattaching_downloads_without_overwriting_or_duplicating(cloud, farm, user, tmp_path):
     bundle = write_bundle(
         user.home / "b",
@@ -189,6 +197,7 @@ def test_reattaching_downloads_without_overwriting_or_duplicating(cloud, farm, u
         assert sorted(os.listdir(colleague.project / folder)) == ["a", "b"]  # noqa: PTH208
 
 
+@pytest.mark.long
 def test_a_job_on_the_build_queue_is_found_and_an_unknown_one_is_not(farm, user):
     job = farm.submit(step("Build", "echo built"), queue="Build")
     assert "\nbuilt\n" in user.cuda_farm("follow", job.ids["jobId"])
@@ -203,6 +212,7 @@ def test_expired_credentials_end_it_with_the_way_back(cloud, farm, user):
     assert error.startswith("Error: Your AWS credentials have expired.")
 
 
+@pytest.mark.long
 def test_a_terminal_gets_bars_and_the_jobs_text_stays_text(farm, user, tmp_path):
     script = r"printf '[bold]x\033]0;title\007\033[2J\n'; echo openjd_progress: 40; "
     script += 'for _ in $(seq 300); do test -e "$1" && break; sleep 0.1; done'
@@ -225,6 +235,7 @@ def test_a_terminal_gets_bars_and_the_jobs_text_stays_text(farm, user, tmp_path)
     assert b"\x1b[2J" not in screen
 
 
+@pytest.mark.long
 def test_a_long_wait_for_a_worker_is_put_down_to_capacity(cloud, user, monkeypatch):
     farm = deploy(cloud, "stack_name: Starved\nfleets: {cuda: {market: spot}}")
     monkeypatch.setattr(cloud.autoscaler, "paused", True)

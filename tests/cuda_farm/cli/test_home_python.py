@@ -49,6 +49,7 @@ def run(laptop, code):
     return local
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
@@ -68,6 +69,7 @@ def test_each_form_of_command(run, line, expected):
     assert f"\nin {expected} [" in run(line)
 
 
+@pytest.mark.long
 def test_a_path_with_no_python_gets_cuda_farms(laptop, run, code):
     (commands := laptop.home / "bin").mkdir()
     (commands / "cuda-farm").symlink_to(Path(sys.executable).with_name("cuda-farm"))
@@ -76,6 +78,7 @@ def test_a_path_with_no_python_gets_cuda_farms(laptop, run, code):
     assert f"\nin {Path(sys.prefix).resolve()}\n" in run("t.py", env={"PATH": str(commands)})
 
 
+@pytest.mark.long
 def test_a_resume_enters_the_same_environment_unless_it_names_another(run):
     run("--output ../out -- .venv/bin/python t.py")
     assert "\nin .venv ['--n', '2']" in run("--resume ../out -- --n 2")
@@ -92,6 +95,7 @@ def test_a_pip_file_is_installed_over_it_and_the_hooks_work_in_it(run, code):
     assert not list(code.glob(".venv/**/tiny*"))
 
 
+@pytest.mark.long
 def test_uv_run_has_the_projects_environment_and_the_copy_of_its_package(laptop, run, code):
     package = "import pathlib; (pathlib.Path(__file__).parents[2] / 'model.txt').touch()"
     train = f"{TELL}\ndef main(): pass"
@@ -106,6 +110,7 @@ def test_uv_run_has_the_projects_environment_and_the_copy_of_its_package(laptop,
     assert not (code / "model.txt").exists()
 
 
+@pytest.mark.long
 def test_a_tool_is_asked_for_its_environment_in_the_users_folder(laptop, run, code):
     """As Poetry does, this one keeps environments elsewhere, by their projects' paths."""
     make_environment(laptop.home / "of-code")

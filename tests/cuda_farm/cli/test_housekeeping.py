@@ -80,6 +80,7 @@ def jobs(history, monkeypatch):
     return history[1]
 
 
+@pytest.mark.long
 def test_a_name_is_the_newest_run_of_that_name(jobs):
     for verb in ("follow", "logs", "ls", "get", "show"):
         assert document(verb, "baseline")["id"] == jobs["new"].id
@@ -182,6 +183,7 @@ def test_every_command_has_json_unless_it_only_acts():
     assert lacking == acts
 
 
+@pytest.mark.long
 def test_a_running_job_is_followed_waited_for_and_not_removed(laptop, monkeypatch):
     enter(folder := laptop.home.parent, monkeypatch)
     monkeypatch.setattr(logs, "TRIAL_POLL_SECONDS", 0.1)
@@ -202,6 +204,7 @@ def test_a_running_job_is_followed_waited_for_and_not_removed(laptop, monkeypatc
     assert [line.text for line in own] == ["the end"]
 
 
+@pytest.mark.long
 def test_names_resume_and_feed_runs_and_rm_keeps_outputs_and_later_runs(tmp_path, monkeypatch):
     enter(tmp_path, monkeypatch)
     local, first = cuda_farm.Local(), start("first", "one", output="out")

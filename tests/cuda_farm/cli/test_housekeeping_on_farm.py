@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from tests.farms import deploy
 from tests.rehearsal.model_api import DROP
 from tests.rehearsal.workstation import Workstation, read_until
@@ -17,6 +19,7 @@ if word == "b" and not save.exists():
 """
 
 
+@pytest.mark.long
 def test_a_run_is_named_waited_for_continued_and_removed(cloud, user, tmp_path):
     def keys(folder):
         found = cloud.client("s3").list_objects_v2(

@@ -43,6 +43,7 @@ def await_file(job, name):
     return wait_for(lambda: [file for file in job.ls() if file.path.endswith(name)], what=name)[0]
 
 
+@pytest.mark.long
 def test_get_follows_a_running_job_and_spares_the_users_files(local, tmp_path):
     options = {"parameters": {"CheckpointSeconds": 0.2}, "env": {"GO": tmp_path}, "detach": False}
     job = local.run("code/train.py", workdir="code", output="out", **options)
@@ -77,6 +78,7 @@ def test_get_follows_a_running_job_and_spares_the_users_files(local, tmp_path):
     assert [path.name for path in (trial / "checkpoint").iterdir()] == ["checkpoint-3"]
 
 
+@pytest.mark.long
 def test_a_cancelled_sweep_delivers_its_finished_trials_and_a_report(laptop, tmp_path):
     (laptop.project / "train.py").write_text(TRAINER)
     (laptop.project / "sweep.yaml").write_text("grid: {lr: [1, 2, 3]}")
@@ -104,6 +106,7 @@ def test_a_cancelled_sweep_delivers_its_finished_trials_and_a_report(laptop, tmp
     )
 
 
+@pytest.mark.long
 def test_killing_the_runner_stops_the_trainer_and_its_work_is_delivered(local, tmp_path):
     job = local.run("code/train.py", output="out", env={"GO": tmp_path})
     wait_for(lambda: "step 1" in job.logs(), what="the first step")
@@ -117,6 +120,7 @@ def test_killing_the_runner_stops_the_trainer_and_its_work_is_delivered(local, t
     assert list(result.output.glob(".cuda-farm/scratch-*")) == []
 
 
+@pytest.mark.long
 def test_a_resume_merges_arguments_and_variables_unless_told_to_replace_them(local, tmp_path):
     (tmp_path / "code/train.py").write_text(ECHO)
 
@@ -167,6 +171,7 @@ def test_a_program_may_print_what_the_agent_does(local, tmp_path):
     assert "\n".join(lines) in job.logs()
 
 
+@pytest.mark.long
 def test_what_get_fetched_stays_when_the_store_has_gone(local, tmp_path):
     options = {"parameters": {"CheckpointSeconds": 0.2}, "env": {"GO": tmp_path}}
     job = local.run("code/train.py", workdir="code", output="out", **options)
@@ -178,6 +183,7 @@ def test_what_get_fetched_stays_when_the_store_has_gone(local, tmp_path):
     assert (job.get(output="copy") / "trials/main/checkpoint/checkpoint-1/model").exists()
 
 
+@pytest.mark.long
 def test_a_local_run_delivers_around_the_users_files(local, tmp_path):
     options = {"parameters": {"CheckpointSeconds": 0.2}, "env": {"GO": tmp_path}, "detach": False}
     job = local.run("code/train.py", workdir="code", output="out", **options)

@@ -99,6 +99,7 @@ def machine(cloud, owner, tmp_path):
         yield Machine(*inside, cloud, owner.project / "big.key")
 
 
+@pytest.mark.long
 def test_join_can_be_previewed_repeated_and_undone(machine, owner, tmp_path):
     untouched = machine.state()
     machine.reuse_the_rehearsals_agent()

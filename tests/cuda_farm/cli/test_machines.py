@@ -65,6 +65,7 @@ def keys(lab):
     return {"ada": lab.add("ada", "small"), "big": lab.add("big", "large")}
 
 
+@pytest.mark.long
 def test_no_private_key_reaches_aws_or_the_project(lab, keys):
     assert stat.S_IMODE(keys["ada"].stat().st_mode) == 0o600
     [key_file] = lab.user.home.rglob("authority.key")
@@ -85,6 +86,7 @@ def test_a_colleagues_up_keeps_the_authority_and_cannot_add_machines(lab, keys, 
     assert "doesn't hold the authority" in refusal
 
 
+@pytest.mark.long
 def test_a_certificate_opens_its_own_fleet_and_nothing_else(lab, keys):
     reply = lab.ask_for_credentials(keys["ada"])
     credentials = {name[0].lower() + name[1:]: value for name, value in reply.items()}
@@ -105,6 +107,7 @@ def test_a_certificate_opens_its_own_fleet_and_nothing_else(lab, keys):
     assert "no credentials" in lab.ask_for_credentials(keys["ada"], role_arn=other_role)
 
 
+@pytest.mark.long
 def test_an_expired_revoked_or_foreign_certificate_gets_nothing(lab, keys, monkeypatch):
     with monkeypatch.context() as later:
         later.setattr(lab.cloud.roles_anywhere, "clock_ahead", timedelta(days=800))
@@ -122,6 +125,7 @@ def test_an_expired_revoked_or_foreign_certificate_gets_nothing(lab, keys, monke
     assert "SessionToken" in lab.ask_for_credentials(keys["ada"])
 
 
+@pytest.mark.long
 def test_removal_deletes_the_workers_through_conflicts_and_any_that_register_later(lab, keys):
     reply = lab.ask_for_credentials(lab.add("lost", "small"))
     credentials = {name[0].lower() + name[1:]: value for name, value in reply.items()}
@@ -188,11 +192,13 @@ def first_job(lab, keys):
     return output
 
 
+@pytest.mark.long
 def test_a_job_waits_for_a_machine_of_its_fleet(first_job):
     assert "Fleet: small (1 x 12 GiB, your own)" in first_job
     assert "RTX 3060" in first_job
 
 
+@pytest.mark.long
 def test_a_sweep_fills_every_card_by_its_size(lab, first_job):
     (lab.user.project / "sweep.yaml").write_text(f"grid: {{seed: {list(range(22))}}}")
     options = ["-p", "SweepFile=sweep.yaml", "-p", "GpuMemoryPerTrialGiB=4.5", "--output", "sweep"]
@@ -203,6 +209,7 @@ def test_a_sweep_fills_every_card_by_its_size(lab, first_job):
     assert {trial["status"] for trial in lab.summary("sweep")["trials"]} == {"succeeded"}
 
 
+@pytest.mark.long
 def test_conda_packages_come_from_the_farms_channel(lab, first_job):
     publish(lab.cloud.client("s3"), lab.farm.bucket, "greeter", "1.2")
     options = ["-p", "Command=greeter", "-p", "CondaPackages=greeter", "--fleet", "small"]
@@ -210,6 +217,7 @@ def test_conda_packages_come_from_the_farms_channel(lab, first_job):
     assert "greeter 1.2" in lab.user.cuda_farm("run", "run_script", *options)
 
 
+@pytest.mark.long
 def test_a_job_moves_to_the_cloud_and_back(lab, first_job):
     def start_and_cancel(*command):
         with lab.user.running(*command) as process:
@@ -230,6 +238,7 @@ def test_a_job_moves_to_the_cloud_and_back(lab, first_job):
     assert facts == {"places": ["big", "cloud", "ada"]}
 
 
+@pytest.mark.long
 def test_stopping_a_machines_service_lets_its_task_save(lab, first_job):
     """The agent by itself would kill the task after 3.6 seconds."""
     script = "trap 'sleep 5; echo saved; kill $!; exit 1' TERM; echo started; sleep 600 & wait"
@@ -243,6 +252,7 @@ def test_stopping_a_machines_service_lets_its_task_save(lab, first_job):
     assert ("saved" in job.log(), job.attempts) == (True, ["INTERRUPTED"])
 
 
+@pytest.mark.long
 def test_removal_waits_for_the_task_and_down_leaves_nothing(lab, keys, first_job):
     command = lab.command("print('started'); await_file('go')", *BARE, "--fleet=small")
     with lab.user.running(*command) as job:

@@ -40,6 +40,7 @@ def vitals(user, name):
     return user.json_of("show", name)["vitals"] or {"trials": [], "state": None}
 
 
+@pytest.mark.long
 def test_a_job_is_looked_into_hangs_twice_and_is_held(cloud, farm, user, tmp_path):
     cloud.autoscaler.paused = True
     options = ("--stall-minutes", "0.1", "--hold-minutes", "10", "--secret", "KEY=key")
@@ -68,6 +69,7 @@ def test_a_job_is_looked_into_hangs_twice_and_is_held(cloud, farm, user, tmp_pat
     assert all("wait_for_batch (train.py:2)" in mail.body for mail in mails)
 
 
+@pytest.mark.long
 def test_a_cap_stops_a_job_that_no_client_follows_and_it_is_mailed(cloud, farm, user):
     job = submit(user, "capped", "--max-cost", "0.04")
     wait_for(lambda: cloud.mails(job), what="the mail", pause=2)

@@ -127,6 +127,7 @@ def test_a_price_adds_one_output_to_the_stack_and_nothing_else(console):
     assert priced == synthesize(console=console)
 
 
+@pytest.mark.long
 def test_each_farm_of_a_users_stack_has_its_own_price(tmp_path):
     from aws_cdk import App, Stack
 
@@ -147,6 +148,7 @@ def test_each_farm_of_a_users_stack_has_its_own_price(tmp_path):
     assert found == {"A": 1, "B": 2}
 
 
+@pytest.mark.long
 def test_an_unknown_price_is_called_so_and_stops_only_a_cap(cloud, farm):
     def objects():
         return cloud.client("s3").list_objects_v2(Bucket=farm.bucket)["KeyCount"]
@@ -184,6 +186,7 @@ def test_a_price_that_was_found_is_not_stored_for_a_resume(mixed, monkeypatch):
     assert "usd" not in json.dumps(plans[0].stored).lower()
 
 
+@pytest.mark.long
 def test_it_is_kept_for_a_day_and_outlasts_a_failure_for_a_month(cloud, use, monkeypatch):
     use(1)
     assert "$1.00" in dry()
@@ -211,6 +214,7 @@ def test_a_fleets_past_ends_when_its_market_changes(cloud, farm, use, monkeypatc
     assert "$0.40" in dry()
 
 
+@pytest.mark.long
 def test_a_run_does_not_wait_for_slow_statistics_but_keeps_them(cloud, use, monkeypatch):
     use(1)
     monkeypatch.setattr(price, "RUN_WAIT_SECONDS", 0.05)
@@ -256,6 +260,7 @@ def test_the_files_price_needs_no_deployment_unless_its_workers_differ(farm):
     assert "Price: unknown" in dry()
 
 
+@pytest.mark.long
 def test_own_machines_have_only_the_price_that_they_are_given(cloud):
     lab = deploy(cloud, LAB)
     yesterday = datetime.now(UTC) - timedelta(days=1)

@@ -29,6 +29,7 @@ def mixed(cloud):
     return deploy(cloud, MIXED)
 
 
+@pytest.mark.long
 def test_inputs_go_up_and_outputs_come_back(farm, user):
     text = 'it\'s $(date) "é" [red]'
     (user.project / "entrée 1.txt").write_text("input")
@@ -55,6 +56,7 @@ def test_inputs_go_up_and_outputs_come_back(farm, user):
     assert not (bundle / "out").exists()
 
 
+@pytest.mark.long
 def test_the_frames_of_a_pattern_go_up_and_nothing_beside_them(farm, user):
     for name in ("f0001.png", "f0002.png", "film.png"):
         (user.project / name).touch()
@@ -64,6 +66,7 @@ def test_the_frames_of_a_pattern_go_up_and_nothing_beside_them(farm, user):
     assert "has f0001.png f0002.png\n" in user.cuda_farm("run", bundle, "-p", "Frames=f%04d.png")
 
 
+@pytest.mark.long
 def test_a_failed_job_delivers_its_outputs_reason_and_last_lines(farm, user):
     bundle = write_bundle(
         user.home / "fails",
@@ -85,6 +88,7 @@ def test_a_failed_job_delivers_its_outputs_reason_and_last_lines(farm, user):
     ) in output
 
 
+@pytest.mark.long
 def test_a_tasks_last_status_is_not_taken_for_its_reason(farm, user):
     bundle = write_bundle(user.home / "b", step("Train", "echo openjd_status: epoch 3; exit 1"))
     output = user.cuda_farm("run", bundle, expect=1)
@@ -92,6 +96,7 @@ def test_a_tasks_last_status_is_not_taken_for_its_reason(farm, user):
     assert output.splitlines()[-2] == "A task of Train failed with exit code 1."
 
 
+@pytest.mark.long
 def test_a_failed_environment_is_named(farm, user):
     output = user.cuda_farm("run", "gpu_test", "-p", "CondaPackages=absent", expect=1)
     assert re.search(r"\nThe environment Conda failed with exit code 1: .*absent.*\nCheck ", output)
@@ -123,6 +128,7 @@ def test_a_bad_run_is_refused_before_anything_is_uploaded(cloud, farm, user, arg
     assert not (user.project / "runs").exists()
 
 
+@pytest.mark.long
 def test_the_suggested_lines_make_a_fleet_that_fits(cloud, user):
     farm = deploy(cloud, "stack_name: Grow")
     command = ("run", "gpu_test", "--stack", "Grow", "--gpus", "2", "--gpu-memory", "40")
@@ -136,6 +142,7 @@ def test_gpu_memory_on_a_farm_of_one_kind_asks_the_service_for_nothing_new(farm,
     assert "Succeeded" in user.cuda_farm("run", "gpu_test", "--gpu-memory", "24")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("options", "fleets"),
     [
@@ -170,6 +177,7 @@ def test_files_outside_the_bundle_that_the_user_did_not_name_need_a_yes(farm, us
     assert "Submitted" in user.cuda_farm("run", bundle, "--detach", "--yes")
 
 
+@pytest.mark.long
 def test_a_job_is_not_lost_sight_of_when_the_wait_for_its_creation_fails(cloud, farm, user):
     cloud.api.fail_next("GetJob", "AccessDeniedException")
     output = user.cuda_farm("run", "gpu_test", expect=1)
@@ -194,6 +202,7 @@ def test_a_denial_inside_the_deadline_client_gets_one_line(cloud, farm, user):
     assert "Traceback" not in output
 
 
+@pytest.mark.long
 def test_a_customer_managed_fleets_gpu_memory_counts(cloud, user):
     farm, deadline = deploy(cloud, "stack_name: Own"), cloud.client("deadline")
     host = {"vCpuCount": {"min": 8}, "memoryMiB": {"min": 65536}, "osFamily": "LINUX"}

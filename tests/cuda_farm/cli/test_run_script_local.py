@@ -18,6 +18,7 @@ if not state.exists():
 """
 
 
+@pytest.mark.long
 def test_ctrl_c_and_resume_with_the_same_settings(laptop):
     (laptop.project / "train.py").write_text(SCRIPT)
     options = ("--local", "--env", "NOTE=a b", "--output", "été")

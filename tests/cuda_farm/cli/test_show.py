@@ -42,6 +42,7 @@ def served(url, run):
         return [round(value, 3) for _, _, value in json.load(reply)]
 
 
+@pytest.mark.long
 def test_a_sweep_on_the_farm_is_seen_while_it_runs_and_afterwards(cloud, user, tmp_path):
     def show(*words, **options):
         lines = user.cuda_farm("show", *words, "--json", **options)
@@ -86,6 +87,7 @@ def test_a_sweep_on_the_farm_is_seen_while_it_runs_and_afterwards(cloud, user, t
             assert "ValueError: lr is negative" in page.inner_text("pre.error")
 
 
+@pytest.mark.long
 def test_local_runs_are_compared_and_listed_and_a_crash_is_no_success(laptop):
     def run(name, *arguments, **options):
         words = ("--local", "--name", name, "--output", name, *OPTIONS, "--", *arguments)
@@ -123,6 +125,7 @@ def test_local_runs_are_compared_and_listed_and_a_crash_is_no_success(laptop):
     )
 
 
+@pytest.mark.long
 def test_the_api_gives_curves_as_rows(tmp_path):
     (tmp_path / "train.py").write_text(TRAIN)
     local = cuda_farm.Local()

@@ -23,6 +23,7 @@ def farm(cloud):
     return farm
 
 
+@pytest.mark.long
 def test_json_holds_jobs_workers_and_spend(farm, user):
     status = json.loads(user.cuda_farm("status", "--json"))
     assert [job["status"] for job in status["jobs"]][:10] == ["not_compatible"] * 10

@@ -11,6 +11,7 @@ from tests.rehearsal.processes import wait_for
 from tests.rehearsal.workstation import REPOSITORY, read_until
 
 
+@pytest.mark.long
 def test_from_an_empty_folder_to_results_and_back(cloud, user):
     here = {"cwd": user.home}
     output = user.cuda_farm("up", **here)
@@ -82,6 +83,7 @@ def test_someone_elses_stack_is_neither_updated_nor_deleted(cloud, user):
         )
 
 
+@pytest.mark.long
 def test_down_removes_a_console_stack_and_offers_no_command_for_the_users_bucket(cloud, user):
     cloud.client("s3").create_bucket(
         Bucket="mine", CreateBucketConfiguration={"LocationConstraint": "us-west-2"}
@@ -93,6 +95,7 @@ def test_down_removes_a_console_stack_and_offers_no_command_for_the_users_bucket
     assert "s3 rb" not in output
 
 
+@pytest.mark.long
 def test_a_blocked_deletion_is_explained_and_can_be_tried_again(cloud, user):
     farm_id = deploy(cloud, "stack_name: Blocked").outputs["FarmId"]
     deadline = cloud.client("deadline")
@@ -103,6 +106,7 @@ def test_a_blocked_deletion_is_explained_and_can_be_tried_again(cloud, user):
     assert "Deleted Blocked." in user.cuda_farm("down", "--stack", "Blocked", "--yes")
 
 
+@pytest.mark.long
 def test_a_deletion_that_waits_for_a_task_reports_progress_and_gives_up(cloud, user, monkeypatch):
     job = deploy(cloud, "stack_name: Stuck").submit(step("Long", "echo started; sleep 600"))
     job.wait_for_line("started")

@@ -94,6 +94,7 @@ def test_a_resume_keeps_them_by_name_with_no_absolute_path(project):
     )
 
 
+@pytest.mark.long
 def test_each_input_is_its_placeholder_and_a_change_to_one_is_seen(project, laptop):
     def run(*more):
         sources = ("--data", "a=one", "--data", "b=one/x", "--data", "date=1", "--each", "n=1,2")

@@ -10,6 +10,7 @@ DEFAULT = "python=3.12 pip numpy pytorch[build=cuda*] mpi4py mpich"
 PROJECT = SCRIPTS.format("tiny")
 
 
+@pytest.mark.long
 def test_every_form_finds_the_projects_file(here):
     commit(here, {"src/t.py": "", "pyproject.toml": "[tool.ruff]"})
     for name, text, conda in (

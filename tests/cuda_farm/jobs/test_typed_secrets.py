@@ -38,6 +38,7 @@ def files_holding(folder, *secrets):
     return [p.name for p in files if any(secret.encode() in p.read_bytes() for secret in secrets)]
 
 
+@pytest.mark.long
 def test_they_reach_a_local_program_and_nothing_else_also_after_a_resume(tmp_path, monkeypatch):
     address, events = f"postgres://me:{PASSWORD}@db/runs", []
     arguments = ["--api-key", OPENAI, f"log.wandb_key={WANDB}", "--eos_token", "</s>"]
@@ -59,6 +60,7 @@ def test_they_reach_a_local_program_and_nothing_else_also_after_a_resume(tmp_pat
     assert not [secret for secret in secrets if secret in repr(events)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "how",
     [
@@ -76,6 +78,7 @@ def test_other_ways_to_type_them(here, tmp_path, how):
     assert {*files_holding(tmp_path, PASSWORD, HUGGING_FACE)} <= {"got", "job.yaml"}
 
 
+@pytest.mark.long
 def test_a_notebook_gets_one_and_does_not_keep_it(here, tmp_path):
     secret = f'{PASSWORD}"é\\'
     cells = [

@@ -7,6 +7,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tensorboard.compat.proto.event_pb2 import Event
@@ -79,6 +80,7 @@ def saved_step(done, lost, loggers, *, at_least, first_length):
     return max(done - lost, at_least)
 
 
+@pytest.mark.long
 @settings(max_examples=300)
 @given(st.lists(LOGGERS, min_size=1, max_size=3), STARTS)
 def test_each_point_comes_back_once(loggers, starts):

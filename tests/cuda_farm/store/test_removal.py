@@ -138,6 +138,7 @@ def test_a_run_that_is_continued_while_rm_asks_is_spared(tmp_path):
     assert restorable(later[0], "main", tmp_path) == ["1"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("names", [["first"], ["second"], ["first", "second"]])
 def test_it_can_fail_at_every_step_and_be_repeated(tmp_path, monkeypatch, names):
     def failing_at(step):

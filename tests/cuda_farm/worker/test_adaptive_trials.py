@@ -79,6 +79,7 @@ def test_a_draw_survives_a_failed_write_and_a_retry(tmp_path, sweep):
     assert again[2].values not in [trial.values for trial in drawn]
 
 
+@pytest.mark.long
 def test_more_samples_continue_the_search(tmp_path):
     script = """
     with (SHARED / "starts").open("a") as file: print(ARGS["--lr"], file=file)

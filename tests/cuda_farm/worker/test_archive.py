@@ -52,6 +52,7 @@ def test_the_command_checks_a_job_without_modules_that_windows_lacks():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.long
 def test_the_bootstrap_starts_on_python_3_9(tmp_path):
     found = [shutil.which("python3.9"), *Path.home().glob(".pyenv/versions/3.9*/bin/python")]
     works = [

@@ -73,6 +73,7 @@ def judged(folder, gpus, script, *, percent):
     return Job(folder, script, env=gpus("23034 ok L4")).run()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("script", "words"),
     [
@@ -102,6 +103,7 @@ def test_the_verdict_names_the_planted_line_and_its_cure(tmp_path, gpus, script,
     assert any(guesses) != bool(found["advice"])
 
 
+@pytest.mark.long
 def test_a_program_that_keeps_its_gpu_busy_gets_no_advice(tmp_path, gpus):
     script = "use_gpu(20000, 5); time.sleep(0.7); use_gpu(20000, 97); time.sleep(4.5)"
     job = Job(tmp_path, script, env=gpus("23034 ok L4")).run()

@@ -6,6 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -36,6 +37,7 @@ def project(folder):
     return WorkFolder(folder / "source", folder / "work")
 
 
+@pytest.mark.long
 @settings(max_examples=150)
 @given(st.lists(st.tuples(st.sampled_from(list(ACTIONS)), PATHS), max_size=8))
 def test_whatever_a_program_does_is_undone(actions):

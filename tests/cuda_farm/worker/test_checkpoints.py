@@ -63,6 +63,7 @@ def lose_host(job, process):
     return on_another_worker(job)
 
 
+@pytest.mark.long
 def test_two_generations_are_kept_and_nothing_is_sent_twice(tmp_path, bucket):
     script = """
 (CKPT / "frozen").write_text("weights")
@@ -86,6 +87,7 @@ for n in "123":
     assert sum(m == "PUT" and frozen in target for m, target in bucket.door.passed) == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "accident",
     [
@@ -116,6 +118,7 @@ file = (CKPT / "state").open("w"); file.write("ha"); file.flush()
     assert job.run().facts() == {"state": "good and whole", "other": "old"}
 
 
+@pytest.mark.long
 def test_an_interrupted_upload_leaves_the_last_checkpoint(tmp_path, bucket):
     script = "for n in '12': (CKPT / 'state').write_text(n); await_file(n)"
     job = Job(tmp_path, RESTORES + script, env=bucket.job(), **OFTEN)
@@ -131,6 +134,7 @@ def test_an_interrupted_upload_leaves_the_last_checkpoint(tmp_path, bucket):
     assert not any(stray in key for key in bucket.keys("blobs"))
 
 
+@pytest.mark.long
 def test_a_file_that_is_emptied_before_it_shows_as_open_is_not_synced(tmp_path, bucket):
     script = """
 (CKPT / "state").write_text("<>"); await_file("synced")
@@ -179,6 +183,7 @@ def test_an_outage_stops_neither_a_trial_nor_the_next(tmp_path, bucket):
     assert job.report().summary["metrics"] == {"n": 3}
 
 
+@pytest.mark.long
 def test_a_long_run_checkpoints_and_asks_for_a_retry(tmp_path, bucket):
     env = bucket.job() | {"CUDA_FARM_TASK_HOURS": str(4 / 3600)}
     script = (
@@ -191,6 +196,7 @@ def test_a_long_run_checkpoints_and_asks_for_a_retry(tmp_path, bucket):
     assert "no checkpoint that it continues from" in job.trials["trial-002"]["reason"]
 
 
+@pytest.mark.long
 def test_workers_claim_by_their_room_and_a_retry_takes_back_its_own(tmp_path, bucket, gpus):
     script = """
     n = ARGS["--n"]

@@ -74,6 +74,7 @@ def in_image(home, registry):
     return make
 
 
+@pytest.mark.long
 def test_a_killed_pull_is_not_reused_and_a_whole_one_is(in_image, registry, home):
     script = """
     tell(uid=os.getuid(), is_inside=Path("/etc/in-the-image").exists(), argv=sys.argv[1:],
@@ -110,6 +111,7 @@ def test_a_killed_pull_is_not_reused_and_a_whole_one_is(in_image, registry, home
     assert not [target for target in registry.requests if "/blobs/" in target]
 
 
+@pytest.mark.long
 def test_a_hooked_training_continues_and_the_image_keeps_its_python_path(in_image, registry):
     registry.vary("team/trainer:1", "team/trainer:path", "--env=PYTHONPATH=/of-the-image")
     job = in_image("import toy; toy.fit(60); tell(path=sys.path)", image="team/trainer:path")
@@ -119,12 +121,14 @@ def test_a_hooked_training_continues_and_the_image_keeps_its_python_path(in_imag
     assert "/of-the-image" in job.facts()["path"]
 
 
+@pytest.mark.long
 def test_on_a_worker_its_home_is_collected_and_its_cache_is_shared(in_image, bucket, home):
     script = "for name in ('model.pt', '.cache/shared'): (Path.home() / name).write_text('mine')"
     job = in_image(script, env=bucket.job()).run()
     assert job.file("home/model.pt").read_text() == (home / ".cache/shared").read_text() == "mine"
 
 
+@pytest.mark.long
 def test_it_is_interrupted_once_and_resumes(in_image):
     script = """
     if (CKPT / "step").exists():
@@ -145,6 +149,7 @@ def test_it_is_interrupted_once_and_resumes(in_image):
     assert job.resumed().run().facts() == {"step": "after 1 signal"}
 
 
+@pytest.mark.long
 def test_a_sweep_of_ranks(in_image):
     script = """
     from mpi4py import MPI
@@ -157,6 +162,7 @@ def test_a_sweep_of_ranks(in_image):
     )
 
 
+@pytest.mark.long
 def test_the_gpu_is_passed_in_or_else_nothing_runs(in_image, gpus, home):
     env = gpus("23034 ok L4", "23034 ok L4", folder=home / "nvml")
     (home / "nvml").chmod(0o777)
@@ -182,6 +188,7 @@ def test_the_gpu_is_passed_in_or_else_nothing_runs(in_image, gpus, home):
     assert job.trials["main"]["peak_gpu_mib"] == 5000
 
 
+@pytest.mark.long
 def test_a_private_registrys_login_is_a_secret_that_the_program_never_sees(
     in_image, registry, cloud, bucket
 ):
@@ -214,6 +221,7 @@ def test_an_image_that_cant_run_is_refused(in_image, registry, image, reason):
     assert reason in in_image("", image=image).run().summary["reason"]
 
 
+@pytest.mark.long
 def test_a_host_that_forbids_user_namespaces_is_named(tmp_path, registry):
     """The limit is that of a namespace of the test's own."""
     job = Job(tmp_path, "", env=OFFLINE, Image=f"{registry.host}/team/trainer:1")
@@ -222,6 +230,7 @@ def test_a_host_that_forbids_user_namespaces_is_named(tmp_path, registry):
     assert job.run().summary["reason"].startswith("This host forbids user namespaces")
 
 
+@pytest.mark.long
 def test_stack_and_exec_reach_into_the_image(in_image):
     script = "(SHARED / 'started').touch(); await_file('enough')"
     job = in_image(script, RequestKey=own_public_key())

@@ -172,6 +172,7 @@ early_stop: {grace: 2}
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("way", WAYS)
 def test_trials_that_fall_behind_are_pruned_and_stay_so(tmp_path, way):
     sweep = SWEEP + "metrics: {val_loss: 'val loss ([0-9.]+)'}" * (way == "printed")

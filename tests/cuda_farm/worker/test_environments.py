@@ -47,6 +47,7 @@ def delivered(job, trial="main"):
     return sorted(path.name for path in job.file("", trial).iterdir())
 
 
+@pytest.mark.long
 def test_a_pyproject_with_an_extra_and_the_python_that_it_asks_for(tmp_path, offline):
     files = {".python-version": f"# pinned\r\n{OTHER_PYTHON}\r\n"}
     job = project(tmp_path, offline, "pyproject.toml", files, Command="lab-train", Extras="plots")
@@ -55,6 +56,7 @@ def test_a_pyproject_with_an_extra_and_the_python_that_it_asks_for(tmp_path, off
     assert not list(Path(offline["XDG_CACHE_HOME"]).glob("cuda-farm/environments/*"))
 
 
+@pytest.mark.long
 def test_a_lock_is_followed_exactly_also_by_uv_run(tmp_path, offline):
     job = project(tmp_path, offline, "uv.lock", Command="uv run --no-index python -m lab.train")
     lock(job.code)
@@ -64,6 +66,7 @@ def test_a_lock_is_followed_exactly_also_by_uv_run(tmp_path, offline):
     assert delivered(job) == ["facts.json", "model.txt", "output.log"]
 
 
+@pytest.mark.long
 def test_trials_side_by_side_each_import_their_own_copy(tmp_path, offline):
     waits = (
         '(SHARED / ARGS["--n"]).touch(); await_file("1"); await_file("2"); import lab.train as t'
@@ -97,6 +100,7 @@ def test_poetrys_own_list_is_installed_at_its_locked_versions(tmp_path, offline)
     assert job.run().facts() == {"v": "1"}, job.log
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "source", ["", '[[tool.poetry.source]]\nname = "PyPI"'], ids=["plain", "with sources"]
 )
@@ -145,6 +149,7 @@ def test_each_copy_has_its_own_place_for_uv_run(tmp_path):
     assert job.facts("trial-001") != job.facts("trial-002")
 
 
+@pytest.mark.long
 def test_a_conda_file_with_its_pip_section_and_variables(tmp_path, offline):
     text = f"""
         name: lab
@@ -173,6 +178,7 @@ def test_a_conda_file_with_its_pip_section_and_variables(tmp_path, offline):
     assert delivered(job) == ["facts.json", "model.txt", "output.log"]
 
 
+@pytest.mark.long
 def test_a_pip_file_keeps_the_jobs_packages_and_an_editable_packages_files(tmp_path, offline):
     files = {"requirements.txt": "-f wheels\n-e .\nneeds-torch"}
     job = project(tmp_path, offline, "requirements.txt", files)
@@ -182,6 +188,7 @@ def test_a_pip_file_keeps_the_jobs_packages_and_an_editable_packages_files(tmp_p
     assert delivered(job) == ["facts.json", "model.txt", "output.log"]
 
 
+@pytest.mark.long
 def test_a_command_of_the_jobs_packages_sees_those_of_the_pip_file(tmp_path, offline):
     files = {"requirements.txt": "-f wheels\ntiny", "test_it.py": "def test(): import tiny"}
     command = "pytest -q -p no:cacheprovider test_it.py"
@@ -190,6 +197,7 @@ def test_a_command_of_the_jobs_packages_sees_those_of_the_pip_file(tmp_path, off
     assert "1 passed" in job.log
 
 
+@pytest.mark.long
 def test_a_newer_wheel_or_a_changed_included_file_is_never_missed(tmp_path, offline):
     def version():
         job.output = tmp_path / f"run-{len(list(tmp_path.iterdir()))}"
@@ -205,6 +213,7 @@ def test_a_newer_wheel_or_a_changed_included_file_is_never_missed(tmp_path, offl
     assert version() == "1"
 
 
+@pytest.mark.long
 def test_pip_installs_what_only_it_can_read(tmp_path, offline):
     files = {"r.txt": "--find-link wheels\ntiny"}  # pip takes an option's prefix, and uv doesn't
     job = project(tmp_path, offline, "r.txt", files, script="import tiny; tell(ok=1)").run()
@@ -225,6 +234,7 @@ def test_mpi_works_in_a_new_environment(tmp_path, offline, name, text):
     assert job.run().facts() == {"total": 2}, job.log
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("files", "reason"),
     [
@@ -248,6 +258,7 @@ def notebook(*sources):
     )
 
 
+@pytest.mark.long
 def test_a_notebook_gets_its_parameters_and_comes_back_though_a_cell_fails(tmp_path, offline):
     sources = (
         "lr = 0.1\nbatch_size: int = 4",
@@ -269,6 +280,7 @@ def test_a_notebook_gets_its_parameters_and_comes_back_though_a_cell_fails(tmp_p
     assert "lr 0.0006 8" in job.file("output.log").read_text()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("requirements", ["pyproject.toml", None])
 def test_a_notebooks_pip_installs_into_the_jobs_own_environment(tmp_path, offline, requirements):
     cells = (
@@ -287,6 +299,7 @@ def test_a_notebooks_pip_installs_into_the_jobs_own_environment(tmp_path, offlin
     assert line.count(f"{offline['XDG_CACHE_HOME']}/cuda-farm/environments/") == 2
 
 
+@pytest.mark.long
 def test_a_notebooks_widget_bar_is_in_the_log_and_gives_its_metric(tmp_path, offline):
     cell = """from tqdm.auto import tqdm
 for step in (bar := tqdm(range(4), desc="Fit <a>", mininterval=0)):
@@ -300,6 +313,7 @@ print("is a widget:", hasattr(bar, "container"))"""
     assert "\nis a widget: True\n" in job.log
 
 
+@pytest.mark.long
 def test_a_hooked_training_in_a_notebook_continues_in_its_cell(tmp_path, offline):
     cells = notebook("n = 1", "import toy\ntoy.fit(20)", "for _ in range(2): toy.fit(60)")
     files = {"study.ipynb": cells, "toy.py": (trainings.SCRIPTS / "toy.py").read_text()}
@@ -310,6 +324,7 @@ def test_a_hooked_training_in_a_notebook_continues_in_its_cell(tmp_path, offline
     assert last.steps()[0] > first.steps()[-1]
 
 
+@pytest.mark.long
 def test_a_command_that_replaces_the_python_path_keeps_its_hooks(tmp_path, offline):
     files = {"lib/toy.py": (trainings.SCRIPTS / "toy.py").read_text()}
     options = {"script": "import toy; toy.fit(2)", "Command": "env PYTHONPATH=lib python train.py"}

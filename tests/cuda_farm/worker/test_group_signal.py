@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 
+import pytest
 from xxhash import xxh3_128
 
 from tests.cuda_farm.worker.jobs import ARCHIVE, PRELUDE, Job
@@ -42,6 +43,7 @@ def test_the_program_and_its_data_loader_are_outside_the_group(tmp_path):
     assert job.file("checkpoint/state").read_text() == "(0, 0)"
 
 
+@pytest.mark.long
 def test_a_save_is_stored_though_the_notice_is_shorter_than_assumed(tmp_path, bucket):
     script = """
     if (CKPT / "state").exists(): tell(state=(CKPT / "state").read_text()); sys.exit()
@@ -89,6 +91,7 @@ def test_a_signal_during_the_jobs_install_is_not_taken_for_a_failed_install(tmp_
         assert job.resumed(Resume="").run().facts() == {"version": "1.0"}
 
 
+@pytest.mark.long
 def test_a_signal_during_the_runtimes_own_install_leaves_nothing_to_reuse(tmp_path):
     started = []
     with signalling_index(started) as index:
@@ -101,6 +104,7 @@ def test_a_signal_during_the_runtimes_own_install_leaves_nothing_to_reuse(tmp_pa
     assert sorted(path.suffix for path in cache.iterdir()) == ["", ".lock"]
 
 
+@pytest.mark.long
 def test_under_the_rust_runtime_a_spot_notice_and_a_cancellation_each_store_a_save(
     cloud, tmp_path, monkeypatch
 ):

@@ -105,6 +105,7 @@ def test_where_a_card_is_lost_the_others_go_by_uuid(tmp_path, gpus):
     assert Job(tmp_path, TELLS, env=env).run().facts()["CUDA_VISIBLE_DEVICES"] == UUID.format(1)
 
 
+@pytest.mark.long
 def test_egl_is_chosen_only_where_the_driver_has_it(tmp_path, gpus):
     env = gpus("23034 ok L4", "23034 ok L4") | {"CUDA_VISIBLE_DEVICES": "1"}
     probe = [sys.executable, "-c", "import ctypes; ctypes.CDLL('libEGL_nvidia.so.0')"]

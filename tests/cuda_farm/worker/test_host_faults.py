@@ -39,6 +39,7 @@ def test_a_full_disk_fails_the_job_and_none_of_its_trials(tmp_path):
     assert (job.output / "report.html").stat().st_size
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("error", [pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_UNKNOWN])
 def test_a_vanished_gpu_is_retried_elsewhere_but_not_for_ever(tmp_path, bucket, gpus, error):
     script = """
@@ -72,6 +73,7 @@ def test_no_file_can_fail_the_report(tmp_path):
     assert "report.html couldn't be made" in job.log
 
 
+@pytest.mark.long
 def test_a_local_folder_has_one_owner_and_a_dead_one_leaves_nothing(tmp_path):
     script = """
     if (SHARED / "temporary").exists(): sys.exit()

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.cuda_farm.worker.jobs import Job
 from tests.projects import write_wheel
 from tests.rehearsal.loopback import LoopbackServer
@@ -10,6 +12,7 @@ from tests.rehearsal.processes import wait_for
 OFFLINE = {"PIP_NO_INDEX": "1"}
 
 
+@pytest.mark.long
 def test_a_package_is_downloaded_once_and_a_killed_install_is_not_reused(tmp_path):
     wheel, asked = write_wheel(tmp_path, "1.0"), []
 
@@ -44,6 +47,7 @@ def test_a_package_is_downloaded_once_and_a_killed_install_is_not_reused(tmp_pat
         assert "No matching distribution found for tiny==2" in again("fourth").summary["reason"]
 
 
+@pytest.mark.long
 def test_data_is_fetched_once_and_then_kept_current(tmp_path, bucket):
     def put(key, text):
         bucket.s3.put_object(Bucket=bucket.name, Key=key, Body=text.encode())
@@ -103,6 +107,7 @@ def test_only_a_first_line_with_a_windows_end_stops_a_script(tmp_path):
         assert job.run().summary["reason"] == reason
 
 
+@pytest.mark.long
 def test_changed_data_in_s3_makes_a_finished_run_run_again(tmp_path, bucket):
     def log_of(job_id, **resume):
         uri = f"s3://{bucket.name}/words"

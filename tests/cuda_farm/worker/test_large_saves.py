@@ -54,6 +54,7 @@ def stored_save_bytes(bucket):
     return sum(each["files"][name]["size"] for each in snapshots for name in each["saved"])
 
 
+@pytest.mark.long
 def test_a_large_save_is_sent_as_soon_as_it_is_whole(tmp_path, bucket):
     job = Job(tmp_path, SAVES + "save('1', 60); time.sleep(600)", env=bucket.job())
     job.parameters["CheckpointSeconds"] = 3600
@@ -65,6 +66,7 @@ def test_a_large_save_is_sent_as_soon_as_it_is_whole(tmp_path, bucket):
         process.communicate()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seconds", [3600, 0.5], ids=["before its upload", "during it"])
 def test_the_save_goes_before_a_large_output_and_what_is_lost_is_said(tmp_path, bucket, seconds):
     script = """

@@ -29,6 +29,7 @@ def test_they_are_waited_for_however_they_were_started(tmp_path):
     assert all(job.file(f"model{n}").exists() for n in range(1, 5))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "work",
     [
@@ -46,12 +47,14 @@ def test_work_keeps_one_alive(tmp_path, work):
     assert job.file("model").exists()
 
 
+@pytest.mark.long
 def test_waiting_on_the_gpu_is_work(tmp_path, gpus):
     script = "use_gpu(500, 100); time.sleep(4)" + DONE
     job = shell_job(tmp_path, "python train.py &", script, env=gpus("23034 ok L4")).run()
     assert job.file("model").exists()
 
 
+@pytest.mark.long
 def test_idle_ones_and_servers_are_ended_and_named(tmp_path):
     lines = """
         python train.py &
@@ -111,6 +114,7 @@ def test_a_failed_script_is_not_waited_for(tmp_path):
     assert "what it left running is ended: `python train.py`" in job.log
 
 
+@pytest.mark.long
 def test_a_loop_that_only_logs_does_not_run_for_ever(tmp_path):
     line = "while true; do echo tick; sleep 0.05; done &"
     job = shell_job(tmp_path, line, env={"CUDA_FARM_IDLE_SECONDS": "0.1"}).run()

@@ -117,6 +117,7 @@ def uninterrupted(folder, launcher):
     return job.run().summary["metrics"]["result"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("launcher", "lost"), [pytest.param("torchrun", 2, marks=pytest.mark.slow), ("mpi", 1)]
 )
@@ -141,6 +142,7 @@ def test_a_lost_node_changes_nothing_in_the_result(tmp_path, machines, bucket, l
     assert not job.processes()
 
 
+@pytest.mark.long
 def test_a_hooked_training_saves_every_ranks_state_and_continues(tmp_path, machines, bucket):
     script = """
 import random, threading, torch.distributed as dist, toy
@@ -160,6 +162,7 @@ tell(model=toy.fit(200, device="cpu")); dist.destroy_process_group()
     assert [job.facts()["model"], other["model"]] == [model_of(0, 200), model_of(1, 200)]
 
 
+@pytest.mark.long
 def test_a_signal_to_one_node_lets_every_rank_save(tmp_path, machines, bucket):
     script = """
 if (CKPT / "rank-0").exists():
@@ -178,6 +181,7 @@ time.sleep(rank / 4); (CKPT / f"rank-{rank}").write_text("saved")
     assert job.facts() == json.loads(job.file("nodes/2/facts.json").read_text()) == every
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("launcher", PROGRAMS)
 def test_one_ranks_failure_ends_all_and_is_the_reason(tmp_path, machines, bucket, launcher):
     joins = JOINS if launcher == "mpi" else "rank = int(os.environ['RANK'])\n"
@@ -188,6 +192,7 @@ def test_one_ranks_failure_ends_all_and_is_the_reason(tmp_path, machines, bucket
     assert not job.processes()
 
 
+@pytest.mark.long
 def test_a_node_that_stays_alone_frees_its_machine_and_then_says_what_is_missing(
     tmp_path, machines, bucket
 ):
@@ -200,6 +205,7 @@ def test_a_node_that_stays_alone_frees_its_machine_and_then_says_what_is_missing
     assert "after 3 waits" in nodes.report().summary["reason"]
 
 
+@pytest.mark.long
 def test_only_a_node_with_the_jobs_key_is_let_in(tmp_path, machines, bucket):
     nodes = Nodes(tmp_path, machines, bucket, JOINS + "metrics(ranks=MPI.COMM_WORLD.size)")
     leader = nodes.first.start()
@@ -222,6 +228,7 @@ def test_mpis_proxy_is_no_cause_of_a_failure():
     assert is_consequence(words.reason().text)
 
 
+@pytest.mark.long
 def test_ranks_are_told_their_nodes_and_exactly_one_interface(tmp_path, machines, bucket):
     script = JOINS + "if not rank: tell(**os.environ)"
     told = Nodes(tmp_path, machines, bucket, script).start().wait(0, 0).report().facts()
@@ -229,6 +236,7 @@ def test_ranks_are_told_their_nodes_and_exactly_one_interface(tmp_path, machines
     assert told["NCCL_SOCKET_IFNAME"] == f"={told['GLOO_SOCKET_IFNAME']}"
 
 
+@pytest.mark.long
 def test_a_node_at_work_keeps_the_others_alive_and_a_hang_restarts_all(tmp_path, machines, bucket):
     script = """
         def wait_for_data(): time.sleep(600)

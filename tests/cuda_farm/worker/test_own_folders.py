@@ -58,6 +58,7 @@ if not ARGS:
     assert not os.path.lexists(job.file("outer"))
 
 
+@pytest.mark.long
 def test_a_save_that_is_cut_between_two_files_gives_way_to_the_one_before(tmp_path, bucket):
     script = """
     out = Path("out")
@@ -77,6 +78,7 @@ def test_a_save_that_is_cut_between_two_files_gives_way_to_the_one_before(tmp_pa
     assert job.file("sample.png").read_text() == "new"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("folder", ["CKPT", "Path('checkpoints')"])
 def test_a_log_that_is_appended_with_each_save_rewinds_with_it(tmp_path, folder):
     script = f"""
@@ -94,6 +96,7 @@ def test_a_log_that_is_appended_with_each_save_rewinds_with_it(tmp_path, folder)
     assert job.resumed().run().facts() == {"done": 2, "history": ["1", "2", "3", "4"]}
 
 
+@pytest.mark.long
 def test_results_that_are_the_programs_only_state_are_all_kept(tmp_path, bucket):
     """Its settings are the only file that could be a save, and they are older than all results."""
     script = """
@@ -208,6 +211,7 @@ def test_a_program_that_ignores_its_own_save_is_told_on_and_one_that_reads_it_la
     assert job.file("checkpoint-before-resume/project/model.pt").read_text().startswith("second")
 
 
+@pytest.mark.long
 def test_a_local_checkpoint_takes_its_room_once_and_an_edit_of_it_is_used(tmp_path):
     script = """
     save = CKPT / "model.pt"

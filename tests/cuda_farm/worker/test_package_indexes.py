@@ -129,6 +129,7 @@ def test_pip_isnt_tried_on_the_public_index_after_uv(install):
     assert reason.startswith("uv couldn't install r.txt.")
 
 
+@pytest.mark.long
 def test_pip_is_tried_on_the_index_that_uv_was_given(install):
     host = {"PIP_INDEX_URL": "", "UV_DEFAULT_INDEX": "URL/team"}
     assert install({"r.txt": "--find-link nowhere\nours"}, host=host) == (TEAMS, set())
@@ -155,6 +156,7 @@ BY_PLATFORM = (
 )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("text", "more", "found", "asked"),
     [
@@ -223,6 +225,7 @@ def test_poetrys_and_pdms_sources_are_asked_as_those_tools_do(install, text, mor
     assert install({"pyproject.toml": text} | more) == (found, set(asked.split()))
 
 
+@pytest.mark.long
 def test_poetrys_login_is_taken_from_its_variables(install):
     login = "POETRY_HTTP_BASIC_LOCKED_USERNAME=me 'POETRY_HTTP_BASIC_LOCKED_PASSWORD=s3cr&t'"
     text = POETRY.replace(', common = "*"', "") + poetry("locked")

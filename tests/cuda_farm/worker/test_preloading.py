@@ -62,6 +62,7 @@ def test_only_the_imports_that_nothing_comes_before_are_preloaded(tmp_path, sour
     assert modules_to_preload(tmp_path / "train.py") == expected.split()
 
 
+@pytest.mark.long
 def test_a_forked_trial_sees_what_a_plain_one_sees(tmp_path):
     body = """
         import beside, multiprocessing, subprocess
@@ -104,6 +105,7 @@ def test_a_forked_trial_sees_what_a_plain_one_sees(tmp_path):
     assert [trial["exit_code"] for trial in forked.trials.values()] == [0, 0, 1, 7]
 
 
+@pytest.mark.long
 def test_forked_pytorch_trials_draw_their_own_numbers_and_seeded_ones_repeat(tmp_path):
     imports = "import random\nimport numpy as np\nimport torch\nimport torch.backends.cudnn"
     body = """
@@ -129,6 +131,7 @@ def test_forked_pytorch_trials_draw_their_own_numbers_and_seeded_ones_repeat(tmp
     assert not alone["was_ready"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("library", "reason"),
     [
@@ -163,6 +166,7 @@ os.fork = fork
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("in_server", [True, False])
 def test_a_trial_that_finds_no_memory_to_fork_runs_again_alone(tmp_path, in_server):
     library = REFUSES_FORKS.format(number=2, in_server=in_server)
@@ -173,6 +177,7 @@ def test_a_trial_that_finds_no_memory_to_fork_runs_again_alone(tmp_path, in_serv
     assert "sharing them failed" not in job.log
 
 
+@pytest.mark.long
 def test_with_no_memory_to_fork_even_one_trial_each_starts_plainly(tmp_path):
     library = REFUSES_FORKS.format(number=1, in_server=True)
     job = sweep_of(tmp_path, "import sklearn", library=library).run()
@@ -191,6 +196,7 @@ pathlib.Path(f"/proc/self/task/{thread.native_id}/comm").write_text("jemalloc_bg
     assert times_imported(job) == 1
 
 
+@pytest.mark.long
 def test_a_file_beside_the_script_still_hides_a_module_that_a_library_imports(tmp_path):
     body = "tell(is_own=hasattr(sklearn.colorsys, 'OWN'))"
     job = sweep_of(tmp_path, "import sklearn", body, library="import colorsys")
@@ -199,6 +205,7 @@ def test_a_file_beside_the_script_still_hides_a_module_that_a_library_imports(tm
     assert [job.facts(name)["is_own"] for name in job.trials] == [True] * 4
 
 
+@pytest.mark.long
 def test_the_sweep_goes_on_when_the_server_is_killed(tmp_path):
     body = "if sys.argv[-1] == '1': os.kill(sklearn.PID, signal.SIGKILL)"
     library = "PID = os.getpid()"
@@ -209,6 +216,7 @@ def test_the_sweep_goes_on_when_the_server_is_killed(tmp_path):
     assert times_imported(job) == 1 + 3
 
 
+@pytest.mark.long
 def test_a_forked_trial_saves_on_sigterm_and_resumes(tmp_path):
     body = """
         state = pathlib.Path(os.environ["CHECKPOINT_DIR"], "state.json")

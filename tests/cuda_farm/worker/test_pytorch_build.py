@@ -121,6 +121,7 @@ def test_whether_a_program_trains_with_it(tmp_path, files, installed, has_chosen
     assert trains_with_pytorch(code, info, has_chosen_it=has_chosen_it) == expected
 
 
+@pytest.mark.long
 def test_the_option_for_gpus_asks_for_one_here_too(laptop, gpus):
     code = write_files(laptop.home / "code", {"t.py": "import torch"})
     libraries = write_files(laptop.home / "libraries", torch_files(None))

@@ -100,6 +100,7 @@ def test_folds_count_as_their_mean(tmp_path):
     assert "which is the mean of fold_0 to fold_2" in job.log
 
 
+@pytest.mark.long
 def test_points_outlive_a_logger_that_starts_its_file_afresh_at_each_resume(tmp_path):
     script = r"""
     done = int((CKPT / "done").read_text()) if (CKPT / "done").exists() else 0

@@ -28,6 +28,7 @@ LAUNCHERS = pytest.mark.parametrize("launcher", JOIN)
 ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 
 
+@pytest.mark.long
 @LAUNCHERS
 def test_each_rank_has_its_own_gpu_and_cores(tmp_path, gpus, launcher):
     script = """
@@ -50,6 +51,7 @@ cards = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
         assert int(first["threads"]) <= len(first["cpus"])
 
 
+@pytest.mark.long
 @LAUNCHERS
 def test_one_ranks_failure_ends_the_job(tmp_path, launcher):
     script = "if rank: raise ValueError('rank one broke')\ntime.sleep(600)"
@@ -58,6 +60,7 @@ def test_one_ranks_failure_ends_the_job(tmp_path, launcher):
     assert not job.processes()
 
 
+@pytest.mark.long
 @LAUNCHERS
 def test_every_rank_gets_time_to_save(tmp_path, launcher):
     script = """
@@ -76,6 +79,7 @@ time.sleep(1 + rank)
     assert [job.file(f"checkpoint/{rank}").read_text() for rank in "01"] == ["1", "1"]
 
 
+@pytest.mark.long
 def test_a_rank_that_is_killed_in_its_save_spoils_no_checkpoint(tmp_path):
     script = """
 if (CKPT / "state").exists() and "--read" in ARGS:

@@ -23,6 +23,7 @@ def fits(page):
     return page.evaluate("document.documentElement.scrollWidth") <= PHONE[0]
 
 
+@pytest.mark.long
 def test_a_failed_run_opens_on_its_whole_error_and_lists_what_matters_first(tmp_path):
     script = f"""
     for n in range(100): print("line", n)
@@ -44,6 +45,7 @@ def test_a_failed_run_opens_on_its_whole_error_and_lists_what_matters_first(tmp_
         assert fits(page)
 
 
+@pytest.mark.long
 def test_every_failure_of_a_sweep_is_there_by_its_cause(tmp_path, gpus):
     script = f"""
     n = int(ARGS["--n"]); use_gpu(3000, 80); time.sleep(0.6 * (n == 1))

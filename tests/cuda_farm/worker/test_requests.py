@@ -140,6 +140,7 @@ def reply_to(slot):
     return reply
 
 
+@pytest.mark.long
 def test_a_forged_an_altered_and_a_replayed_request_are_refused(running):
     run, ran = running.run, running.job.shared / "ran"
     while not (beat := beats(run)[1])["trials"]:
@@ -191,6 +192,7 @@ def test_someone_without_the_key_is_told_so_and_only_its_owner_can_read_it(
         running.exec("true")
 
 
+@pytest.mark.long
 def test_only_the_first_failure_of_a_sweep_is_held_until_it_is_released(tmp_path):
     sweep = "grid: {code: [3, 4]}"
     running = Running(tmp_path, sweep=sweep, HoldMinutes=60, CoresPerTrial=0.1)

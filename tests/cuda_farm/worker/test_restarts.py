@@ -33,6 +33,7 @@ def restart_after_a_notice(job):
     return restart
 
 
+@pytest.mark.long
 def test_a_program_that_continues_loses_the_time_since_its_save(tmp_path):
     job = Job(tmp_path, SAVES + "state.write_text(state.read_text() + ' and more')")
     restart = restart_after_a_notice(job)
@@ -42,12 +43,14 @@ def test_a_program_that_continues_loses_the_time_since_its_save(tmp_path):
     assert "It continued from its save" in (job.output / "report.html").read_text()
 
 
+@pytest.mark.long
 def test_a_program_that_neither_reads_nor_replaces_its_save_is_not_judged(tmp_path):
     job = Job(tmp_path, SAVES + "assert state.exists()")
     assert restart_after_a_notice(job)["continued"] is None
     assert "nothing shows whether it used it" in (job.output / "report.html").read_text()
 
 
+@pytest.mark.long
 def test_a_program_that_ignores_its_save_is_never_called_resumed(tmp_path):
     job = Job(tmp_path, SAVES + "state.write_text('anew')")
     restart = restart_after_a_notice(job)
@@ -66,6 +69,7 @@ def test_every_save_that_was_ignored_is_kept(tmp_path):
     assert sorted(path.read_text() for path in kept) == ["1", "2"]
 
 
+@pytest.mark.long
 def test_a_worker_that_is_lost_before_any_save_is_a_restart_too(tmp_path, bucket):
     job = Job(tmp_path, FIRST.replace("SAVE", "pass"), env=bucket.job(), **OFTEN)
     process = job.start()
@@ -76,6 +80,7 @@ def test_a_worker_that_is_lost_before_any_save_is_a_restart_too(tmp_path, bucket
     assert restart["seconds_waited"] > 0
 
 
+@pytest.mark.long
 def test_a_lost_worker_costs_the_work_since_the_stored_save(tmp_path, bucket):
     job = Job(tmp_path, SAVES + "state.read_text()", env=bucket.job(), **OFTEN)
     process = job.start()
@@ -133,6 +138,7 @@ def test_a_program_may_end_its_own_server_with_sigterm(tmp_path, command):
     assert job.run().summary["status"] == "succeeded"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("on_spot", "save", "warnings"),
     [("true", "", 1), ("false", "", 0), ("true", "Path('model.pt').write_text('1')", 0)],
@@ -159,6 +165,7 @@ def test_the_lines_about_restarts():
     ]
 
 
+@pytest.mark.long
 def test_on_resume_is_taken_back_if_what_passed_for_a_checkpoint_was_prepared_data(tmp_path):
     script = """
     Path("out").mkdir(exist_ok=True)

@@ -40,6 +40,7 @@ def delivered(job, trial="main"):
     return set(scan(job.file("", trial))) - {"output.log", "facts.json"}
 
 
+@pytest.mark.long
 def test_a_retry_finds_it_all_and_all_but_the_temporary_files_come_back(tmp_path, bucket):
     job = on_another_worker(stopped(on_a_worker(tmp_path, bucket, EVERYWHERE))).run()
     assert job.facts() == {"found": ["mine"] * 5}
@@ -72,6 +73,7 @@ assert (HOME / "datasets/old").read_text() == "theirs"
     assert (tmp_path / "home/.cache/hub/model.pt").exists()
 
 
+@pytest.mark.long
 def test_trials_get_none_of_each_others_files(tmp_path, bucket):
     script = """
 import numpy

@@ -4,6 +4,8 @@ import json
 import signal
 import time
 
+import pytest
+
 from cuda_farm.store.run import Run
 from cuda_farm.worker.watching.spending import Spent, seconds_left
 from tests.cuda_farm.worker.jobs import Job
@@ -36,6 +38,7 @@ def test_a_trial_that_hangs_continues_from_its_save(tmp_path):
     assert "Where it was when it stalled:\n  python" in job.log
 
 
+@pytest.mark.long
 def test_the_second_time_fails_it_and_no_other_trial(tmp_path):
     sweep = "grid: {hangs: [0, 1]}"
     job = Job(tmp_path, HANGS.format("ARGS['--hangs'] == '1'"), env=IMPATIENT, sweep=sweep).run()
@@ -47,6 +50,7 @@ def test_the_second_time_fails_it_and_no_other_trial(tmp_path):
     assert not job.processes()
 
 
+@pytest.mark.long
 def test_ranks_that_spin_on_their_gpus_are_reported_with_their_stacks(tmp_path, gpus):
     script = """
         use_gpu(900, 100)
@@ -93,6 +97,7 @@ def in_a_runtime_that(job, runs_first):
     job.prefix = (job.python, "-c", f"{runs_first}\n{runs}")
 
 
+@pytest.mark.long
 def test_one_that_is_killed_when_ram_runs_out_leaves_those_from_just_before(tmp_path):
     script = """
         def load_all():
@@ -111,6 +116,7 @@ def test_one_that_is_killed_when_ram_runs_out_leaves_those_from_just_before(tmp_
     )
 
 
+@pytest.mark.long
 def test_a_trial_that_is_stopped_leaves_its_stacks_even_where_py_spy_is_refused(tmp_path):
     job = Job(tmp_path, WAITS, MaxHours=0.001)
     # As under a kernel that lets no process read another.
@@ -133,6 +139,7 @@ def test_so_does_one_that_is_cancelled(tmp_path):
     assert "wait_for_batch" in run.latest_starts(key)["stacks"][0]["text"]
 
 
+@pytest.mark.long
 def test_a_cap_stops_a_run_and_keeps_its_work(tmp_path):
     script = HANGS.format("not start")
     job = Job(tmp_path, script, MaxCost=0.005, UsdPerHour=3.6).run()
@@ -142,6 +149,7 @@ def test_a_cap_stops_a_run_and_keeps_its_work(tmp_path):
     assert job.file("output.log").read_text() == "from 0\nfrom 3\n"
 
 
+@pytest.mark.long
 def test_a_trial_that_is_being_stopped_for_a_stall_at_the_cap_keeps_its_record(tmp_path):
     script = """
         def late(*_):
@@ -172,6 +180,7 @@ def test_it_counts_what_other_workers_and_earlier_attempts_have_spent(tmp_path, 
     assert len(bucket.keys("spent")) == 2
 
 
+@pytest.mark.long
 def test_it_breaks_into_an_install_that_hangs(tmp_path):
     job = Job(tmp_path, "", MaxCost=0.008, UsdPerHour=3.6, Requirements=tmp_path / "my code/r.txt")
     (job.code / "r.txt").write_text("./slow\n")
@@ -183,6 +192,7 @@ def test_it_breaks_into_an_install_that_hangs(tmp_path):
     assert not job.processes()
 
 
+@pytest.mark.long
 def test_and_into_a_download_that_a_thread_has_under_way(tmp_path, bucket):
     bucket.s3.put_object(Bucket=bucket.name, Key="set/a", Body=b"a")
     data = f"s3://{bucket.name}/set"

@@ -51,6 +51,7 @@ def test_a_program_saves_on_sigterm_and_continues_with_its_outputs(tmp_path):
     assert (job.summary["status"], job.trials["main"]["resumed"]) == ("succeeded", True)
 
 
+@pytest.mark.long
 def test_max_hours_stops_a_sweep_ready_to_resume(tmp_path):
     sweep = "grid: {steps: [0, 2, 3]}\nmaximize: steps"
     job = Job(tmp_path, COUNTS, sweep=sweep, CoresPerTrial=999, MaxHours=3 / 3600).run()
@@ -123,6 +124,7 @@ def test_a_program_that_ignores_the_signal_is_killed_in_time_to_upload(tmp_path)
     assert "The checkpoint is stored." in give_notice(job, process, seconds=2)
 
 
+@pytest.mark.long
 def test_the_signal_waits_for_a_save_that_is_under_way(tmp_path):
     script = """
     with (CKPT / "state").open("w", buffering=1) as file:

@@ -2,6 +2,8 @@
 
 import threading
 
+import pytest
+
 from cuda_farm.store.run import Run
 from cuda_farm.store.s3_store import S3Store
 from tests.cuda_farm.worker.jobs import Job
@@ -18,6 +20,7 @@ from tests.cuda_farm.worker.test_checkpoints import (
 TRY_AGAIN = 75
 
 
+@pytest.mark.long
 def test_an_attempt_that_was_given_up_for_lost_cannot_replace_its_successors_work(tmp_path, bucket):
     script = """
     who, state = os.environ["WHO"], CKPT / "state"
@@ -40,6 +43,7 @@ def test_an_attempt_that_was_given_up_for_lost_cannot_replace_its_successors_wor
     assert [result["status"] for result in results(bucket)] == ["succeeded"]
 
 
+@pytest.mark.long
 def test_a_save_is_copied_aside_while_an_upload_hangs(tmp_path, bucket):
     script = """
     mark = Path(os.environ["CHECKPOINT_COMPLETE"])
@@ -76,6 +80,7 @@ def test_a_refusal_ends_the_job_at_once_and_says_what_it_was(tmp_path, bucket):
     assert "doesn't answer" not in job.log
 
 
+@pytest.mark.long
 def test_a_store_names_no_address_and_works_wherever_it_is_moved(tmp_path, bucket):
     script = "(CKPT / 'n').write_text((CKPT / 'n').read_text() + 'x' if ARGS else 'x')"
     job = Job(tmp_path, script, env=bucket.job()).run()

@@ -35,6 +35,7 @@ def read(tmp_path):
     return read
 
 
+@pytest.mark.long
 def test_a_grid_of_wide_ranges_makes_only_the_values_that_it_reaches(read):
     wide = "".join(f"  p{n}: {{min: 0, max: 1000000000}}\n" for n in range(200))
     grid = f"method: grid\nparameters:\n{wide}  last: {{values: [a, b]}}\n"
@@ -185,6 +186,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(read, text, message):
     assert message in str(error.value)
 
 
+@pytest.mark.long
 def test_the_file_runs_its_own_program_from_anywhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (project := tmp_path / "project").mkdir()

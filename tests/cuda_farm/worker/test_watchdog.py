@@ -104,6 +104,7 @@ STUCK_LOADER = """
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("script", "place"),
     [
@@ -139,6 +140,7 @@ def test_a_monitor_that_logs_beside_it_hides_no_hang(watched):
     assert (program.folders.output / "use.log").stat().st_size
 
 
+@pytest.mark.long
 def test_a_rank_that_sleeps_at_a_barrier_which_the_other_never_reaches_is_stopped(watched):
     program = watched(
         """
@@ -165,6 +167,7 @@ MPI = {"prefix": [BIN / "mpiexec", "-n", "2"], "ready": 2}
 WAITED = "its ranks have waited for each other for 30 min"
 
 
+@pytest.mark.long
 def test_one_that_spins_there_is_reported_once_and_goes_on(watched):
     program = watched(SPINNING.format("threading.Event().wait()"), **MPI)
     assert not program.after(80)
@@ -172,6 +175,7 @@ def test_one_that_spins_there_is_reported_once_and_goes_on(watched):
     assert program.watch.vitals()["suspicion"] == WAITED
 
 
+@pytest.mark.long
 def test_and_is_stopped_under_stall_minutes(watched):
     program = watched(SPINNING.format("c = comm; c.recv(source=1)"), stall_minutes=30, **MPI)
     assert program.after(120) == WAITED
@@ -248,6 +252,7 @@ def test_slow_or_quiet_work_is_never_stopped_or_suspected(kind, watched):
     assert program.watch.vitals()["quiet_seconds"] < 900
 
 
+@pytest.mark.long
 def test_a_loop_that_sleeps_between_brief_requests_is_not_stopped(watched):
     with socket.create_server(("127.0.0.1", 0), backlog=512) as server:
         program = watched(f"""
@@ -273,6 +278,7 @@ def test_a_secret_in_a_childs_command_is_hidden_before_that_is_shortened(watched
     assert "x7x7" not in text
 
 
+@pytest.mark.long
 def test_a_connection_that_has_gone_silent_is_no_work(watched):
     with socket.create_server(("127.0.0.1", 0)) as server:
         program = watched(f"""
@@ -284,6 +290,7 @@ def test_a_connection_that_has_gone_silent_is_no_work(watched):
         assert program.after(120) == "it has done nothing for 30 min"
 
 
+@pytest.mark.long
 def test_a_gpu_at_work_is_progress_and_a_held_one_is_only_reported(watched):
     program = watched("print('ready')\nwhile True: sum(range(1000))", stall_minutes=10)
     program.footprint.now = Use(holds_gpu=True)

@@ -40,6 +40,7 @@ def is_provisional(job):
     return local_save(job)["snapshots"][0]["save"]["provisional"]
 
 
+@pytest.mark.long
 def test_a_finished_save_survives_a_notice_during_the_next_which_is_kept_aside(tmp_path, bucket):
     """No sync has come yet, and the second save overwrites the first."""
     script = RESTORES + PAIR + "save(1); time.sleep(2.5); save(2, pause)"
@@ -51,6 +52,7 @@ def test_a_finished_save_survives_a_notice_during_the_next_which_is_kept_aside(t
     assert job.file(f"{DOUBTFUL}/model").read_text() == "2"
 
 
+@pytest.mark.long
 def test_an_exception_between_two_files_leaves_no_half_of_a_folder(tmp_path):
     script = """
     if found := sorted(CKPT.iterdir()):
@@ -77,6 +79,7 @@ def test_a_first_save_is_provisional_until_the_program_goes_on(tmp_path):
     lose_host(job, process)
 
 
+@pytest.mark.long
 def test_a_resumed_run_knows_what_its_saves_look_like(tmp_path):
     script = """
 if "--read" in ARGS: tell(**{p.name: p.read_text() for p in CKPT.iterdir()}); sys.exit()
@@ -92,6 +95,7 @@ save(1)
     assert job.resumed(Command="python train.py --read it").run().facts()["model"] == "1"
 
 
+@pytest.mark.long
 def test_only_a_marked_save_counts_once_the_program_marks_them(tmp_path, bucket):
     script = """
 mark = Path(os.environ["CHECKPOINT_COMPLETE"])
@@ -106,6 +110,7 @@ while mark.exists(): time.sleep(0.02)
     assert "provisional" not in job.log
 
 
+@pytest.mark.long
 def test_a_file_that_stays_open_does_not_hold_up_the_others(tmp_path, bucket):
     script = """
 database = (CKPT / "database").open("wb", buffering=0)
@@ -120,6 +125,7 @@ time.sleep(600)
     assert on_another_worker(job).run().facts()["state"] == "3"
 
 
+@pytest.mark.long
 def test_a_torn_output_gives_way_to_its_last_whole_version(tmp_path, bucket):
     script = "best(); (CKPT / 'state').write_text('1'); await_file('go'); best(pause)"
     job = Job(tmp_path, RESTORES + PAIR + ZIP + script, env=bucket.job(), **OFTEN)
@@ -131,6 +137,7 @@ def test_a_torn_output_gives_way_to_its_last_whole_version(tmp_path, bucket):
     assert zipfile.is_zipfile(on_another_worker(job).run().file("best.pt"))
 
 
+@pytest.mark.long
 def test_the_signal_waits_for_an_output_that_is_being_written(tmp_path):
     script = "best(lambda: ((SHARED / 'between').touch(), time.sleep(1.5))); time.sleep(600)"
     job = Job(tmp_path, ZIP + script)
@@ -140,6 +147,7 @@ def test_the_signal_waits_for_an_output_that_is_being_written(tmp_path):
     assert zipfile.ZipFile(job.file("best.pt")).namelist() == ["a", "b"]
 
 
+@pytest.mark.long
 def test_the_log_rewinds_with_the_checkpoint(tmp_path, bucket):
     script = """
     start = int((CKPT / "step").read_text()) if (CKPT / "step").exists() else 0
@@ -159,6 +167,7 @@ def test_the_log_rewinds_with_the_checkpoint(tmp_path, bucket):
     assert job.file("output-repeated.log").read_text() == "step 3\n"
 
 
+@pytest.mark.long
 def test_a_retry_with_no_checkpoint_finds_its_files_and_keeps_the_earlier_log(tmp_path, bucket):
     script = """
     print("found", os.listdir(OUT)); (OUT / "part").write_text("1")
@@ -188,6 +197,7 @@ def two_generations(tmp_path, env=None):
     return job.resumed(Command="python train.py --save new").run()
 
 
+@pytest.mark.long
 def test_a_program_that_fails_at_once_gets_the_save_before_and_both_are_kept(tmp_path):
     job = two_generations(tmp_path).resumed(Command="python train.py --fails-on new").run()
     assert (job.summary["status"], job.facts()) == ("succeeded", {"state": "old"})
@@ -196,6 +206,7 @@ def test_a_program_that_fails_at_once_gets_the_save_before_and_both_are_kept(tmp
     assert job.file("checkpoint-that-failed/output/facts.json").exists()
 
 
+@pytest.mark.long
 def test_if_that_fails_too_the_newer_save_stays(tmp_path):
     job = two_generations(tmp_path).resumed(Command="python train.py --fails-on old,new").run()
     assert (job.summary["status"], job.log.count("\nloaded ")) == ("failed", 2)
@@ -203,6 +214,7 @@ def test_if_that_fails_too_the_newer_save_stays(tmp_path):
     assert job.resumed(Command="python train.py").run().facts() == {"state": "new"}
 
 
+@pytest.mark.long
 def test_a_checkpoint_that_was_ignored_survives(tmp_path, bucket):
     script = """
     state = CKPT / "ckpt.pt"
@@ -249,6 +261,7 @@ def test_a_changed_input_folder_runs_finished_trials_again(tmp_path):
     assert "Changed since the resumed run: the data." in job.log
 
 
+@pytest.mark.long
 def test_a_first_save_that_was_cut_short_gives_way_to_a_fresh_start(tmp_path):
     script = """
 if (CKPT / "model").exists():

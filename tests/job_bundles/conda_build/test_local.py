@@ -40,6 +40,7 @@ def records(laptop):
     return sorted((record["name"], record["version"], record["build_number"]) for record in found)
 
 
+@pytest.mark.long
 def test_outputs_saved_on_windows_share_the_next_number(laptop):
     for name, text in {
         "recipe/recipe.yaml": OUTPUTS,
@@ -83,6 +84,7 @@ def test_a_feedstock_builds_as_it_is_cloned(laptop):
     assert "conda-build's format" in build(laptop, "tiny-feedstock", expect=1)
 
 
+@pytest.mark.long
 def test_a_fixed_build_string_is_never_overwritten(laptop, tmp_path):
     recipe = write_recipe(tmp_path / "r", "fixed", string="same", before=f"echo >>{tmp_path}/runs")
     build(laptop, recipe)
@@ -90,6 +92,7 @@ def test_a_fixed_build_string_is_never_overwritten(laptop, tmp_path):
     assert (tmp_path / "runs").read_text() == "\n"
 
 
+@pytest.mark.long
 def test_a_channel_that_cannot_be_indexed_gets_nothing(laptop, tmp_path):
     (folder := laptop.project / "my channel/linux-64").mkdir(parents=True)
     (folder / "torn-1-0.conda").write_bytes(b"PK")
@@ -97,6 +100,7 @@ def test_a_channel_that_cannot_be_indexed_gets_nothing(laptop, tmp_path):
     assert [path.name for path in folder.glob("*.conda")] == ["torn-1-0.conda"]
 
 
+@pytest.mark.long
 def test_when_a_later_output_fails_the_earlier_one_is_not_published(laptop, tmp_path):
     (tmp_path / "recipe.yaml").write_text(
         'recipe: {name: pair, version: "1"}\noutputs:\n'

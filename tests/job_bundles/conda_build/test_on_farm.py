@@ -33,6 +33,7 @@ def files(farm):
     return {item["Key"]: item["ETag"] for item in listing["Contents"]}
 
 
+@pytest.mark.long
 def test_a_package_builds_on_another_and_a_job_uses_both(farm, user):
     recipes = user.project / "conda_recipes"
     write_recipe(recipes / "base", "base", before='echo "echo ${{ cuda_architectures }}" >>command')
@@ -61,6 +62,7 @@ def test_two_builds_of_one_recipe_at_once_both_end_up_in_the_index(farm, user, t
     assert sum("Building with the next number" in log for log in logs) == 1
 
 
+@pytest.mark.long
 def test_an_interrupted_build_is_retried_and_a_failed_one_is_not(farm, user, tmp_path):
     before = files(farm)
     starts = tmp_path / "starts"

@@ -23,6 +23,7 @@ def options(*assignments):
     return [word for assignment in assignments for word in ("-p", assignment)]
 
 
+@pytest.mark.long
 def test_from_a_video_through_an_interruption_to_a_splat(cloud, user):
     farm = deploy(cloud, "fleets: {cpu: {gpus: []}, cuda: {}}")
     write_capture(user.project / "my garden é.MOV")
@@ -92,6 +93,7 @@ def test_a_problem_on_the_farm_ends_the_job_before_a_gpu_starts(cloud, user):
     assert "or use Trainer=gsplat." in (user.project / "out/report.html").read_text()
 
 
+@pytest.mark.long
 def test_the_trainers_packages_come_from_the_farms_channel(cloud, user):
     farm = deploy(cloud, "stack_name: Own")
     publish(farm.as_queue("Build", "s3"), farm.bucket, "trainer", "2")

@@ -72,6 +72,7 @@ def test_the_users_own_frames_and_data_set_are_never_replaced(tmp_path):
         assert own.exists()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("transfer", ["hlg", "pq"])
 def test_hdr_is_tone_mapped(tmp_path, transfer):
     pale = np.full((64, 64, 3), (150, 120, 110), np.uint8)
@@ -82,6 +83,7 @@ def test_hdr_is_tone_mapped(tmp_path, transfer):
     assert red > green > blue > 40
 
 
+@pytest.mark.long
 def test_photos_of_every_kind_with_stray_files(tmp_path):
     (folder := tmp_path / "Fotos é").mkdir()
     image, exif = Image.fromarray(PICTURE), Image.Exif()
@@ -215,6 +217,7 @@ def test_a_refusal_leaves_another_runs_report_alone(tmp_path):
     assert not (tmp_path / "summary.json").exists()
 
 
+@pytest.mark.long
 def test_a_resumed_run_does_not_count_the_first_runs_steps(prepared, tmp_path):
     out = shutil.copytree(prepared, tmp_path / "out")
     assert list(step_seconds(out)) == ["Frames", "Cameras"]
@@ -222,6 +225,7 @@ def test_a_resumed_run_does_not_count_the_first_runs_steps(prepared, tmp_path):
     assert step_seconds(out) == {}
 
 
+@pytest.mark.long
 def test_incremental_mapping_takes_over_from_a_poor_global_model(tmp_path, monkeypatch):
     monkeypatch.setattr(mapping.pycolmap, "global_mapping", lambda *_: {})
     monkeypatch.setattr(matches, "FEATURES", 400)
@@ -252,6 +256,7 @@ def test_a_delivered_data_set_is_an_input_too(prepared, tmp_path):
     assert first.lenses[0] == pytest.approx(np.array([[60, 0, 32], [0, 60, 24], [0, 0, 1]]))
 
 
+@pytest.mark.long
 def test_a_solved_data_set_that_lacks_an_image(tmp_path):
     solved = write_solved(tmp_path / "solved")
     shutil.rmtree(solved / "images/left side")

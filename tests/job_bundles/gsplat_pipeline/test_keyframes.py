@@ -36,6 +36,7 @@ def assert_all_in_their_true_places(model):
     assert np.abs(pycolmap.estimate_sim3d(found, true) * found - true).max() < 0.02
 
 
+@pytest.mark.long
 def test_a_slow_stretch_has_few_keyframes_and_every_frame_is_placed(walk):
     *_, model, method = walk
     mapped = sorted(int(each.name[:4]) - 1 for each in model.images.values() if each.num_points3D)
@@ -63,6 +64,7 @@ def test_keyframes_that_share_no_points_with_the_others_are_placed_again(walk):
     assert_all_in_their_true_places(model)
 
 
+@pytest.mark.long
 def test_all_frames_are_mapped_if_keyframes_leave_some_unplaced(walk, tmp_path, monkeypatch):
     folder, frames, *_ = walk
     monkeypatch.setattr(keyframes, "LEAST_FRAMES", 5)

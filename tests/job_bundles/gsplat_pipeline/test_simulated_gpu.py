@@ -41,6 +41,7 @@ def waits_in_a_round(card, folder, checkpoint, strategy="mcmc"):
     return waits
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("strategy", ["mcmc", "default"])
 def test_a_step_never_waits_outside_gsplats_kernels_even_after_a_resume(
     card, prepared, tmp_path, monkeypatch, strategy
@@ -50,6 +51,7 @@ def test_a_step_never_waits_outside_gsplats_kernels_even_after_a_resume(
     assert not waits_in_a_round(card, prepared, tmp_path, strategy)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("strategy", ["mcmc", "default"])
 def test_a_whole_run_and_its_resume_keep_to_one_device(card, prepared, tmp_path, strategy):
     given = {"Device": "cuda", "MaxSplats": 60, "Strategy": strategy}

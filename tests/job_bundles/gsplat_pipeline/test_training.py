@@ -70,6 +70,7 @@ def test_relocated_copies_cover_as_much_as_the_one_did():
     assert float(copies.sum()) == pytest.approx(float((0.8 * (-x * x / 2).exp()).sum()), rel=1e-4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("strategy", ["mcmc", "default"])
 def test_it_learns_and_grows_up_to_the_cap(prepared, tmp_path, strategy):
     metrics = run_training(
@@ -82,6 +83,7 @@ def test_it_learns_and_grows_up_to_the_cap(prepared, tmp_path, strategy):
     assert 0 < points[-1]["loss"] < points[0]["loss"]
 
 
+@pytest.mark.long
 def test_a_stopped_run_continues_to_the_very_same_splats(prepared, tmp_path, monkeypatch):
     settings = {"MaxNumIterations": 40, "MaxSplats": 300}
     run_training(prepared, tmp_path / "whole", **settings)

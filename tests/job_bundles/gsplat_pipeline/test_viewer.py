@@ -44,6 +44,7 @@ def says(page, text):
     expect(page.locator("#note")).to_contain_text(text, timeout=60_000)
 
 
+@pytest.mark.long
 def test_it_opens_offline_at_a_training_camera_with_our_own_picture_and_outlives_its_context(made):
     path, ours = made
     with opened(path, size=(64, 48), is_online=False) as page:
@@ -66,6 +67,7 @@ def test_it_opens_offline_at_a_training_camera_with_our_own_picture_and_outlives
         assert np.abs(picture(page) / 255 - turned / 255).mean() < 0.005
 
 
+@pytest.mark.long
 def test_it_names_what_keeps_it_from_drawing(made, bare, tmp_path):
     whole, copy = made[0].read_bytes(), tmp_path / "copy.html"
     splats_at = whole.index(b'id="splats">')
@@ -92,6 +94,7 @@ def test_it_names_what_keeps_it_from_drawing(made, bare, tmp_path):
         says(page, "takes WebGL 2")
 
 
+@pytest.mark.long
 def test_a_phone_waits_for_a_slow_cdn_and_is_turned_and_turned_back(bare):
     with opened(bare, size=(200, 400), is_phone=True, held=(held := [])) as page:
         page.clock.run_for(5000)

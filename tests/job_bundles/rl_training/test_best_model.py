@@ -110,6 +110,7 @@ def test_evaluating_leaves_the_training_as_it_is_and_the_score_has_other_episode
     np.testing.assert_equal(*(m.policy.parameters_to_vector() for m in (ours, theirs)))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("length", "looks"), [(1, 20), (8, 4), (500, 0)])
 def test_long_episodes_get_fewer_evaluations(trainer, seeds, capsys, length, looks):
     run_dice(trainer, length=length, EvaluationEpisodes=10)

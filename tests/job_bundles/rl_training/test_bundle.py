@@ -48,6 +48,7 @@ def test_an_interrupted_run_finishes_on_another_worker(cloud, user):
         assert part in page
 
 
+@pytest.mark.long
 def test_a_sweep_compares_returns_at_a_rung_and_delivers_the_best_model(laptop):
     sweep = "grid: {learning_rate: [1e-3, 1e-9]}\nearly_stop: {grace: 12, reduction: 2}"
     (laptop.project / "sweep.yaml").write_text(sweep)

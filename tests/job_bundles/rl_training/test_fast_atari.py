@@ -27,6 +27,7 @@ def untimed(infos):
     return [info | {"episode": info.get("episode", {}) | {"t": 0}} for info in infos]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "cores", "options"),
     [

@@ -54,6 +54,7 @@ def trained(request, environments, steps):
     return model.learn(steps, log_interval=None)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", CASES)
 def test_a_run_with_graphs_is_that_of_stock_and_loads_on_a_cpu(card, tmp_path, case):
     request, environments = asked(case)
@@ -186,6 +187,7 @@ def test_the_check_notices_a_captured_learning_rate(card, stock_is_slow, monkeyp
     assert "differed from stock" in check.check_graphs(*asked("dqn")).why_no_graphs
 
 
+@pytest.mark.long
 def test_a_whole_trial_says_which_path_it_took(card, trainers, stock_is_slow, monkeypatch):
     def trainer_line(name, **parameters):
         trainer = trainers(name)
@@ -199,6 +201,7 @@ def test_a_whole_trial_says_which_path_it_took(card, trainers, stock_is_slow, mo
     assert "with CUDA graphs was slower in its check" in trainer_line("slow")
 
 
+@pytest.mark.long
 def test_atari_runs_in_graphs_and_can_be_measured(card, stock_is_slow):
     values = {"n_steps": 2, "batch_size": 2, "n_epochs": 1}
     request = read_request(PARAMETERS | {"Env": "ALE/Pong-v5"}, values)

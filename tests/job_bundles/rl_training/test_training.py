@@ -187,6 +187,7 @@ def test_the_users_own_environment(trainer, module, env):
     assert trainer.run({"n_steps": 64}, Env=env, Timesteps=64)["mean_reward"] == 9
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("delay", "choice"), [(0, "in this process"), (0.04, "in a process each")])
 def test_a_slow_environment_gets_processes_and_no_hyperparameter_changes(trainer, delay, choice):
     (trainer.code / f"slow_{len(choice)}.py").write_text(
@@ -286,6 +287,7 @@ TD3_PENDULUM = {"gamma": 0.98, "learning_starts": 10_000, "noise_type": "normal"
 SLOW = pytest.mark.slow
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("algorithm", "env", "steps", "values", "least"),
     [

@@ -31,6 +31,7 @@ def test_the_agent_starts_only_behind_a_loopback_proxy(env, starts):
     assert ("Not starting the agent" in result.stderr) != starts
 
 
+@pytest.mark.long
 def test_servers_listen_on_loopback_only_and_all_processes_end(tmp_path):
     before = set(psutil.Process().children(recursive=True))
     with Cloud(tmp_path) as cloud:

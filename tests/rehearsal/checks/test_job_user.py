@@ -13,6 +13,7 @@ wait; wait
 """.replace("\n", " ")  # an argument can't have line ends
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("runtime", "signs"), [("python", {"notice file"}), ("rust", {"child signalled"})]
 )

@@ -20,6 +20,7 @@ def farm(cloud):
     return deploy(cloud)
 
 
+@pytest.mark.long
 def test_a_step_gets_the_outputs_of_its_direct_dependencies_only(farm, user):
     def writes(name, **fields):
         script = f'mkdir -p "$1"; cd "$1"; seen=$(ls); echo $seen > {name}'
@@ -40,6 +41,7 @@ def test_a_step_gets_the_outputs_of_its_direct_dependencies_only(farm, user):
     assert seen == {"a": "", "b": "a", "c": "b"}
 
 
+@pytest.mark.long
 def test_a_task_is_retried_and_then_cancels_what_depends_on_it(farm):
     steps = step("First", "exit 3"), step("Second", "true", dependencies=after("First"))
     job = farm.submit(*steps, maxRetriesPerTask=1)
@@ -48,6 +50,7 @@ def test_a_task_is_retried_and_then_cancels_what_depends_on_it(farm):
     assert job.steps == {"First": "FAILED", "Second": "CANCELED"}
 
 
+@pytest.mark.long
 def test_too_many_failed_tasks_end_the_job(farm):
     fails_from_two = step("Many", "test {{Task.Param.N}} = 1", parameterSpace=tasks(9))
     job = farm.submit(fails_from_two, maxFailedTasksCount=2)
@@ -64,6 +67,7 @@ def test_cancelling_notifies_the_task_and_is_not_retried(cloud, farm):
     assert "saved" in job.log()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("blow", ["give_spot_notice", "power_off"])
 def test_an_interrupted_task_starts_again_on_another_worker(farm, tmp_path, blow):
     script = f"mkdir {tmp_path}/once || exit 0; {SAVES_ON_SIGTERM}"
@@ -77,6 +81,7 @@ def test_an_interrupted_task_starts_again_on_another_worker(farm, tmp_path, blow
     assert ("saved" in job.log()) == (blow == "give_spot_notice")
 
 
+@pytest.mark.long
 def test_a_fleet_scales_from_zero_and_back(cloud):
     farm = deploy(cloud, "stack_name: Idle\nfleets: {cuda: {idle_minutes: 0.05}}")
     assert farm.fleet()["workerCount"] == 0

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from cuda_farm.core.errors import FarmError
+from cuda_farm.core.layout import TRIALS_STEP
 from cuda_farm.core.records import PlannedStep
 from cuda_farm.jobs.events import Emit, Event, Notice
 from cuda_farm.jobs.planning.each import globs_in
@@ -24,7 +25,6 @@ from cuda_farm.spec.run_spec import MORE_PARAMETERS
 from cuda_farm.spec.sweep import Sweep
 
 # Of the bundle whose parameters a step has.
-TRIALS_STEP = "Run"
 _OF_THE_JOB = ("Runtime", "OutputDir", MORE_PARAMETERS)
 _FILES = ("SweepFile", "Requirements")
 
