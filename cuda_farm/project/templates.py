@@ -22,6 +22,9 @@ SOURCE, TEMPLATE = "bundle.yaml", "template.yaml"
 HEADER = f"# Generated from {SOURCE}. `python -m cuda_farm.project.generate` replaces any edit.\n"
 TRIALS_KEYS = ("program", "arguments", "reportStep", "reportNeedsGpu")
 NOTICE_SECONDS = 120
+MAX_PARAMETERS = 50  # OpenJD's limit, without an extension
+# `shared: all` leaves out those that only a bundle's own program can have a use for.
+_ALL = [name for name in PARAMETERS if name not in ("DefaultObjective", "InterimMetric")]
 
 Node = dict[str, Any]
 
@@ -59,6 +62,11 @@ def template_text(source: Path) -> str:
         has_trials = any("trials" in step for step in bundle["steps"])
         if has_trials and all(item["name"] != MORE_PARAMETERS for item in definitions):
             definitions.append(shared[MORE_PARAMETERS])  # which brings the spec to store
+        if definitions[MAX_PARAMETERS:] and "FEATURE_BUNDLE_1" not in bundle.get("extensions", ()):
+            raise FarmError(
+                f"it has {len(definitions)} parameters, and a template holds {MAX_PARAMETERS}. "
+                "Leave some out."
+            )
         passed = [f"Bundle={source.parent.name}", *_for_the_runtime(definitions)]
         steps = [each for step in bundle["steps"] for each in _steps(step, passed)]
     except (FarmError, yaml.YAMLError) as error:
@@ -75,7 +83,7 @@ def _parameters(listed: list[Node], shared: dict[str, Node]) -> Iterator[Node]:
         if "shared" not in item:
             yield own
             continue
-        names = list(PARAMETERS) if item["shared"] == "all" else item["shared"]
+        names = _ALL if item["shared"] == "all" else item["shared"]
         for name in names if isinstance(names, list) else [names]:
             if name not in shared:
                 raise FarmError(f"shared: {name} isn't one. {suggestion(name, shared)}")

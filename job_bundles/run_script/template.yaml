@@ -364,20 +364,6 @@ parameterDefinitions:
   description: 'What the command''s #SBATCH lines ask for, as JSON.'
   userInterface:
     control: HIDDEN
-- name: DefaultObjective
-  type: STRING
-  default: ''
-  description: What early stopping and an adaptive search aim at if the sweep file doesn't say, as `maximize
-    METRIC` or `minimize METRIC`.
-  userInterface:
-    control: HIDDEN
-- name: InterimMetric
-  type: STRING
-  default: ''
-  description: What early stopping compares in place of DefaultObjective, if the program measures that
-    only at its end.
-  userInterface:
-    control: HIDDEN
 - name: Runtime
   type: PATH
   objectType: FILE
@@ -510,8 +496,6 @@ steps:
         - WorkDir={{Param.WorkDir}}
         - Commit={{Param.Commit}}
         - BatchJob={{Param.BatchJob}}
-        - DefaultObjective={{Param.DefaultObjective}}
-        - InterimMetric={{Param.InterimMetric}}
         - Data1={{Param.Data1}}
         - Data2={{Param.Data2}}
         - Data3={{Param.Data3}}

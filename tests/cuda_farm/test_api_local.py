@@ -135,7 +135,8 @@ def test_a_job_whose_runner_was_killed_has_failed(tmp_path):
         write_bundle(tmp_path / "b", step("Long", "echo started; sleep 600"))
     )
     wait_for(lambda: "started" in job.logs(), what="the task")
-    [runner] = [p for p in psutil.Process().children() if job.id in " ".join(p.cmdline())]
+    alive = [p for p in psutil.Process().children() if p.status() != psutil.STATUS_ZOMBIE]
+    [runner] = [p for p in alive if job.id in " ".join(p.cmdline())]
     for process in (runner, *runner.children(recursive=True)):
         process.kill()
     assert job.wait().reason == "The process that ran it was killed, or the machine went down."

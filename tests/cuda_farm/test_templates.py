@@ -89,6 +89,7 @@ def test_early_stopping_needs_the_sweeps_objective_or_the_bundles(default, probl
         ("JobName", "Jobname", "Did you mean JobName?"),
         ("program:", "programme:", "Did you mean program?"),
         ("steps:", "step:", "not laid out"),
+        ("steps:", "- {name: A, type: INT}\n" * 50 + "steps:", "a template holds 50"),
     ],
 )
 def test_a_mistake_in_a_source_is_named(tmp_path, old, new, message):

@@ -97,6 +97,7 @@ def test_a_failing_program_runs_once_and_its_last_step_is_not_retried_for_long(
     assert (trial / "model").read_text() == "final"
 
 
+@pytest.mark.long
 def test_another_bundle_keeps_its_retries(cloud, farm, user):
     write_bundle(user.home / "plain", step("Say", "true"), retries=2)
     user.cuda_farm("run", user.home / "plain", "--detach")

@@ -129,6 +129,7 @@ def test_a_local_run_builds_the_same_environment_when_it_is_named(laptop):
     assert facts_in(root / "out2") == {"model.pt": "weights"}
 
 
+@pytest.mark.long
 def test_a_local_run_finds_nothing_above_its_copy(laptop):
     script = """
     above = [str(p) for p in Path.cwd().parents if (p / ".env").exists()]

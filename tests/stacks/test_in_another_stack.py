@@ -52,6 +52,7 @@ def test_the_template_is_valid(template):
     assert [finding for finding in findings if finding.rule.severity == "error"] == []
 
 
+@pytest.mark.long
 def test_a_grant_reaches_only_that_farms_jobs(cloud, lab):
     cloud.client("s3").put_object(Bucket="lab-scans", Key="a", Body=b"scan")
     assert lab["Gpu"].as_queue("Cuda", "s3").get_object(Bucket="lab-scans", Key="a")["Body"].read()

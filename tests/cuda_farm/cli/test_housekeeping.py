@@ -89,6 +89,7 @@ def test_a_name_is_the_newest_run_of_that_name(jobs):
     assert cuda_farm.Local().job("baseline").id == jobs["new"].id
 
 
+@pytest.mark.long
 def test_a_runs_folder_wins_over_a_name_and_that_over_the_start_of_an_id(jobs, history):
     local, word = cuda_farm.Local(), jobs["crash"].name
     assert local.job(word).id == jobs["crash"].id

@@ -170,6 +170,7 @@ def test_a_machine_that_is_less_than_its_fleet_declares_is_refused(declared, spl
         shares_of(here, Credential.model_construct(**fleet | declared), split=split)
 
 
+@pytest.mark.long
 def test_a_split_must_fit_the_room_that_the_fleet_has(owner, tmp_path):
     def machine_with(cards):
         return Hardware(cards=[Card("GPU", "A6000", 49140)] * cards, cpus=range(8), ram_mib=2**15)

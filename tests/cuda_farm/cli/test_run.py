@@ -138,6 +138,7 @@ def test_the_suggested_lines_make_a_fleet_that_fits(cloud, user):
     assert "FleetIdCuda" in farm.outputs
 
 
+@pytest.mark.long
 def test_gpu_memory_on_a_farm_of_one_kind_asks_the_service_for_nothing_new(farm, user):
     assert "Succeeded" in user.cuda_farm("run", "gpu_test", "--gpu-memory", "24")
 

@@ -37,6 +37,7 @@ def test_json_holds_jobs_workers_and_spend(farm, user):
     assert len(json.loads(user.cuda_farm("status", "--json", "--all"))["jobs"]) == 13
 
 
+@pytest.mark.long
 def test_the_tables_say_the_same(farm, user):
     lines = [" ".join(line.split()) for line in user.cuda_farm("status").splitlines()]
     assert "CUDA Linux Fleet 1 x a10g or l4 1 1 running" in lines

@@ -207,6 +207,7 @@ def test_a_private_registrys_login_is_a_secret_that_the_program_never_sees(
     assert job.file("output.log").read_text() == "[secret]\n"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("image", "reason"),
     [

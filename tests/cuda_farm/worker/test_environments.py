@@ -76,6 +76,7 @@ def test_trials_side_by_side_each_import_their_own_copy(tmp_path, offline):
     assert [job.file("model.txt", f"trial-00{n}").read_text() for n in "123"] == list("123")
 
 
+@pytest.mark.long
 def test_a_folder_of_scripts_gets_only_its_dependencies(tmp_path, offline):
     text = SCRIPTS.format("tiny")
     files = {"pyproject.toml": text, "a.py": "", "b.py": ""}

@@ -19,7 +19,7 @@ from tests.made_up_secrets import HUGGING_FACE
 SCRIPT = """
     import threading
     def slow_part():
-        end = time.monotonic() + 0.04
+        end = time.monotonic() + 0.2
         while time.monotonic() < end: pass
     def load(): time.sleep(0.01)
     def upload(): threading.Event().wait()

@@ -130,7 +130,7 @@ def test_links_among_the_outputs_come_back_usable_or_are_named(tmp_path, bucket,
 def test_a_link_to_the_latest_logs_is_no_second_training(tmp_path, bucket):
     script = """
     Path("logs/1").mkdir(parents=True); Path("logs/latest").symlink_to("1")
-    Path("logs/1/metrics.csv").write_text("step,loss\\\\n1,2\\\\n2,1\\\\n")
+    Path("logs/1/metrics.csv").write_text("step,loss\\n1,2\\n2,1\\n")
     """
     job = Job(tmp_path, script, env=bucket.job()).run()
     assert job.file("logs/latest/metrics.csv").is_file()

@@ -71,6 +71,7 @@ def test_a_save_is_copied_aside_while_an_upload_hangs(tmp_path, bucket):
     assert lose_host(job, process).run().facts() == {"state": "3"}
 
 
+@pytest.mark.long
 def test_a_refusal_ends_the_job_at_once_and_says_what_it_was(tmp_path, bucket):
     denied = b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
     bucket.door.respond = lambda request: (403, {}, denied)

@@ -68,6 +68,7 @@ def test_an_exception_between_two_files_leaves_no_half_of_a_folder(tmp_path):
     assert job.resumed().run().facts() == {"checkpoint-1": 2}
 
 
+@pytest.mark.long
 def test_a_first_save_is_provisional_until_the_program_goes_on(tmp_path):
     job = Job(tmp_path, PAIR + "save(1); await_file('go'); save(2); time.sleep(600)", **OFTEN)
     process = job.start()

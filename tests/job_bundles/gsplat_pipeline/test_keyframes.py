@@ -46,6 +46,7 @@ def test_a_slow_stretch_has_few_keyframes_and_every_frame_is_placed(walk):
     assert_all_in_their_true_places(model)
 
 
+@pytest.mark.long
 def test_keyframes_that_share_no_points_with_the_others_are_placed_again(walk):
     folder, frames, model, _ = walk
     model = copy.deepcopy(model)

@@ -60,6 +60,7 @@ def test_a_whole_run_and_its_resume_keep_to_one_device(card, prepared, tmp_path,
     assert metrics["splats"] > 30
 
 
+@pytest.mark.long
 def test_planted_faults_are_caught(card, prepared, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(strategies._Capped, "_update_state", DefaultStrategy._update_state)

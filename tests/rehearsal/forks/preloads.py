@@ -43,7 +43,7 @@ def command():
 def runtime(archive):
     """The worker runtime, from its archive."""
     sys.path.insert(0, archive)
-    for name in ("worker.main", "worker.task", "report.closing", "report.check"):
+    for name in ("worker.main", "worker.task", "report.closing", "report.outcome"):
         importlib.import_module(f"cuda_farm.{name}")
     _compile_pages_once(Path.cwd())
     _load_models("s3")
