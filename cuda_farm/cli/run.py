@@ -28,12 +28,37 @@ class _Run(click.Command):
         write_short_help(ctx, formatter)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        args = self._with_dashes_before_a_command(ctx, args)
         ctx.meta[_AFTER_DASHES] = len(args) - args.index("--") - 1 if "--" in args else 0
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
             advice = f"A script's own options go after `--`, as in: -- {error.option_name}"
             raise click.UsageError(f"{error.format_message()}\n{advice}", ctx) from None
+
+    def _with_dashes_before_a_command(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """In `run python train.py --lr 1`, all that follows `python` is the command's."""
+        parser = self.make_parser(ctx)
+        parser.allow_interspersed_args = False
+        try:
+            command = list(parser.parse_args(list(args))[0]["words"])
+        except (click.UsageError, TypeError):  # which the real parse reports; or there are no words
+            return args
+        before = args[: len(args) - len(command)]
+        is_installed = bool(command) and "/" not in command[0] and shutil.which(command[0])
+        if "--" in before or not is_installed or _is_script_or_bundle(command[0]):
+            return args
+        ours = {
+            flag for each in self.get_params(ctx) for flag in (*each.opts, *each.secondary_opts)
+        }
+        for word in command:
+            if word.startswith("--") and word.partition("=")[0] in (*ours, "--"):
+                raise click.UsageError(
+                    f"{word} could be for cuda-farm or for {command[0]}. Write: "
+                    f"cuda-farm run [OUR OPTIONS] -- {command[0]} [ITS ARGUMENTS]",
+                    ctx,
+                )
+        return [*before, "--", *command]
 
 
 def _whole_help(ctx: click.Context, _: click.Parameter, is_wanted: bool) -> None:
@@ -127,8 +152,7 @@ def _what_to_run(words: tuple[str, ...], options: dict[str, Any]) -> dict[str, A
     is_resumed_as_before = options["resume"] and first.startswith("-")
     if options["module"] or not words or is_resumed_as_before:
         return {"args": words}
-    is_installed = "/" not in words[0] and bool(shutil.which(words[0]))
-    if (is_all_after_dashes or is_installed) and not _is_script_or_bundle(words[0]):
+    if is_all_after_dashes and not _is_script_or_bundle(words[0]):
         return {"command": words}
     return {"what": words[0], "args": words[1:]}
 

@@ -89,7 +89,7 @@ def test_a_failing_program_runs_once_and_its_last_step_is_not_retried_for_long(
     wait_for(lambda: "main/gone" in user.cuda_farm("ls", "out"), what="a sync")
     user.cuda_farm("get", "out")
     (tmp_path / "fetched").touch()
-    assert user.cuda_farm("follow", "out", expect=1).endswith("exited with code 1: it broke\n")
+    assert "exited with code 1: it broke\nTo see " in user.cuda_farm("follow", "out", expect=1)
     job, trial = farm.latest_job(), user.project / "out/trials/main"
     assert (job.status, job.attempts[:3]) == ("FAILED", ["SUCCEEDED", "SUCCEEDED", "FAILED"])
     assert len(job.attempts) < 10  # of 23

@@ -120,7 +120,7 @@ def test_a_job_that_ran_out_of_hours_is_resumed(farm, user, script):
     command = script(COUNTS)
     output = user.run(*command, "--max-hours", "0.0005", "--", "--until", "5", expect=3)
     earlier = farm.latest_job().ids["jobId"]
-    assert output.endswith(f"unfinished. To continue, run it again with --resume {earlier}\n")
+    assert output.endswith(f"unfinished.\nTo continue: cuda-farm run --resume {earlier}\n")
     output = user.run(*command[:3], "--resume", "out", "--output", "out")
     assert "Command=python train.py --until 5" in output
     assert (summary(user)["status"], summary(user)["metrics"]) == ("succeeded", {"step": 10})
@@ -143,7 +143,7 @@ def test_a_failed_sweep_from_the_plain_client_delivers_its_report(farm, user, tm
     submit = ("deadline", "bundle", "submit", "job_bundles/run_script", "--yes")
     user.run(*submit, *options, "--max-retries-per-task", "0")
     output = user.cuda_farm("follow", "--output", "out", expect=1)
-    assert output.endswith("All 3 trials failed. trial-001: it exited with code 3: broke on 1\n")
+    assert "All 3 trials failed. trial-001: it exited with code 3: broke on 1\nTo see " in output
     assert farm.latest_job().steps == {
         "Run": "SUCCEEDED",
         "Report": "SUCCEEDED",

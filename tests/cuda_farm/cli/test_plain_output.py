@@ -31,8 +31,8 @@ def test_the_help_of_run_fits_a_screen_and_names_every_option(laptop):
 
 
 def test_a_success_prints_four_lines_besides_the_programs(in_lab):
-    in_lab({"train.py": "print('mine')"}, "run", "--local", "python", "train.py")
-    output = in_lab({}, "run", "--local", "train.py")
+    in_lab({"train.py": "import sys; print(*sys.argv[2:])"}, "run", "--local", "train.py")
+    output = in_lab({}, "run", "--local", "python", "-m", "train", "--word", "mine")
     starts = [line.split()[0] for line in output.splitlines() if line]
     assert starts == ["Code:", "mine", "Outputs:", "Report:", "Succeeded."]
     assert "Left out" not in output
@@ -80,13 +80,14 @@ def test_the_plain_options_set_their_parameters_also_from_a_job_file(tmp_path, m
     [
         ("t.py --sweep s.yaml --each a=1,2", "--each and --sweep both list the trials"),
         ("t.py --sweep s.yaml -p SweepFile=s.yaml", "--sweep and -p SweepFile set the same"),
+        ("python t.py --output a", "--output could be for cuda-farm or for python. Write: "),
         ("t.py --ranks 0", "--ranks 0: give a whole number, 1 or more."),
         ("list.yaml", "list.yaml, line 1: steps have names, and aren't a list. Write:"),
     ],
 )
 def test_a_slip_is_named(in_lab, words, message):
     files = {"t.py": "", "s.yaml": "grid: {a: [1]}", "list.yaml": "steps: [{run: t.py}]"}
-    status = 2 if "--ranks" in words else 1
+    status = 2 if "--ranks" in words or "python" in words else 1
     assert message in in_lab(files, "run", "--local", *words.split(), expect=status)
 
 

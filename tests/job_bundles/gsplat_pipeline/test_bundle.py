@@ -85,7 +85,7 @@ def test_a_problem_on_the_farm_ends_the_job_before_a_gpu_starts(cloud, user):
     given = options("InputVideoFile=a.mp4", "Trainer=nerfstudio")
     given += ["--stack", "Fresh", "--output", "out"]
     output = user.cuda_farm("run", "gsplat_pipeline", *given, expect=1)
-    assert "`cuda-farm build nerfstudio`" in output.splitlines()[-1]
+    assert "`cuda-farm build nerfstudio`" in output.splitlines()[-2]
     assert farm.fleet()["fleetId"] not in {host.fleet_id for host in cloud.autoscaler.hosts}
     summary = json.loads((user.project / "out/summary.json").read_text())
     assert (summary["status"], summary["job_id"]) == ("failed", farm.latest_job().ids["jobId"])
