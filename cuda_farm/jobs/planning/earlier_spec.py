@@ -76,7 +76,8 @@ def say_what_is_kept(before: RunSpec, spec: RunSpec, emit: Emit) -> None:
     own = {name: v for name, v in before.parameters.items() if spec.parameters.get(name) == v}
     same = {name: v for name, v in before.stated.items() if spec.stated.get(name) == v}
     kept = RunSpec(**same | {"parameters": own})
-    if text := _as_typed(kept.without("code_dir", "job_name")):  # which other lines give
+    on_other_lines = ("code_dir", "job_name", *(("command", "variables") if spec.command else ()))
+    if text := _as_typed(kept.without(*on_other_lines)):
         emit(Notice(f"As before: {text}"))
     for _, path in paths_in(kept):
         if path.is_relative_to(writable_folder(_COPIES)):

@@ -32,7 +32,7 @@ def test_ctrl_c_and_resume_with_the_same_settings(laptop):
     assert "with --resume" in laptop.cuda_farm("run", "train.py", *options, expect=1)
     output = laptop.cuda_farm("run", "train.py", "--local", "--resume", "été")
     assert "\nresumed ['--lr', '3e-4'] a b\n" in output
-    assert "Left out: été." in output
+    assert laptop.json_of("run", "train.py", "--local", "--dry-run")["left_out"] == ["été"]
     assert f"été ({len(laptop.json_of('ls', 'été')['files'])} files)" in output
     assert "new [" in (laptop.project / "été/earlier/1/trials/main/output.log").read_text()
     assert json.loads((laptop.project / "été/summary.json").read_text())["status"] == "succeeded"
