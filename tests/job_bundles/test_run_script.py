@@ -122,7 +122,7 @@ def test_a_job_that_ran_out_of_hours_is_resumed(farm, user, script):
     earlier = farm.latest_job().ids["jobId"]
     assert output.endswith(f"unfinished.\nTo continue: cuda-farm run --resume {earlier}\n")
     output = user.run(*command[:3], "--resume", "out", "--output", "out")
-    assert "Resuming with: python train.py --until 5" in output
+    assert " python train.py --until 5\n" in output
     assert (summary(user)["status"], summary(user)["metrics"]) == ("succeeded", {"step": 10})
     assert summary(user, "out/earlier/1")["status"] == "stopped"
     refusal = user.run(*command[:3], "--resume", earlier, "--output", "out", expect=1)

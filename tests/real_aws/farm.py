@@ -25,6 +25,9 @@ fleets:
   cuda: {{gpus: [a10g, l4], max_workers: 1, disk_gib: 150}}
 """
 
+# The starts of the lines that follow a failure's cause.
+ADVICE = ("To see its ", "To continue: ", "Check the names ")
+
 
 def _end_group(process):
     with suppress(ProcessLookupError):
@@ -64,7 +67,7 @@ class TemporaryFarm:
             try:
                 for line in process.stdout:
                     print(f"  {line}", end="", flush=True)
-                    last = line.strip() or last
+                    last = last if line.startswith(ADVICE) else line.strip() or last
                     on_line(line.strip())
             except BaseException:
                 end()

@@ -122,7 +122,7 @@ def test_a_player_that_quits_early_fails_the_job(laptop, command):
     with (laptop.project / "trainer.yaml").open("a") as file:
         file.write("env_settings: {max_lifetime_restarts: 0}\n")
     output = laptop.run(*command, "--env", "PLAYER_QUITS_AT=50", "-p", "NumEnvs=1", expect=1)
-    assert "of 6,000, as a player quit or crashed" in output.splitlines()[-1]
+    assert "of 6,000, as a player quit or crashed" in output.splitlines()[-3]
 
 
 def test_a_misspelt_setting_is_refused(laptop, command):
@@ -136,7 +136,7 @@ def test_a_mistake_that_only_ml_agents_finds_is_the_reason_given(laptop, command
     sampler = "{sampler_type: uniform, sampler_parameters: {min_value: 2, max_value: 1}}"
     with (laptop.project / "trainer.yaml").open("a") as file:
         print(f"environment_parameters: {{mass: {sampler}}}", file=file)
-    error = laptop.run(*command, expect=1).splitlines()[-1]
+    error = laptop.run(*command, expect=1).splitlines()[-2]
     assert "ML-Agents refuses the trainer file: Minimum value is greater" in error
 
 
