@@ -12,9 +12,8 @@ def as_farm_errors() -> Iterator[None]:
     try:
         yield
     except FarmError as error:
-        from cuda_farm.core.secrets.secret_values import (
-            masked,
-        )  # which a command that works needn't load
+        # A command that works needn't load this.
+        from cuda_farm.core.secrets.secret_values import masked
 
         error.args = (masked(str(error)),)
         raise

@@ -295,7 +295,7 @@ class Follower:
         if action["status"] == "INTERRUPTED":
             message = "its worker was interrupted, and it had no retries left."
         exit_code = details.get("processExitCode")
-        reason = failure_reason(self._name(action), exit_code=exit_code, message=message)
-        if self._name(action) == f"The environment {QUEUE_PACKAGES}":
+        reason = failure_reason(name := self._name(action), exit_code=exit_code, message=message)
+        if name == f"The environment {QUEUE_PACKAGES}":
             reason += "\nCheck the names and versions in -p CondaPackages."
         return reason, list(session.log.tail)

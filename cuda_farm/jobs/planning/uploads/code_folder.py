@@ -206,4 +206,4 @@ def _is_unwanted(folder: Path, ancestors: frozenset[Path]) -> bool:
 
 
 def _is_a_run(path: Path) -> bool:
-    return holds_run(path) or holds_only_outputs(path)
+    return path.is_dir() and (holds_run(path) or holds_only_outputs(path))
